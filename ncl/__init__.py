@@ -1,0 +1,59 @@
+"""Learned closure models for large-eddy simulation.
+
+The names below load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "Grid": "solver.grid",
+    "Kolmogorov": "solver.equations",
+    "NavierStokes": "solver.equations",
+    "LES": "solver.equations",
+    "advance": "solver.stepping",
+    "random_field": "solver.initial",
+    "face_average": "solver.filters",
+    "volume_average": "solver.filters",
+    "spectrum": "solver.diagnostics",
+    "load_closure": "closures.weights",
+    "fit": "learning.loop",
+    "rollout": "learning.rollout",
+}
+__all__ = [
+    "LES",
+    "Grid",
+    "Kolmogorov",
+    "NavierStokes",
+    "advance",
+    "face_average",
+    "fit",
+    "load_closure",
+    "random_field",
+    "rollout",
+    "spectrum",
+    "volume_average",
+]
+
+if TYPE_CHECKING:
+    from ncl.closures.weights import load_closure
+    from ncl.learning.loop import fit
+    from ncl.learning.rollout import rollout
+    from ncl.solver.diagnostics import spectrum
+    from ncl.solver.equations import LES, Kolmogorov, NavierStokes
+    from ncl.solver.filters import face_average, volume_average
+    from ncl.solver.grid import Grid
+    from ncl.solver.initial import random_field
+    from ncl.solver.stepping import advance
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ncl' has no attribute {name!r}")
+    return getattr(import_module(f"ncl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""Errors that are shown to a person as a message, without a traceback."""
+
+
+class InputError(ValueError):
+    """A config, file or argument cannot be used. The message names the cause."""

@@ -1,0 +1,1 @@
+"""The flow solver. It knows nothing of configs, files or learning."""

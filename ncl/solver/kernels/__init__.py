@@ -1,0 +1,22 @@
+"""Fast paths behind one seam. Each function here falls back to the reference by itself."""
+
+from ncl.solver.kernels.backends import available, path_name, reference_path
+from ncl.solver.kernels.convolution import Layer, convolve
+from ncl.solver.kernels.differentiable import combine, force, project, to_centres, to_faces
+from ncl.solver.kernels.fused import FusedStepper
+from ncl.solver.kernels.stencils import Terms
+
+__all__ = [
+    "FusedStepper",
+    "Layer",
+    "Terms",
+    "available",
+    "combine",
+    "convolve",
+    "force",
+    "path_name",
+    "project",
+    "reference_path",
+    "to_centres",
+    "to_faces",
+]

@@ -1,0 +1,98 @@
+"""Chooses the compiler for a tensor, and runs stencils with it or with plain torch."""
+
+import logging
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ncl.solver.constants import is_tracing
+from ncl.solver.kernels.trace import Shape
+
+Stencil: TypeAlias = Callable[..., Any]
+log = logging.getLogger(__name__)
+_forced_reference = [os.environ.get("NCL_KERNELS") == "reference"]
+
+
+@contextmanager
+def reference_path() -> Iterator[None]:
+    """Run plain torch operations only."""
+    _forced_reference.append(True)
+    try:
+        yield
+    finally:
+        _forced_reference.pop()
+
+
+@cache
+def _backend(device_type: str) -> ModuleType | None:
+    # Triton's interpreter runs the GPU kernels on a CPU, which is how they are tested without one.
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    name = {"cuda": "triton", "cpu": "triton" if interpreted else "c"}.get(device_type)
+    if name is None:
+        return None
+    try:
+        module = import_module(f"ncl.solver.kernels.{name}_backend")
+        module.probe(torch.device(device_type))
+    except Exception as error:  # A broken toolchain fails in many ways, and none may stop a run.
+        log.warning("Running the slower reference path: kernels cannot be compiled (%s).", error)
+        return None
+    return module
+
+
+def path_name(like: Tensor) -> str:
+    """`triton`, `c` or `reference`: what runs for tensors like this one."""
+    if (
+        _forced_reference[-1]
+        or is_tracing()
+        or forward_ad._current_level >= 0
+        or like.dtype not in (torch.float32, torch.float64)
+        or like.numel() == 0
+        or has_no_storage(like)
+    ):
+        return "reference"
+    backend = _backend(like.device.type)
+    return "reference" if backend is None else str(backend.NAME)
+
+
+def has_no_storage(tensor: Tensor) -> bool:
+    """True of the batched gradients that vectorised Jacobians send through a backward pass."""
+    return not torch._C._has_storage(tensor)
+
+
+def available(like: Tensor) -> bool:
+    return path_name(like) != "reference"
+
+
+@cache
+def _compile(
+    stencil: Stencil, setting: Hashable, shapes: tuple[Shape, ...], dtype: torch.dtype, device: str
+) -> Any:
+    backend = _backend(device)
+    assert backend is not None
+    return backend.Kernel(partial(stencil, setting), shapes, dtype)
+
+
+def run(
+    stencil: Stencil, setting: Hashable, *inputs: Tensor, out: Sequence[Tensor] | None = None
+) -> Sequence[Tensor]:
+    """Apply a stencil as one compiled kernel, which autograd does not see."""
+    first = inputs[0]
+    shapes = tuple(tuple(tensor.shape) for tensor in inputs)
+    kernel = _compile(stencil, setting, shapes, first.dtype, first.device.type)
+    outputs = out or [first.new_empty(shape) for shape in kernel.outputs]
+    kernel([tensor.contiguous() for tensor in inputs], outputs)
+    return outputs
+
+
+def run_reference(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Sequence[Tensor]:
+    """Apply a stencil with plain torch operations."""
+    vectors = stencil(setting, *(tensor.unbind(1) for tensor in inputs))
+    return [torch.stack(vector, 1) for vector in vectors]

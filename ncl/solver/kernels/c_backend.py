@@ -1,0 +1,120 @@
+"""Compiles a traced stencil to vectorised C for the CPU.
+
+Sizes and coefficients are arguments, so one library serves every grid.
+"""
+
+import ctypes
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ncl.solver.kernels.cache import cached_file
+from ncl.solver.kernels.trace import Access, Program, Shape, trace
+
+NAME = "c"
+_CELLS_WORTH_THREADS = 2**15
+
+
+@cache
+def _toolchain() -> tuple[list[str], str]:
+    """The best command that this compiler accepts, and a description of what it targets."""
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    for flags in (["-march=native", "-fopenmp"], ["-march=native"], []):
+        command = [*compiler, "-O3", "-fPIC", *flags, "-x", "c", "-"]
+        macros = subprocess.run([*command, "-E", "-dM"], input="", capture_output=True, text=True)
+        if macros.returncode == 0:
+            return command, "".join(sorted(macros.stdout.splitlines()))
+    raise OSError(f"{shlex.join(compiler)} does not compile C: {macros.stderr.strip()}")
+
+
+@cache
+def _library(source: str) -> ctypes.CDLL:
+    command, target = _toolchain()
+
+    def build(path: Path) -> None:
+        link = [*command, "-shared", "-o", str(path)]
+        subprocess.run(link, input=source, text=True, check=True, capture_output=True)
+
+    return ctypes.CDLL(str(cached_file(f"{command}{target}{source}", ".so", build)))
+
+
+def probe(device: torch.device) -> None:
+    _library("void probe(void) {}")
+
+
+def _row(name: str, shape: Shape, access: Access) -> str:
+    """The address of the line along the last axis that an access falls in."""
+    index = f"{'b' if shape[0] > 1 else 0} * {shape[1]} + {access.component}"
+    for axis, offset in enumerate(access.offset[:-1]):
+        if shape[2 + axis] > 1:
+            index = f"({index}) * n{axis} + WRAP(i{axis}, {offset}, n{axis})"
+    return f"{name}{access.array} + ({index}) * {'n' if shape[-1] > 1 else 1}"
+
+
+def _source(program: Program, real: str) -> str:
+    last = len(program.inputs[0]) - 3
+    rows: dict[str, str] = {}
+
+    def element(name: str, shapes: Sequence[Shape], access: Access) -> str:
+        shape = shapes[access.array]
+        row = rows.setdefault(_row(name, shape, access), f"row{len(rows)}")
+        return f"{row}[COLUMN({access.offset[-1]})]" if shape[-1] > 1 else f"{row}[0]"
+
+    body = "\n".join(
+        [f"{real} {v} = {element('in', program.inputs, a)};" for a, v in program.loads.items()]
+        + [f"{real} {name} = {value};" for value, name in program.arithmetic.items()]
+        + [f"{element('out', program.outputs, a)} = {v};" for a, v in program.stores.items()]
+    )
+    halo = max(abs(access.offset[-1]) for access in program.loads)
+    arrays = [f"in{i}" for i in range(len(program.inputs))]
+    arrays += [f"out{i}" for i in range(len(program.outputs))]
+    return f"""
+#define WRAP(i, offset, n) ((offset) == 0 ? (i) : (i) + (offset) >= 0 && (i) + (offset) < (n) \\
+    ? (i) + (offset) : ((i) + (offset) + 8 * (n)) % (n))
+void kernel(const long long *sizes, const double *constants, int threads,
+            {", ".join(f"{real} *{name}" for name in arrays)}) {{
+{"".join(f"const long long n{axis} = sizes[{axis + 1}];" for axis in range(last))}
+const long long batch = sizes[0], n = sizes[{last + 1}];
+#pragma omp parallel for collapse({last + 1}) num_threads(threads) if(threads > 1)
+for (long long b = 0; b < batch; b++)
+{"".join(f"for (long long i{a} = 0; i{a} < n{a}; i{a}++)" for a in range(last))} {{
+{"".join(f"const {real} c{i} = constants[{i}];" for i in range(len(program.constants)))}
+{"".join(f"{real} *{name} = {address};" for address, name in rows.items())}
+#define COLUMN(offset) (j + (offset))
+#pragma omp simd
+for (long long j = {halo}; j < n - {halo}; j++) {{ {body} }}
+#undef COLUMN
+#define COLUMN(offset) WRAP(j, offset, n)
+for (long long edge = 0; edge < {2 * halo} && edge < n; edge++) {{
+long long j = edge < {halo} || n < {2 * halo} ? edge : n - {2 * halo} + edge;
+{body}
+}}
+}}
+}}
+"""
+
+
+class Kernel:
+    def __init__(
+        self, stencil: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype
+    ) -> None:
+        program = trace(stencil, shapes)
+        batch, _, *grid = shapes[0]
+        self.outputs = program.outputs
+        self._function = _library(
+            _source(program, "float" if dtype == torch.float32 else "double")
+        ).kernel
+        self._sizes = (ctypes.c_longlong * (1 + len(grid)))(batch, *grid)
+        self._constants = (ctypes.c_double * len(program.constants))(*program.constants)
+
+    def __call__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        threads = torch.get_num_threads() if inputs[0].numel() > _CELLS_WORTH_THREADS else 1
+        pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (*inputs, *outputs)]
+        self._function(self._sizes, self._constants, threads, *pointers)

@@ -1,0 +1,85 @@
+"""Real transforms into given buffers.
+
+torch copies the input of every inverse real transform, since cuFFT overwrites it. The Poisson
+solve has no further use for that input, so it calls the cuFFT that torch has loaded directly.
+"""
+
+import ctypes
+import math
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+_KINDS = {"R2C": 0x2A, "C2R": 0x2C, "D2Z": 0x6A, "Z2D": 0x6C}
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    torch.fft.rfft(torch.zeros(2, device="cuda"))
+    maps = Path("/proc/self/maps")
+    lines = maps.read_text().splitlines() if maps.exists() else []
+    paths = [line.split(maxsplit=5)[-1] for line in lines if "/libcufft.so" in line]
+    return ctypes.CDLL(paths[0]) if paths else None
+
+
+def _call(name: str, *arguments: object) -> None:
+    status = getattr(_library(), name)(*arguments)
+    if status:
+        raise RuntimeError(f"{name} failed with cuFFT status {status}")
+
+
+def _pointer(tensor: Tensor) -> ctypes.c_void_p:
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+class _Plan:
+    def __init__(self, kind: str, sizes: Sequence[int], batch: int) -> None:
+        self.kind, self.handle = kind, ctypes.c_int()
+        _call("cufftCreate", ctypes.byref(self.handle))
+        weakref.finalize(self, _call, "cufftDestroy", self.handle).atexit = False
+        _call("cufftSetAutoAllocation", self.handle, 0)
+        long, needed = ctypes.c_longlong, ctypes.c_size_t()
+        packed = (None, long(1), long(0))
+        shape = (len(sizes), (long * len(sizes))(*sizes))
+        layout = (*packed, *packed, _KINDS[kind], long(batch))
+        _call("cufftMakePlanMany64", self.handle, *shape, *layout, ctypes.byref(needed))
+        self.work_bytes = needed.value
+
+    def __call__(self, source: Tensor, target: Tensor, work: Tensor) -> None:
+        _call("cufftSetWorkArea", self.handle, _pointer(work))
+        stream = torch.cuda.current_stream().cuda_stream
+        _call("cufftSetStream", self.handle, ctypes.c_void_p(stream))
+        _call(f"cufftExec{self.kind}", self.handle, _pointer(source), _pointer(target))
+
+
+class RealTransform:
+    """Unnormalised transforms over the last `rank` axes, between a field and `modes`."""
+
+    def __init__(self, field: Tensor, rank: int) -> None:
+        self._sizes, self._axes = field.shape[-rank:], tuple(range(-rank, 0))
+        shape = (*field.shape[:-1], field.shape[-1] // 2 + 1)
+        self.modes = field.new_empty(shape, dtype=field.dtype.to_complex())
+        self._plans: list[_Plan] = []
+        if field.is_cuda and _library():
+            kinds = ("R2C", "C2R") if field.dtype == torch.float32 else ("D2Z", "Z2D")
+            with torch.cuda.device_of(field):
+                self._plans = [_Plan(k, self._sizes, math.prod(field.shape[:-rank])) for k in kinds]
+            size = max(1, *(plan.work_bytes for plan in self._plans))
+            self._work = field.new_empty(size, dtype=torch.uint8)
+
+    def forward(self, field: Tensor) -> None:
+        if self._plans:
+            self._plans[0](field, self.modes, self._work)
+        else:
+            self.modes.copy_(torch.fft.rfftn(field, dim=self._axes))
+
+    def inverse(self, field: Tensor) -> None:
+        """Write the field, and leave `modes` undefined."""
+        if self._plans:
+            self._plans[1](self.modes, field, self._work)
+        else:
+            field.copy_(torch.fft.irfftn(self.modes, self._sizes, self._axes, norm="forward"))

@@ -1,0 +1,83 @@
+"""Wray's method in low-storage form: one stencil kernel and one Poisson solve per stage."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ncl.solver.graphs import Graphed
+from ncl.solver.grid import Grid
+from ncl.solver.kernels import stencils
+from ncl.solver.kernels.backends import path_name, run
+from ncl.solver.kernels.stencils import Terms
+from ncl.solver.poisson import solve_poisson
+
+
+def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
+    """A function that writes the solution for its first argument into its second."""
+    if path_name(source) == "triton":
+        from ncl.solver.kernels.tridiagonal import TridiagonalPoisson, chunk_sizes
+
+        if chunk_sizes(grid.shape[0]):
+            return TridiagonalPoisson(grid, source)
+    return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
+
+
+class _Workspace:
+    """Three velocities and three scalars: all the memory that stepping needs.
+
+    Between stages a state still lacks its pressure correction; the next stage applies it
+    as it reads. A step leaves the state in the other of two buffers.
+    """
+
+    def __init__(self, u: Tensor, body_force: Tensor, terms: Terms) -> None:
+        self.terms, self.body_force = terms, body_force
+        self.states, self.base = (u, torch.empty_like(u)), torch.empty_like(u)
+        self.source, self.pressure = (u.new_empty(len(u), 1, *u.shape[2:]) for _ in range(2))
+        self.solve = _poisson_solver(terms.grid, self.source)
+        # On the device, so that a captured step follows a changing time step.
+        self.stage_steps = [u.new_empty([1] * u.ndim) for _ in range(3)]
+
+    def step(self, parity: int) -> None:
+        here, there = self.states[parity], self.states[1 - parity]
+        first, second, third = self.stage_steps
+        self._stage(stencils.first_stage, here, [first], [there, self.base])
+        self._stage(stencils.later_stage, there, [second, self.base], [here])
+        self._stage(stencils.later_stage, here, [third, self.base], [there])
+
+    def _stage(
+        self, stencil: Callable[..., object], state: Tensor, inputs: list[Tensor], out: list[Tensor]
+    ) -> None:
+        fields = (state, self.pressure, self.body_force, *inputs)
+        run(stencil, self.terms, *fields, out=[*out, self.source])
+        self.solve(self.source, self.pressure)
+
+    def correct(self, state: Tensor, out: Tensor) -> Tensor:
+        return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
+
+
+class FusedStepper:
+    """Steps `u` in place, under CUDA graphs on a GPU."""
+
+    def __init__(self, u: Tensor, body_force: Tensor, terms: Terms) -> None:
+        self.u = u
+        # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
+        self._work = _Workspace(u, body_force, terms)
+        self._steps = [Graphed(partial(self._work.step, parity), u.device) for parity in (0, 1)]
+
+    def advance(self, dt: float, steps: int) -> None:
+        work = self._work
+        for held, weight in zip(work.stage_steps, (1, 5 / 12, 3 / 4), strict=True):
+            held.fill_(weight * dt)
+        work.pressure.zero_()
+        for index in range(steps):
+            self._steps[index % 2]()
+        work.correct(work.states[steps % 2], out=self.u)
+
+    def tendency(self) -> Tensor:
+        work = self._work
+        run(stencils.force, work.terms, self.u, work.body_force, out=[work.base])
+        run(stencils.divergence, work.terms.grid, work.base, out=[work.source])
+        work.solve(work.source, work.pressure)
+        return work.correct(work.base, out=work.states[1])

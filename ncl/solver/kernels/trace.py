@@ -1,0 +1,98 @@
+"""Turns a stencil written with `ncl.solver.operators` into straight-line scalar code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+Offset: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Access(NamedTuple):
+    """One component of one array, at an offset from the current cell."""
+
+    array: int
+    component: int
+    offset: Offset
+
+
+@dataclass
+class Program:
+    """Loads, then arithmetic, then stores. Equal expressions share one variable."""
+
+    inputs: Sequence[Shape]
+    outputs: list[Shape] = field(default_factory=list)
+    constants: list[float] = field(default_factory=list)
+    loads: dict[Access, str] = field(default_factory=dict)
+    arithmetic: dict[str, str] = field(default_factory=dict)
+    stores: dict[Access, str] = field(default_factory=dict)
+
+    def constant(self, value: float) -> "Term":
+        if value not in self.constants:
+            self.constants.append(value)
+        name = f"c{self.constants.index(value)}"
+        return Term(self, lambda offset: name)
+
+    def load(self, array: int, component: int) -> "Term":
+        def at(offset: Offset) -> str:
+            # An axis of length one is broadcast, so offsets along it change nothing.
+            kept = tuple(o * (n > 1) for o, n in zip(offset, self.inputs[array][2:], strict=True))
+            return self.loads.setdefault(Access(array, component, kept), f"v{len(self.loads)}")
+
+        return Term(self, at)
+
+    def compute(self, expression: str) -> str:
+        return self.arithmetic.setdefault(expression, f"t{len(self.arithmetic)}")
+
+
+class Term:
+    """A symbolic scalar field: it names the variable that holds its value at an offset."""
+
+    def __init__(self, program: Program, at: Callable[[Offset], str]) -> None:
+        self.program, self.at = program, cache(at)
+
+    def roll(self, shift: int, dim: int) -> "Term":
+        def at(offset: Offset) -> str:
+            return self.at(tuple(o - shift * (axis == dim - 1) for axis, o in enumerate(offset)))
+
+        return Term(self.program, at)
+
+    def _apply(self, symbol: str, other: "Term | float") -> "Term":
+        right = other if isinstance(other, Term) else self.program.constant(float(other))
+
+        def at(offset: Offset) -> str:
+            operands = [self.at(offset), right.at(offset)]
+            ordered = operands if symbol == "-" else sorted(operands)
+            return self.program.compute(f" {symbol} ".join(ordered))
+
+        return Term(self.program, at)
+
+    def __add__(self, other: "Term | float") -> "Term":
+        return self._apply("+", other)
+
+    def __sub__(self, other: "Term | float") -> "Term":
+        return self._apply("-", other)
+
+    def __mul__(self, other: "Term | float") -> "Term":
+        return self._apply("*", other)
+
+
+def trace(
+    stencil: Callable[..., Sequence[Sequence[Term]]], inputs: Sequence[Shape], rows: int = 1
+) -> Program:
+    """The code for `rows` neighbouring cells along the first axis, which share their loads.
+
+    Inputs are `(batch, component, *grid)`. The outputs take their batch and grid from the first.
+    """
+    program = Program(inputs)
+    vectors = [[program.load(i, c) for c in range(shape[1])] for i, shape in enumerate(inputs)]
+    results = stencil(*vectors)
+    batch, _, *grid = inputs[0]
+    program.outputs = [(batch, len(result), *grid) for result in results]
+    for row in range(rows):
+        offset = (row, *[0] * (len(grid) - 1))
+        for array, result in enumerate(results):
+            for component, term in enumerate(result):
+                program.stores[Access(array, component, offset)] = term.at(offset)
+    return program

@@ -1,0 +1,87 @@
+"""Explicit Runge-Kutta steps that project the state at every stage."""
+
+from typing import Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ncl.errors import InputError
+from ncl.solver import kernels
+from ncl.solver.equations import Equation, NavierStokes
+
+# One row per stage after the first, then the weights.
+Tableau: TypeAlias = tuple[tuple[float, ...], ...]
+TABLEAUS: dict[str, Tableau] = {
+    "wray": ((8 / 15,), (1 / 4, 5 / 12), (1 / 4, 0, 3 / 4)),
+    "rk4": ((1 / 2,), (0, 1 / 2), (0, 0, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6)),
+}
+
+
+def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray") -> Tensor:
+    """One step. A tensor `dt` holds one step size, or one per member of the batch."""
+    stage, slopes = u, []
+    for row in TABLEAUS[method]:
+        slopes.append(equation.force(stage))
+        stage = equation.project(kernels.combine(u, dt, row, slopes))
+    return stage
+
+
+def advance(
+    equation: Equation, u: Tensor, dt: float | Tensor, steps: int = 1, *, method: str = "wray"
+) -> Tensor:
+    """The state after `steps` steps of size `dt`. Differentiable; leaves `u` intact."""
+    if method not in TABLEAUS:
+        raise InputError(f"method must be one of {', '.join(TABLEAUS)}, not {method!r}")
+    if steps < 0:
+        raise InputError(f"steps must not be negative, not {steps}")
+    needs_gradient = u.requires_grad and torch.is_grad_enabled()
+    if isinstance(dt, Tensor):
+        dt = dt.to(u)
+    elif type(equation) is NavierStokes and method == "wray" and not needs_gradient:
+        stepper = make_stepper(equation, u.clone(memory_format=torch.contiguous_format))
+        stepper.advance(dt, steps)
+        return stepper.u
+    for _ in range(steps):
+        u = step(equation, u, dt, method)
+    return u
+
+
+class Stepper(Protocol):
+    """Owns the state of a flow without closure, and steps it with Wray's method."""
+
+    u: Tensor
+
+    def advance(self, dt: float, steps: int) -> None: ...
+
+    def tendency(self) -> Tensor:
+        """`P F(u)`, valid until the next call."""
+
+
+class ReferenceStepper:
+    def __init__(self, flow: NavierStokes, u: Tensor) -> None:
+        self.flow, self.u = flow, u
+
+    def advance(self, dt: float, steps: int) -> None:
+        for _ in range(steps):
+            self.u = step(self.flow, self.u, dt)
+
+    def tendency(self) -> Tensor:
+        return self.flow.project(self.flow.force(self.u))
+
+
+def make_stepper(flow: NavierStokes, u: Tensor) -> Stepper:
+    """The fastest valid stepper. It takes `u` over and may overwrite it."""
+    flow.grid.check_velocity(u)
+    if kernels.available(u):
+        return kernels.FusedStepper(u.contiguous(), flow.body_force(u), flow.terms)
+    return ReferenceStepper(flow, u)
+
+
+def stable_step(flow: NavierStokes, speeds: list[float], cfl: float) -> float:
+    """The largest step that convection, diffusion and drag allow, given each axis's top speed."""
+    spacing = flow.grid.spacing
+    convection = max(speed / h for speed, h in zip(speeds, spacing, strict=True))
+    damping = 2 * flow.viscosity * sum(h**-2 for h in spacing) + flow.terms.drag
+    # From rest, the body force alone must not carry the fluid across a cell in one step.
+    acceleration = (abs(flow.forcing.amplitude if flow.forcing else 0) / spacing[0]) ** 0.5
+    return cfl / max(convection, damping, acceleration)

@@ -1,0 +1,56 @@
+"""Flows and measures that several test files share."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import ncl
+
+ROOT = Path(__file__).parents[1]
+# Unequal sizes and spacings, since cubes hide swapped axes.
+PLANE = ncl.Grid((24, 10), (3.0, 0.7))
+BOX = ncl.Grid((6, 9, 10), (1.0, 2.0, 0.7))
+each_grid = pytest.mark.parametrize("grid", [PLANE, BOX], ids=["2d", "3d"])
+each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
+ROUND_OFF = {torch.float32: 2e-5, torch.float64: 1e-12}
+
+
+def forced_flow(grid):
+    return ncl.NavierStokes(grid, 3e-3, ncl.Kolmogorov(amplitude=1.5, wavenumber=2, drag=0.1))
+
+
+def noise(grid, batch=2, dtype=torch.float64, device="cpu"):
+    return torch.randn(batch, grid.dimension, *grid.shape, dtype=dtype).to(device)
+
+
+def solenoidal(grid, **options):
+    return forced_flow(grid).project(noise(grid, **options))
+
+
+def distance(value, truth):
+    value, truth = value.detach().cpu().double(), truth.detach().cpu().double()
+    assert value.shape == truth.shape
+    return float((value - truth).norm() / truth.norm())
+
+
+def sample(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public sample {name} is not here")
+    return path
+
+
+def slopes(loss, tensors, step=1e-6):
+    """The derivative along a random direction, by autograd and by central differences."""
+    tensors = list(tensors)
+    directions = [torch.randn(t.shape, dtype=t.dtype).to(t.device) for t in tensors]
+    gradients = torch.autograd.grad(loss(), tensors)
+    values = []
+    with torch.no_grad():
+        for move in (step, -2 * step, step):
+            for tensor, direction in zip(tensors, directions, strict=True):
+                tensor += move * direction
+            values.append(float(loss()))
+    exact = sum(float((g * d).sum()) for g, d in zip(gradients, directions, strict=True))
+    return exact, (values[0] - values[1]) / (2 * step)

@@ -1,0 +1,218 @@
+"""Every fast path against the reference. Without a GPU, Triton's interpreter runs its kernels."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import (
+    BOX,
+    PLANE,
+    ROOT,
+    ROUND_OFF,
+    distance,
+    each_dtype,
+    each_grid,
+    forced_flow,
+    noise,
+    solenoidal,
+)
+
+import ncl
+from ncl.solver import kernels
+from ncl.solver.diagnostics import relative_divergence
+from ncl.solver.kernels import Layer
+from ncl.solver.stepping import make_stepper
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def values_and_gradients(function, *inputs):
+    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+    value = function(*inputs)
+    weight = torch.randn(value.shape, generator=torch.Generator().manual_seed(1)).to(value)
+    return [value, *torch.autograd.grad(value, inputs, weight)]
+
+
+def assert_matches_reference(function, *inputs, tolerance=None):
+    assert kernels.available(inputs[0])
+    fast = values_and_gradients(function, *inputs)
+    with kernels.reference_path():
+        truths = values_and_gradients(function, *(tensor.cpu().double() for tensor in inputs))
+    for value, truth in zip(fast, truths, strict=True):
+        assert distance(value, truth) < (tolerance or ROUND_OFF[inputs[0].dtype])
+
+
+@each_grid
+@each_dtype
+def test_operators_match(grid, dtype, device):
+    flow, u = forced_flow(grid), noise(grid, dtype=dtype, device=device)
+    for function in (flow.force, flow.project, kernels.to_centres, kernels.to_faces):
+        assert_matches_reference(function, u)
+
+
+@each_grid
+def test_differentiable_step_matches_with_a_step_size_per_member(grid, device):
+    dt = torch.tensor([1e-3, 3e-3], dtype=torch.float64)
+    assert_matches_reference(
+        lambda u: ncl.advance(forced_flow(grid), u, dt), solenoidal(grid, device=device)
+    )
+
+
+@each_dtype
+@pytest.mark.parametrize(
+    "shape", [(24, 10), (5, 7), (17, 6), (2, 3), (6, 9, 10), (18, 2, 3)], ids=str
+)
+def test_fused_stepper_matches(shape, dtype, device):
+    grid = ncl.Grid(shape, (3.0, 0.7, 1.3)[: len(shape)])
+    flow, u = forced_flow(grid), solenoidal(grid, dtype=dtype, device=device)
+    stepper = make_stepper(flow, u.clone())
+    assert isinstance(stepper, kernels.FusedStepper)
+    truth = u.cpu().double()
+    for dt, steps in [(2e-3, 1)] if INTERPRETED else [(2e-3, 7), (1e-3, 4)]:
+        stepper.advance(dt, steps)
+        with kernels.reference_path():
+            truth = ncl.advance(flow, truth, dt, steps)
+            tendency = flow.project(flow.force(truth))
+        assert distance(stepper.u, truth) < ROUND_OFF[dtype]
+        assert distance(stepper.tendency(), tendency) < ROUND_OFF[dtype]
+
+
+def test_fields_need_not_be_contiguous(device):
+    u = noise(ncl.Grid((10, 24)), device=device).transpose(2, 3)
+    assert_matches_reference(lambda v: ncl.advance(forced_flow(PLANE), v, 1e-3), u)
+
+
+def stack(activations):
+    def function(x, *parameters):
+        first, first_bias, second, second_bias, last = parameters
+        weights, biases = (first, second, last), (first_bias, second_bias, None)
+        return kernels.convolve(x, list(map(Layer, weights, biases, activations)))
+
+    return function
+
+
+def stack_inputs(shape, channels, widths, device):
+    tensors = [torch.randn(2, channels[0], *shape)]
+    for before, after, width in zip(channels, channels[1:], widths, strict=False):
+        weight = torch.randn(after, *[width] * len(shape), before)
+        tensors += [weight / weight[0].numel() ** 0.5, torch.randn(after)]
+    return [tensor.to(device) for tensor in tensors[:-1]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "widths", "activations"),
+    [
+        ((9, 7), (2, 24, 8, 2), (5, 3, 5), ("tanh", "relu", "identity")),
+        ((3, 2), (5, 3, 70, 6), (7, 1, 3), ("gelu", "tanh", "tanh")),
+        ((4, 3, 5), (3, 8, 4, 3), (3, 3, 3), ("tanh", "identity", "identity")),
+    ],
+    ids=["2d", "wider than the grid", "3d"],
+)
+def test_convolutions_match(shape, channels, widths, activations, device):
+    assert_matches_reference(stack(activations), *stack_inputs(shape, channels, widths, device))
+
+
+def test_second_derivatives_match_when_weights_are_used_twice(device):
+    flow, network = forced_flow(ncl.Grid((5, 6))), stack(("tanh", "tanh", "identity"))
+
+    def gradients(u, *weights):
+        for _ in range(2):
+            u = flow.project(u + 0.1 * flow.force(u) + network(kernels.to_centres(u), *weights))
+        found = torch.autograd.grad(u.square().sum(), weights, create_graph=True)
+        return torch.cat([gradient.flatten() for gradient in found])
+
+    inputs = stack_inputs((5, 6), (2, 4, 4, 2), (3, 3, 3), device)
+    assert_matches_reference(gradients, *inputs, tolerance=1e-4)
+
+
+def test_function_transforms_take_the_reference_path():
+    flow = forced_flow(ncl.Grid((3, 4)))
+    u, direction = noise(flow.grid, batch=1), noise(flow.grid, batch=1)
+
+    def function(v):
+        return ncl.advance(flow, v, 1e-2)
+
+    jacobian = torch.autograd.functional.jacobian(function, u).reshape(u.numel(), -1)
+    _, forward = torch.func.jvp(function, (u,), (direction,))
+    assert distance(forward.flatten(), jacobian @ direction.flatten()) < 1e-12
+    assert distance(torch.func.jacrev(function)(u).reshape(u.numel(), -1), jacobian) < 1e-12
+
+
+def test_without_a_compiler_the_reference_runs_and_says_so():
+    code = (
+        "import torch, ncl; from ncl.solver import kernels; u = torch.ones(1, 2, 4, 4);"
+        "print(ncl.advance(ncl.NavierStokes(ncl.Grid((4, 4)), 1), u, 0.01).mean().item());"
+        "print(kernels.path_name(u))"
+    )
+    environment = {**os.environ, "CC": "no-such-compiler", "TRITON_INTERPRET": "0"}
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, cwd=ROOT
+    )
+    assert result.stdout.split() == ["1.0", "reference"]
+    assert "reference path" in result.stderr
+
+
+@pytest.mark.skipif(INTERPRETED or torch.cuda.is_available(), reason="Triton runs directly")
+def test_triton_kernels_in_the_interpreter():
+    pytest.importorskip("triton")
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", "match and not cuda"],
+        env={**os.environ, "TRITON_INTERPRET": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.gpu
+@each_dtype
+@pytest.mark.parametrize("shape", [(1200, 770), (2048, 512), (96, 70, 100)], ids=str)
+def test_large_grids_match(shape, dtype):
+    grid = ncl.Grid(shape, (3.0, 0.7, 1.3)[: len(shape)])
+    flow, u = forced_flow(grid), ncl.random_field(grid, dtype=dtype, device="cuda")
+    result = ncl.advance(flow, u, 2e-5, 9)
+    with kernels.reference_path():
+        truth = ncl.advance(flow, u.double(), 2e-5, 9)
+    assert distance(result, truth) < ROUND_OFF[dtype] / 10
+    assert relative_divergence(result, grid) < 5 * torch.finfo(dtype).eps
+
+
+@pytest.mark.gpu
+def test_tensor_cores_stay_close_to_float32():
+    torch.backends.cudnn.allow_tf32 = True
+    inputs = stack_inputs((150, 130), (2, 24, 24, 2), (5, 5, 5), "cuda")
+    assert_matches_reference(stack(("tanh", "tanh", "identity")), *inputs, tolerance=5e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_indices_past_two_to_the_31():
+    """A periodic tiling of a small flow must evolve as the small flow does."""
+    if torch.cuda.mem_get_info()[0] < 70e9:
+        pytest.skip("needs 70 GB of GPU memory")
+    tiles = (168, 120, 96)
+    flow, u = ncl.NavierStokes(BOX, 3e-3), solenoidal(BOX, batch=1).float().cuda()
+    u = u.repeat(1, 1, *tiles)
+    lengths = [h * n for h, n in zip(BOX.spacing, u.shape[2:], strict=True)]
+    corner = u[:, :, -6:, -9:, -10:].clone()
+    stepper = make_stepper(ncl.NavierStokes(ncl.Grid(u.shape[2:], lengths), 3e-3), u.contiguous())
+    del u
+    assert stepper.u.numel() > 2**31
+    stepper.advance(2e-3, 2)
+    assert distance(stepper.u[:, :, -6:, -9:, -10:], ncl.advance(flow, corner, 2e-3, 2)) < 1e-4
+    del stepper
+
+    small, *weights = stack_inputs((8, 8), (2, 24, 4, 2), (3, 3, 3), "cuda")
+    network = stack(("tanh", "tanh", "identity"))
+    large = small.repeat(1, 1, 900, 900)
+    assert large.numel() * 12 > 2**31
+    results = []
+    for x in (small, large):
+        leaves = [tensor.detach().requires_grad_() for tensor in (x, *weights)]
+        value = network(*leaves)
+        of_x, *of_weights = torch.autograd.grad(value, leaves, value / x.numel())
+        results.append([value[..., -8:, -8:], of_x[..., -8:, -8:] * x.numel(), *of_weights])
+    for truth, value in zip(*results, strict=True):
+        assert distance(value, truth) < 5e-3
