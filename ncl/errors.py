@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """A config, file or argument cannot be used. The message names the cause."""
+
+
+class SolverError(RuntimeError):
+    """An adaptive solver could not reach the end of its interval."""

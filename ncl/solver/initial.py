@@ -32,7 +32,9 @@ def random_field(
     if not unscaled > 0:
         raise InputError(f"the grid {grid.shape} holds no wave near wavenumber {peak_wavenumber}")
     stored = waves[-1] >= 0
-    places = np.ix_(*(w % n for w, n in zip(waves[:-1], grid.shape, strict=False)), waves[-1][stored])
+    places = np.ix_(
+        *(w % n for w, n in zip(waves[:-1], grid.shape, strict=False)), waves[-1][stored]
+    )
     index = tuple(torch.tensor(place, device=device) for place in places)
     u = torch.empty(1, grid.dimension, *grid.shape, dtype=dtype, device=device)
     for axis, coefficients in enumerate(modes[..., stored] * math.sqrt(energy / unscaled)):

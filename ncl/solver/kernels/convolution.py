@@ -90,7 +90,9 @@ def convolve(x: Tensor, layers: Sequence[Layer]) -> Tensor:
         x.dtype == torch.float32
         and path_name(x) == "triton"
         and not torch.is_autocast_enabled(x.device.type)
-        and all((layer.weight.dtype, layer.weight.device) == (x.dtype, x.device) for layer in layers)
+        and all(
+            (layer.weight.dtype, layer.weight.device) == (x.dtype, x.device) for layer in layers
+        )
     )
     if not fused:
         return _reference(x, layers)

@@ -41,7 +41,9 @@ def _patches(
     moved = _move(pixel, tap, N2, WIDTH, TRANSPOSED)
     moved += _move(pixel // N2, tap // WIDTH, N1, WIDTH, TRANSPOSED) * N2
     if N0 > 1:
-        moved += _move(pixel // (N1 * N2), tap // (WIDTH * WIDTH), N0, WIDTH, TRANSPOSED) * (N1 * N2)
+        moved += _move(pixel // (N1 * N2), tap // (WIDTH * WIDTH), N0, WIDTH, TRANSPOSED) * (
+            N1 * N2
+        )
     if CHANNELS >= WIDE:
         moved *= CHANNELS
     place = _place(pixel[:, None], (depth % CHANNELS)[None, :], N0 * N1 * N2, CHANNELS, WIDE)
@@ -79,7 +81,9 @@ def correlate(
     total = tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32)
     for start in range(0, TAPS * CHANNELS, BLOCK_DEPTH):
         depth = tl.multiple_of(start, BLOCK_DEPTH) + tl.arange(0, BLOCK_DEPTH)
-        patches = _patches(x, pixel, depth, PIXELS, N0, N1, N2, WIDTH, TAPS, CHANNELS, WIDE, TRANSPOSED)
+        patches = _patches(
+            x, pixel, depth, PIXELS, N0, N1, N2, WIDTH, TAPS, CHANNELS, WIDE, TRANSPOSED
+        )
         where, valid = _weight_place(depth, other, TAPS, CHANNELS, OTHERS, TRANSPOSED)
         weights = tl.load(weight + where, mask=valid, other=0.0)
         total = tl.dot(patches, weights, total, input_precision=PRECISION)
@@ -122,7 +126,9 @@ def weight_gradient(
     total = tl.zeros((BLOCK_DEPTH, BLOCK_OTHERS), tl.float32)
     for turn in range(turns):
         pixel = (split * turns + turn) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
-        patches = _patches(x, pixel, depth, PIXELS, N0, N1, N2, WIDTH, TAPS, CHANNELS, WIDE, TRANSPOSED)
+        patches = _patches(
+            x, pixel, depth, PIXELS, N0, N1, N2, WIDTH, TAPS, CHANNELS, WIDE, TRANSPOSED
+        )
         if BIASED:
             # One more row of depth, all ones, sums `y` in the same product.
             patches = tl.where((depth == TAPS * CHANNELS)[None, :], 1.0, patches)

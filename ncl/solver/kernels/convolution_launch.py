@@ -69,7 +69,9 @@ def _geometry(patched: Tensor, other_channels: int, weight: Tensor, tile: Tile) 
     }
 
 
-def _correlate(x: Tensor, weight: Tensor, extra: Tensor | None, activation: str, transposed: bool) -> Tensor:
+def _correlate(
+    x: Tensor, weight: Tensor, extra: Tensor | None, activation: str, transposed: bool
+) -> Tensor:
     channels = weight.shape[-1 if transposed else 0]
     out, pixels = _empty(x, channels), x.numel() // x.shape[1]
     tile = correlation_tile(pixels)
@@ -86,7 +88,9 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> 
     return _correlate(_laid_out(x), weight, bias, activation, transposed=False)
 
 
-def _sum_products(x: Tensor, gradient: Tensor, weight: Tensor, biased: bool, partial: Tensor) -> None:
+def _sum_products(
+    x: Tensor, gradient: Tensor, weight: Tensor, biased: bool, partial: Tensor
+) -> None:
     """Write partial sums of the weight's gradient, followed by the bias's, into `partial`."""
     # Either factor can be the shifted one, and the one with fewer channels is cheaper to shift.
     transposed = not biased and gradient.shape[1] < x.shape[1]
@@ -119,7 +123,9 @@ def backward(
     for index, (weight, bias, _) in reversed(list(enumerate(layers))):
         x = _laid_out(fields[index])
         if of_parameters:
-            _sum_products(x, gradient, weight, bias is not None, partial[:, sum(sizes[: 2 * index]) :])
+            _sum_products(
+                x, gradient, weight, bias is not None, partial[:, sum(sizes[: 2 * index]) :]
+            )
         if index or of_input:
             activation = layers[index - 1][2] if index else "identity"
             gradient = _correlate(gradient, weight, x, activation, transposed=True)

@@ -90,7 +90,9 @@ def to_faces(centred: Tensor) -> Tensor:
 
 class _Combine(Function):
     @staticmethod
-    def forward(ctx: Any, weights: tuple[float, ...], u: Tensor, dt: Tensor, *slopes: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, weights: tuple[float, ...], u: Tensor, dt: Tensor, *slopes: Tensor
+    ) -> Tensor:
         ctx.weights, ctx.dt = weights, dt
         return run(stencils.combine, weights, u, dt, *slopes)[0]
 
@@ -100,7 +102,9 @@ class _Combine(Function):
         return None, gradient, None, *slopes
 
 
-def combine(u: Tensor, dt: float | Tensor, row: Sequence[float], slopes: Sequence[Tensor]) -> Tensor:
+def combine(
+    u: Tensor, dt: float | Tensor, row: Sequence[float], slopes: Sequence[Tensor]
+) -> Tensor:
     """`u + dt * sum(row * slopes)` for a state of any shape, with `dt` along its first axis."""
     weights, used = zip(*((w, s) for w, s in zip(row, slopes, strict=True) if w), strict=True)
     if not isinstance(dt, Tensor):

@@ -45,7 +45,9 @@ def _source(program: Program, rows: int, block: int, real: str) -> str:
             if n == 1:
                 continue
             moved = f"i{axis} + {offset % n}"
-            index = named(f"tl.where({moved} < {n}, {moved}, {moved} - {n})") if offset else f"i{axis}"
+            index = (
+                named(f"tl.where({moved} < {n}, {moved}, {moved} - {n})") if offset else f"i{axis}"
+            )
             if axis == 0:
                 start = f"({start}) * {n} + {index}"
             else:

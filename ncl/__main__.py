@@ -1,0 +1,3 @@
+from ncl.cli import main
+
+main()

@@ -1,0 +1,73 @@
+"""The `ncl` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import ncl
+from ncl.errors import InputError
+
+
+def workflow_folder() -> Path:
+    """The wheel's copy of the workflow, or the checkout's own."""
+    package = Path(ncl.__file__).parent
+    return package / "_workflow" if (package / "_workflow").is_dir() else package.parent
+
+
+def _packaged(value: str) -> str:
+    """Lets `config/smoke.yaml` and `profiles/slurm` name the packaged ones from any folder."""
+    option, equals, path = value.rpartition("=") if value.startswith("--") else ("", "", value)
+    shipped = workflow_folder() / path
+    if path.startswith(("config/", "profiles/")) and not Path(path).exists() and shipped.exists():
+        return f"{option}{equals}{shipped}"
+    return value
+
+
+def _run(arguments: Sequence[str]) -> None:
+    snakefile = ["--snakefile", str(workflow_folder() / "Snakefile")]
+    command = [sys.executable, "-m", "snakemake", *snakefile, *map(_packaged, arguments)]
+    os.execv(sys.executable, command)
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    path = Path(arguments.folder, "config", "config.yaml")
+    if path.exists():
+        raise InputError(f"{path} exists, and is left as it is.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((workflow_folder() / "config" / "config.yaml").read_bytes())
+    print(f"Wrote {path}. Edit it, then start it from {path.parents[1].resolve()} with `ncl run`.")
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    from ncl.pipeline import status
+
+    print(status.prune() if arguments.prune else status.describe())
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("ncl", description="Learn closure models for LES.")
+    parser.add_argument("--version", action="version", version=ncl.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("run", help="run the workflow here; all arguments are Snakemake's")
+
+    init = commands.add_parser("init", help="write a commented config/config.yaml")
+    init.add_argument("folder", nargs="?", default=".")
+    init.set_defaults(action=_init)
+
+    status = commands.add_parser("status", help="show what is done, running and missing")
+    status.add_argument("--prune", action="store_true", help="remove results no experiment uses")
+    status.set_defaults(action=_status)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else arguments
+    if words and words[0] == "run":
+        _run(words[1:])
+    parsed = _parser().parse_args(words)
+    try:
+        parsed.action(parsed)
+    except (InputError, OSError) as error:
+        sys.exit(f"ncl: {error}")

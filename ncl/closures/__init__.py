@@ -1,0 +1,1 @@
+"""Closure models: modules built as `Closure(flow, **options)` that map `u` to a force."""

@@ -1,0 +1,53 @@
+"""Network pieces that several closures share, for any dimension."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ncl.config.closures import CNNOptions
+from ncl.solver.kernels import Layer, convolve
+
+
+class Convolution(nn.Module):
+    """One periodic convolution and its activation, with a Glorot-uniform start."""
+
+    def __init__(
+        self,
+        dimension: int,
+        inputs: int,
+        outputs: int,
+        radius: int,
+        activation: str = "identity",
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        taps = [2 * radius + 1] * dimension
+        bound = math.sqrt(6 / (math.prod(taps) * (inputs + outputs)))
+        self.weight = nn.Parameter(torch.empty(outputs, *taps, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.activation = activation
+
+    def layer(self) -> Layer:
+        return Layer(self.weight, self.bias, self.activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, [self.layer()])
+
+
+class ConvolutionStack(nn.Module):
+    """Convolutions in a row, run together so that they can be fused."""
+
+    def __init__(self, dimension: int, inputs: int, outputs: int, options: CNNOptions) -> None:
+        super().__init__()
+        widths: Sequence[int] = [inputs, *options.channels, outputs]
+        details = zip(
+            pairwise(widths), options.radii, options.activations, options.biases, strict=True
+        )
+        self._convolutions = [Convolution(dimension, *pair, *rest) for pair, *rest in details]
+        self.layers = nn.ModuleList(self._convolutions)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, [convolution.layer() for convolution in self._convolutions])

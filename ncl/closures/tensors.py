@@ -1,0 +1,83 @@
+"""Second-order tensors on the staggered grid, as nested lists `[a][b]` of scalar fields.
+
+A staggered tensor has its diagonal at cell centres and entry `[a][b]` on the upper `a, b` edges.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from ncl.solver.grid import Grid
+from ncl.solver.operators import mean_down, mean_up, stress_divergence, total, velocity_gradient
+
+Matrix: TypeAlias = list[list[Tensor]]
+
+
+def tabulate(size: int, entry: Callable[[int, int], Tensor]) -> Matrix:
+    return [[entry(a, b) for b in range(size)] for a in range(size)]
+
+
+def tabulate_symmetric(size: int, entry: Callable[[int, int], Tensor]) -> Matrix:
+    upper = {(a, b): entry(a, b) for b in range(size) for a in range(b + 1)}
+    return tabulate(size, lambda a, b: upper[min(a, b), max(a, b)])
+
+
+def at_centres(field: Tensor, a: int, b: int) -> Tensor:
+    """Move a field from where entry `[a][b]` lies."""
+    return field if a == b else mean_down(mean_down(field, a), b)
+
+
+def from_centres(field: Tensor, a: int, b: int) -> Tensor:
+    return field if a == b else mean_up(mean_up(field, a), b)
+
+
+def strain_rate(u: Tensor, grid: Grid) -> Matrix:
+    """Staggered."""
+    gradient = velocity_gradient(u.unbind(1), grid)
+    return tabulate_symmetric(
+        grid.dimension,
+        lambda a, b: gradient[a][a] if a == b else (gradient[a][b] + gradient[b][a]) * 0.5,
+    )
+
+
+def centred_gradient(u: Tensor, grid: Grid) -> Matrix:
+    gradient = velocity_gradient(u.unbind(1), grid)
+    return tabulate(grid.dimension, lambda a, b: at_centres(gradient[a][b], a, b))
+
+
+def strain_magnitude(strain: Matrix) -> Tensor:
+    """`sqrt(2 S:S)` at the centres."""
+    squares = tabulate_symmetric(len(strain), lambda a, b: at_centres(strain[a][b].square(), a, b))
+    return safe_sqrt(2 * total(entry for row in squares for entry in row))
+
+
+def contract(left: Matrix, right: Matrix) -> Tensor:
+    pairs = zip(left, right, strict=True)
+    return total(x * y for rows in pairs for x, y in zip(*rows, strict=True))
+
+
+def safe_sqrt(value: Tensor) -> Tensor:
+    """The root, with slope zero instead of infinity where the value vanishes."""
+    vanishes = value <= torch.finfo(value.dtype).tiny
+    return torch.where(vanishes, 0, torch.where(vanishes, 1, value).sqrt())
+
+
+def safe_divide(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """Zero, with finite slopes, where a non-negative denominator vanishes."""
+    vanishes = denominator <= torch.finfo(denominator.dtype).tiny ** 0.5
+    return torch.where(vanishes, 0, numerator / torch.where(vanishes, 1, denominator))
+
+
+def force_of(stress: Matrix, grid: Grid) -> Tensor:
+    """The divergence of a staggered tensor. It sums to zero, so it conserves momentum."""
+    return torch.stack(stress_divergence(stress, grid), 1)
+
+
+def eddy_force(viscosity: Tensor, strain: Matrix, grid: Grid) -> Tensor:
+    """`div(2 nu S)` for a viscosity at the centres. If that is not negative, it only dissipates."""
+    stress = tabulate_symmetric(
+        grid.dimension, lambda a, b: from_centres(2 * viscosity, a, b) * strain[a][b]
+    )
+    return force_of(stress, grid)

@@ -1,0 +1,76 @@
+"""Trained closures on disk: safetensors with a JSON description, never a pickle."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import nn
+
+from ncl.closures.building import build_closure, build_flow
+from ncl.errors import InputError
+from ncl.solver.equations import NavierStokes
+from ncl.store.files import FORMAT_VERSION, check_version, write_bytes
+from ncl.store.layout import STAGGERING
+
+WEIGHTS = "weights.safetensors"
+
+
+def save_closure(
+    folder: Path, closure: nn.Module, recipe: Mapping[str, Any], details: Mapping[str, Any]
+) -> None:
+    """`details` holds at least the `physics` that the closure was built on."""
+    description = {
+        "format_version": FORMAT_VERSION,
+        "closure": recipe["closure"],
+        "options": recipe["options"],
+        "staggering": STAGGERING,
+        **details,
+    }
+    # Copies, since safetensors refuses tensors that share memory.
+    state = {
+        name: t.detach().cpu().contiguous().clone() for name, t in closure.state_dict().items()
+    }
+    write_bytes(folder / WEIGHTS, save(state, {"ncl": json.dumps(description)}))
+
+
+def weights_file(path: str | os.PathLike[str]) -> Path:
+    return Path(path, WEIGHTS) if Path(path).is_dir() else Path(path)
+
+
+def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
+    file = weights_file(path)
+    if not file.is_file():
+        raise InputError(f"{file} is missing. Name a folder under results/<name>/models/.")
+    try:
+        with safe_open(file, "pt") as weights:
+            description: dict[str, Any] = json.loads((weights.metadata() or {}).get("ncl", "{}"))
+    except (SafetensorError, ValueError) as error:
+        raise InputError(f"{file} is damaged, or is not a weights file ({error}).") from None
+    check_version(description, file)
+    return description
+
+
+def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None) -> nn.Module:
+    """A trained closure on the CPU, built on its own flow or on another.
+
+    A closure from a user's file runs the code in the `source` folder beside its weights.
+    """
+    file, description = weights_file(path), read_description(path)
+    flow = flow or build_flow(description["physics"])
+    state = load_file(file)
+    # Building draws starting weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        closure = build_closure(description, flow, file.parent / "source")
+    closure.to(getattr(torch, description.get("precision", "float32")))
+    try:
+        closure.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(
+            f"the weights in {file} do not fit the grid {flow.grid.shape}: {error}"
+        ) from None
+    return closure.eval()

@@ -1,0 +1,170 @@
+"""The one training loop. It knows nothing of fluids."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ncl.config.loading import validate as validate_settings
+from ncl.config.training import Optimisation
+from ncl.learning.adam import Adam
+from ncl.learning.lbfgs import Lbfgs
+from ncl.learning.objective import Objective
+from ncl.solver.graphs import Readback, upload
+from ncl.store.checkpoint import Checkpoints, State
+
+log = logging.getLogger(__name__)
+# The host reads each loss this many iterations late, so the GPU always has work queued.
+_LAG = 2
+
+
+@dataclass
+class History:
+    """What `fit` returns. A skipped update has the loss NaN; `stopped` says why it ended early."""
+
+    losses: list[float] = field(default_factory=list)
+    validation: list[tuple[int, float]] = field(default_factory=list)
+    best_iteration: int = 0
+    skipped: int = 0
+    stopped: str | None = None
+    cuda_graph: bool = False
+
+
+def fit(
+    model: nn.Module,
+    loss: Callable[..., Tensor],
+    batches: Callable[[int], Sequence[Tensor] | Tensor] | None = None,
+    *,
+    validate: Callable[[], Tensor | float] | None = None,
+    progress: Callable[[int, float], None] | None = None,
+    cuda_graph: bool = False,
+    **settings: Any,
+) -> History:
+    """Minimise `loss(*batches(iteration))` over the trainable parameters of `model`.
+
+    Batches are moved to the model's device; L-BFGS keeps the first. With `validate`, the model
+    ends with the weights that scored lowest. `cuda_graph` replays each iteration as one graph,
+    which needs a loss that depends on tensors alone. `settings` are listed in docs/python.md.
+    """
+    optimisation = validate_settings(Optimisation, settings)
+    return Loop(model, loss, optimisation, cuda_graph, validate, progress).run(batches)
+
+
+class Loop:
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[..., Tensor],
+        settings: Optimisation,
+        cuda_graph: bool,
+        validate: Callable[[], Tensor | float] | None = None,
+        progress: Callable[[int, float], None] | None = None,
+    ) -> None:
+        self.model, self.settings, self.validate, self.progress = (
+            model,
+            settings,
+            validate,
+            progress,
+        )
+        self.objective = Objective(model, loss)
+        kind = Lbfgs if settings.optimizer == "lbfgs" else Adam
+        self.optimiser = kind(self.objective, settings, cuda_graph)
+        self.history = History()
+        self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        self._unread: deque[Readback] = deque()
+
+    def run(
+        self,
+        batches: Callable[[int], Sequence[Tensor] | Tensor] | None,
+        checkpoints: Checkpoints | None = None,
+    ) -> History:
+        settings, was_training = self.settings, self.model.training
+        every = settings.validate_every or max(10, settings.iterations // 20)
+        if checkpoints and (state := checkpoints.load()):
+            self._restore(state)
+        else:
+            self._score(0)
+        self.model.train()
+        fixed = self._batch(batches, 0) if settings.optimizer == "lbfgs" else None
+        for iteration in range(len(self.history.losses), settings.iterations):
+            batch = self._batch(batches, iteration) if fixed is None else fixed
+            self._unread.append(Readback(self.optimiser.step(iteration, batch)))
+            last = iteration + 1 == settings.iterations or self.optimiser.converged
+            scores = self.validate is not None and (last or (iteration + 1) % every == 0)
+            saves = checkpoints is not None and not last and checkpoints.due()
+            self._read_losses(leave=0 if last or scores or saves else _LAG)
+            if scores and not self.history.stopped:
+                self._score(iteration + 1)
+            if last or self.history.stopped:
+                break
+            if checkpoints and saves:
+                checkpoints.save(self._state())
+        if self.validate:
+            self.model.load_state_dict(self.best)
+        self.model.train(was_training)
+        self.history.cuda_graph = self.optimiser.graph.captured
+        return self.history
+
+    def _batch(self, batches: Callable[[int], Any] | None, iteration: int) -> tuple[Tensor, ...]:
+        tensors = batches(iteration) if batches else ()
+        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
+        return tuple(upload(tensor, self.objective.device) for tensor in tensors)
+
+    def _read_losses(self, leave: int) -> None:
+        history, patience = self.history, self.settings.patience
+        while len(self._unread) > leave and not history.stopped:
+            loss = self._unread.popleft().get().item()
+            history.losses.append(loss)
+            if not self.validate:
+                history.best_iteration = len(history.losses)
+            if self.progress:
+                self.progress(len(history.losses), loss)
+            if math.isnan(loss):
+                history.skipped += 1
+                if len(history.losses) >= patience and all(
+                    map(math.isnan, history.losses[-patience:])
+                ):
+                    history.stopped = (
+                        f"{patience} updates in a row failed: {self.objective.failure}"
+                    )
+                    log.warning("Training stopped, since %s", history.stopped)
+
+    def _score(self, iteration: int) -> None:
+        if self.validate is None:
+            return
+        self.model.eval()
+        with torch.no_grad():
+            score = float(self.validate())
+        self.model.train()
+        score = score if math.isfinite(score) else math.inf
+        lowest = min((earlier for _, earlier in self.history.validation), default=math.inf)
+        self.history.validation.append((iteration, score))
+        # Until some score is finite, the most trained weights are the best guess.
+        if score < lowest or lowest == math.inf:
+            self.history.best_iteration = iteration
+            for name, tensor in self.model.state_dict().items():
+                self.best[name].copy_(tensor)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        groups = {
+            "model": self.model.state_dict(),
+            "best": self.best,
+            "optimiser": self.optimiser.state,
+        }
+        return {f"{group}/{name}": t for group, held in groups.items() for name, t in held.items()}
+
+    def _state(self) -> State:
+        tensors = {**self._tensors(), "random": torch.get_rng_state()}
+        return State({name: t.cpu().numpy() for name, t in tensors.items()}, asdict(self.history))
+
+    def _restore(self, state: State) -> None:
+        for name, tensor in self._tensors().items():
+            tensor.copy_(torch.from_numpy(state.arrays[name]))
+        torch.set_rng_state(torch.from_numpy(state.arrays["random"]))
+        self.history = History(**state.values)
+        log.info("Resuming from iteration %d.", len(self.history.losses))

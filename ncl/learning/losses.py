@@ -1,0 +1,68 @@
+"""The losses of both training stages."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ncl.config.training import Posterior, Prior
+from ncl.learning.rollout import integrate
+from ncl.solver import diagnostics
+from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.grid import Grid
+
+
+def squared_errors(value: Tensor, truth: Tensor, kind: str) -> Tensor:
+    """One error per member of the batch: `relative` to the truth's size, or plain `squared`."""
+    error, size = (x.square().reshape(len(x), -1).mean(1) for x in (value - truth, truth))
+    return error / size.clamp_min(torch.finfo(size.dtype).tiny) if kind == "relative" else error
+
+
+def prior_loss(
+    closure: Callable[[Tensor], Tensor],
+    flow: NavierStokes,
+    training: Prior,
+    u: Tensor,
+    target: Tensor,
+) -> Tensor:
+    """One norm over the whole batch, so that strong commutators weigh more."""
+    force = flow.project(closure(u)) if training.projected else closure(u)
+    return squared_errors(force[None], target[None], training.loss)[0]
+
+
+def _log_spectrum(u: Tensor, grid: Grid) -> Tensor:
+    shells = diagnostics.spectrum(u, grid)[1][:, 1 : diagnostics.highest_full_shell(grid) + 1]
+    # The floor keeps shells that hold only round-off from ruling the loss.
+    return (shells + 1e-10 * shells.sum(1, keepdim=True)).log()
+
+
+def integral_terms(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> list[Tensor]:
+    """The weighted errors of quantities that integrate over the box."""
+    terms = []
+    if training.energy_weight:
+        values, truths = map(diagnostics.energy, (v, u))
+        terms.append(training.energy_weight * squared_errors(values, truths, training.loss))
+    if training.enstrophy_weight:
+        values, truths = (diagnostics.enstrophy(x, grid) for x in (v, u))
+        terms.append(training.enstrophy_weight * squared_errors(values, truths, training.loss))
+    if training.spectrum_weight:
+        values, truths = (_log_spectrum(x, grid) for x in (v, u))
+        terms.append(training.spectrum_weight * squared_errors(values, truths, "squared"))
+    return [term.mean() for term in terms]
+
+
+def posterior_loss(
+    equation: Equation, grid: Grid, training: Posterior, windows: Tensor, intervals: Tensor
+) -> Tensor:
+    """The mean error of rollouts that start from the first snapshot of each window."""
+    states = torch.stack(
+        list(integrate(equation, windows[:, 0].contiguous(), intervals, training)), 1
+    )
+    v, u = states.flatten(0, 1), windows[:, 1:].flatten(0, 1)
+    errors = squared_errors(v, u, training.loss)
+    loss = sum(integral_terms(v, u, grid, training), errors.mean())
+    if training.segments > 1:
+        # A segment's last snapshot is the next one's start, so its error there is the jump.
+        jumps = errors.view(-1, training.segments, states.shape[1])[:, :-1, -1]
+        loss = loss + training.continuity_weight * jumps.mean()
+    return loss

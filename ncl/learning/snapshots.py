@@ -1,0 +1,89 @@
+"""The snapshots of several trajectories under one index, on the device or streamed from disk."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.solver.graphs import upload
+from ncl.store.trajectory import Trajectory
+
+Batch = TypeVar("Batch")
+_READ_BYTES = 2**27
+
+
+class Snapshots:
+    """Holds `variables` on the device if they fit in `budget` bytes, and else reads on demand."""
+
+    def __init__(
+        self,
+        trajectories: Sequence[Trajectory],
+        variables: Sequence[str],
+        device: torch.device,
+        dtype: torch.dtype,
+        budget: float,
+    ) -> None:
+        self.trajectories, self.device, self.dtype = trajectories, device, dtype
+        self.times = np.concatenate([trajectory.times for trajectory in trajectories])
+        self.ends = np.cumsum([len(trajectory) for trajectory in trajectories])
+        self.firsts = self.ends - [len(trajectory) for trajectory in trajectories]
+        shape = trajectories[0].header.shape
+        self.field_shape = (len(shape), *shape)
+        self._field_bytes = int(np.prod(self.field_shape)) * dtype.itemsize
+        self.streamed = len(self) * len(variables) * self._field_bytes > budget
+        self._held = {} if self.streamed else {name: self._load(name) for name in variables}
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def _load(self, variable: str) -> Tensor:
+        held = torch.empty(len(self), *self.field_shape, dtype=self.dtype, device=self.device)
+        block = max(1, _READ_BYTES // self._field_bytes)
+        for first, trajectory in zip(self.firsts, self.trajectories, strict=True):
+            for start in range(0, len(trajectory), block):
+                values = torch.from_numpy(trajectory.read(variable, slice(start, start + block)))
+                held[first + start : first + start + len(values)] = values
+        return held
+
+    def take(self, variable: str, indices: np.ndarray) -> Tensor:
+        """Fields `(*indices.shape, component, *grid)`. Streamed ones are still on the host."""
+        if not self.streamed:
+            return self._held[variable][upload(torch.tensor(indices), self.device)]
+        wanted, places = np.unique(indices, return_inverse=True)
+        owners = np.searchsorted(self.ends, wanted, side="right")
+        parts = [
+            self.trajectories[owner].read(variable, wanted[owners == owner] - self.firsts[owner])
+            for owner in np.unique(owners)
+        ]
+        return torch.from_numpy(np.concatenate(parts)[places.reshape(indices.shape)]).to(self.dtype)
+
+    def on_device(self, variable: str, indices: np.ndarray) -> Tensor:
+        return upload(self.take(variable, indices), self.device)
+
+    def intervals(self, windows: np.ndarray) -> Tensor:
+        """The time between the snapshots of each window, on the host."""
+        return torch.from_numpy(np.diff(self.times[windows])).to(self.dtype)
+
+    def starts(self, span: int) -> np.ndarray:
+        """Every snapshot that has `span` more after it in its own trajectory."""
+        bounds = zip(self.firsts, self.ends, strict=True)
+        return np.concatenate([np.arange(first, end - span) for first, end in bounds])
+
+
+class Prefetched(Generic[Batch]):
+    """Prepares the next few batches on other threads while the current one is in use."""
+
+    def __init__(self, batches: Callable[[int], Batch], ahead: int = 3) -> None:
+        self._batches, self._ahead = batches, ahead
+        self._pool = ThreadPoolExecutor(ahead)
+        self._coming: dict[int, Future[Batch]] = {}
+
+    def __call__(self, iteration: int) -> Batch:
+        self._coming = {
+            index: self._coming.get(index) or self._pool.submit(self._batches, index)
+            for index in range(iteration, iteration + self._ahead + 1)
+        }
+        return self._coming[iteration].result()

@@ -1,0 +1,1 @@
+"""From a config to jobs, and from the store to what a person browses. No torch."""

@@ -1,0 +1,76 @@
+"""Refuses, before any job starts, a run that this machine cannot carry out."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ncl.errors import InputError
+from ncl.pipeline.job import RESULTS, Job
+from ncl.store.files import disk_use, readable_size
+
+_REMEDIES = {
+    "dns": "Lower dns.resolution, or use float32.",
+    "filter": "Lower dns.store_resolution.",
+    "prior": "Lower prior.batch_size.",
+    "posterior": "Set posterior.gradient to checkpointed, or lower posterior.windows or unroll.",
+    "evaluate": "Lower les.resolutions, or use fewer test trajectories.",
+}
+
+
+def _host_memory() -> int:
+    memory = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
+
+
+def _gpu_memory() -> int:
+    """That of the largest GPU, or zero. Importing torch to ask would take seconds."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return 0
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30)
+        return max(map(int, listing.stdout.split())) * 2**20
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return 0
+
+
+def check_memory(jobs: Sequence[Job]) -> None:
+    gpu = _gpu_memory() if any(job.runtime["device"] != "cpu" for job in jobs) else 0
+    for job in jobs:
+        on_gpu = gpu and job.cost.gpu_seconds is not None
+        place, limit = ("the GPU", gpu) if on_gpu else ("this machine", _host_memory())
+        if job.cost.memory > limit:
+            raise InputError(
+                f"the {job.stage} job {job.label} needs at least {readable_size(job.cost.memory)} "
+                f"of memory, and {place} has {readable_size(limit)}. {_REMEDIES[job.stage]}"
+            )
+
+
+def check_disk(jobs: Sequence[Job]) -> None:
+    needed = sum(max(0, job.cost.disk - disk_use(job.artifact().partial)) for job in jobs)
+    free = shutil.disk_usage(RESULTS).free
+    if needed > free:
+        raise InputError(
+            f"this run will write {readable_size(needed)}, and the disk has {readable_size(free)} "
+            "free. Lower dns.store_resolution, dns.duration or dns.trajectories, raise "
+            "dns.save_interval, or free space (`ncl status` lists unused results)."
+        )
+
+
+def check_with_torch(jobs: Sequence[Job], local: bool) -> None:
+    """Try the requested GPU and each closure of the user's own, in one process of their own."""
+    device = jobs[0].runtime["device"] if jobs and local else "cpu"
+    own = [str(job.marker) for job in jobs if "sources" in (job.settings.get("recipe") or {})]
+    if own or device.startswith("cuda"):
+        command = [sys.executable, "-m", "ncl.stages.preflight", device, *own]
+        result = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+        if result.returncode:
+            raise InputError(result.stderr.strip())

@@ -1,0 +1,64 @@
+"""Rough memory, disk and time for each kind of job, to refuse what cannot fit and to ask Slurm.
+
+The rates are those of a modest GPU and of one CPU core, so they err toward asking for too long.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ncl.config.training import UNROLLED, Posterior
+from ncl.pipeline.job import Cost
+
+_SOLVER_CELL_STEPS_PER_SECOND = {"cpu": 2e7, "gpu": 2e9}
+_NETWORK_CELL_PASSES_PER_SECOND = {"cpu": 1e5, "gpu": 1e7}
+_GPU_SECONDS_PER_PASS = 1e-3
+_DISK_BYTES_PER_SECOND = 2e7
+
+
+def dns(settings: dict[str, Any]) -> Cost:
+    physics, itemsize = settings["physics"], np.dtype(settings["precision"]).itemsize
+    shape = physics["shape"]
+    scalar = math.prod(shape) * itemsize
+    stored = [settings["store_shape"], *(grid for _, grid in settings["extra_filters"])]
+    output = settings["snapshots"] * 2 * len(shape) * sum(map(math.prod, stored)) * itemsize
+
+    spacing = min(side / n for side, n in zip(physics["lengths"], shape, strict=True))
+    speed = 4 * math.sqrt(settings["initial"].get("energy", 1))
+    rate = max(speed / spacing, 2 * len(shape) * physics["viscosity"] / spacing**2)
+    duration = settings["burn_in"] + settings["snapshots"] * settings["save_interval"]
+    steps = duration * rate / settings["cfl"]
+    cpu, gpu = (
+        steps * (1e-4 + scalar / 4 / speed) + output / _DISK_BYTES_PER_SECOND
+        for speed in _SOLVER_CELL_STEPS_PER_SECOND.values()
+    )
+    return Cost((3 * len(shape) + 3) * scalar, output, cpu, gpu)
+
+
+def filtering(fine: Sequence[int], coarse: Sequence[int], snapshots: int, itemsize: int) -> Cost:
+    read, written = (2 * len(shape) * math.prod(shape) * itemsize for shape in (fine, coarse))
+    return Cost(read, snapshots * written, snapshots * read / _DISK_BYTES_PER_SECOND)
+
+
+def network(shape: Sequence[int], batch: int, passes: float, kept_fields: float) -> Cost:
+    """`passes` evaluations of a closure on `batch` fields, keeping scalar fields for each."""
+    cells = batch * math.prod(shape)
+    work = passes * cells * 5 ** (len(shape) - 2)
+    cpu, gpu = (work / speed for speed in _NETWORK_CELL_PASSES_PER_SECOND.values())
+    return Cost(4 * cells * kept_fields, 0, cpu, gpu + passes * _GPU_SECONDS_PER_PASS)
+
+
+def activations(recipe: dict[str, Any], dimension: int) -> int:
+    """At least this many scalar fields are kept for the backward pass of one evaluation."""
+    channels = recipe["options"].get("channels") if "sources" not in recipe else None
+    return 2 * dimension + int(np.sum(channels or 0))
+
+
+def posterior(recipe: dict[str, Any], shape: Sequence[int], training: Posterior) -> Cost:
+    stages = 3 if training.solver in UNROLLED else 6
+    steps = training.unroll * (training.substeps or 1)
+    fields = activations(recipe, len(shape))
+    kept = steps * fields if training.gradient == "direct" else fields
+    return network(shape, training.windows, 1.5 * training.iterations * steps * stages, 3 * kept)

@@ -1,0 +1,1 @@
+"""Metrics in, figures and the page out. No torch."""

@@ -1,0 +1,96 @@
+"""Assembles the self-contained report."""
+
+import base64
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
+
+from ncl.report import case_figures, study_figures, tables
+from ncl.report.study import Case, Study, grouped
+from ncl.report.style import Style
+
+_CASE_FIGURES = {
+    "errors": (
+        case_figures.errors,
+        "Both errors. Ticks mark single seeds where there are several.",
+    ),
+    "evolution": (
+        case_figures.evolution,
+        "Rollouts from filtered DNS snapshots, averaged over test trajectories.",
+    ),
+    "spectra": (
+        case_figures.spectra,
+        "Spectra, and the energy exchange with the unresolved scales. Positive rates are backscatter.",
+    ),
+    "vorticity": (
+        case_figures.vorticity,
+        "The first test trajectory, at the horizon and at its end. In 3D, the first x-y plane.",
+    ),
+}
+
+
+def write_report(study: Study, folder: Path) -> None:
+    tables.write_tables(study, folder)
+    (folder / "figures").mkdir(exist_ok=True)
+    style, cases = Style([model["name"] for model in study.config["models"]]), study.cases()
+
+    def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
+        path = folder / "figures" / f"{name}.png"
+        figure.savefig(path, dpi=130, metadata={"Software": "ncl"})
+        return {"data": base64.b64encode(path.read_bytes()).decode(), "caption": caption}
+
+    sections = {
+        case.title: [
+            embed(draw(case, style), f"{name}_{case.slug}", caption)
+            for name, (draw, caption) in _CASE_FIGURES.items()
+        ]
+        for case in cases
+    }
+    comparable: dict[str, list[Case]] = {}
+    for case in cases:
+        comparable.setdefault(case.slug.partition("_")[2], []).append(case)
+    sections["Cost"] = [
+        embed(
+            study_figures.cost(group, style),
+            f"cost_{name}",
+            f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the DNS "
+            "filtered to that grid. A closure earns its price if it lies below the runs without one.",
+        )
+        for name, group in comparable.items()
+    ]
+    sections["Training"] = []
+    labelled = [{**row, "fitted": "constants" in row} for row in study.trainings]
+    for rows in grouped(labelled, "resolution", "filter", "formulation", "stage", "fitted"):
+        first = rows[0]
+        kind = "constants" if first["fitted"] else first["stage"]
+        parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
+        title = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}[
+            kind
+        ]
+        draw_group = study_figures.constants if first["fitted"] else study_figures.training
+        name = "_".join(["training", kind, *parts])
+        sections["Training"].append(
+            embed(draw_group(rows, style), name, f"{title}: grid {', '.join(parts)}.")
+        )
+
+    template = files("ncl.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
+    page = (
+        Environment(autoescape=True, undefined=StrictUndefined)
+        .from_string(template)
+        .render(
+            study=study,
+            rankings=[(case, tables.ranking(case)) for case in cases],
+            sections=sections,
+            filter_table=tables.filter_analysis(study),
+            filter_figure=embed(
+                study_figures.filter_spectra(study.filters()),
+                "filter_spectra",
+                "Averaged over time and trajectories.",
+            ),
+            config=yaml.safe_dump(study.config, sort_keys=False, default_flow_style=None),
+        )
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8")

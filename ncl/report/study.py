@@ -1,0 +1,133 @@
+"""An experiment's results, grouped and ranked."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Row: TypeAlias = Mapping[str, Any]
+_STAGE_WORDS = {"prior": "a-priori", "posterior": "a-posteriori"}
+
+
+def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return list(groups.values())
+
+
+def title_of(row: Row) -> str:
+    if row["stage"] == "none":
+        return "no closure" if row["model"] == "none" else str(row["model"])
+    return f"{row['model']}, {'fitted' if row['seed'] is None else _STAGE_WORDS[row['stage']]}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model at one stage, with a row for each training seed."""
+
+    rows: Sequence[Row]
+
+    @property
+    def first(self) -> Row:
+        return self.rows[0]
+
+    @property
+    def title(self) -> str:
+        return title_of(self.first)
+
+    def values(self, key: str) -> list[float]:
+        return [row[key] for row in self.rows if row.get(key) is not None]
+
+    def mean(self, key: str) -> float:
+        return float(np.mean(self.values(key))) if self.values(key) else math.nan
+
+    @property
+    def survives(self) -> bool:
+        return min(self.values("survival_time")) >= self.first["duration"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Entries that ran on the same data in the same formulation, best first."""
+
+    entries: list[Entry]
+
+    @property
+    def baseline(self) -> Entry:
+        return next(entry for entry in self.entries if entry.first["model"] == "none")
+
+    @property
+    def slug(self) -> str:
+        row = self.baseline.first
+        return "_".join(row[key] for key in ("resolution", "filter", "formulation", "test_flow"))
+
+    @property
+    def title(self) -> str:
+        row = self.baseline.first
+        flow = "" if row["test_flow"] == "training" else f", tested on flow {row['test_flow']}"
+        return f"Grid {row['resolution']}, {row['filter']} filter, {row['formulation']}{flow}"
+
+    def verdict(self) -> str:
+        best, plain = self.entries[0], self.baseline.mean("error_mean")
+        if len(self.entries) == 1:
+            return "No model was evaluated."
+        if not best.mean("error_mean") < plain:
+            return "No model beats the run without closure."
+        if math.isinf(plain):
+            return f"Best: {best.title}. The run without closure blows up."
+        return f"Best: {best.title}, with {best.mean('error_mean') / plain:.2f} times the error of no closure."
+
+    def cautions(self) -> list[str]:
+        plain, found = self.baseline.mean("error_mean"), []
+        for entry in self.entries:
+            error = entry.mean("error_mean")
+            if error > plain * (1 + 1e-4):
+                found.append(
+                    f"{entry.title} loses to no closure: error {error:.4g} against {plain:.4g}."
+                )
+            if not entry.survives:
+                found.append(
+                    f"{entry.title} blows up after t = {min(entry.values('survival_time')):.3g}, "
+                    f"of {entry.first['duration']:.3g}."
+                )
+        return found
+
+
+@dataclass(frozen=True)
+class Study:
+    config: Row
+    rows: Sequence[Row]
+    trainings: Sequence[Row]
+    analyses: Sequence[Row]
+    warnings: Sequence[str]
+    software: Row
+
+    def cases(self) -> list[Case]:
+        cases = []
+        for rows in grouped(self.rows, "test_flow", "resolution", "filter", "formulation"):
+            entries = map(Entry, grouped(rows, "model", "stage"))
+            cases.append(Case(sorted(entries, key=lambda entry: entry.mean("error_mean"))))
+        return cases
+
+    def filters(self) -> list[Entry]:
+        """One entry per filter and grid, with a row for each trajectory."""
+        return [Entry(rows) for rows in grouped(self.analyses, "filter", "grid")]
+
+    def cautions(self) -> list[str]:
+        found = [*self.warnings, *(text for row in self.analyses for text in row["warnings"])]
+        for row in self.trainings:
+            name = (
+                f"{title_of(row)} (grid {row['resolution']}, {row['filter']}, seed {row['seed']})"
+            )
+            if row["stopped"]:
+                found.append(f"Training of {name} stopped early, since {row['stopped']}")
+            elif row["skipped"]:
+                found.append(f"Training of {name} skipped {row['skipped']} failed updates.")
+            elif row["losses"] and row["best_iteration"] == 0:
+                found.append(
+                    f"Training of {name} never improved on validation data, so it keeps its starting weights."
+                )
+        return list(dict.fromkeys(found))

@@ -1,0 +1,59 @@
+"""One look for every figure: a colour per model, and dashes for the a-priori stage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ncl.report.study import Row
+
+REFERENCE = {"color": "black", "linewidth": 2.6, "label": "filtered DNS", "zorder": 1}
+COLOURS = (
+    "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#882255",
+    "#999933", "#332288", "#44aa99", "#8c564b", "#aa4499", "#117733", "#ee3377",
+)  # fmt: skip
+_WIDTH = 11
+
+
+class Style:
+    def __init__(self, models: Sequence[str]) -> None:
+        self._colours = {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(models)}
+
+    def colour(self, row: Row) -> str:
+        return self._colours.get(row["model"], "#808080")
+
+    def line(self, row: Row) -> dict[str, Any]:
+        return {"color": self.colour(row), "linestyle": "--" if row["stage"] == "prior" else "-"}
+
+
+def panels(
+    rows: int, columns: int, height: float = 3.4, **options: Any
+) -> tuple[Figure, np.ndarray]:
+    figure = Figure((_WIDTH, rows * height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def label(axes: Axes, title: str, x: str, y: str) -> None:
+    axes.set(title=title, xlabel=x, ylabel=y)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def shared_legend(figure: Figure) -> None:
+    handles = {}
+    for axes in figure.axes:
+        lines, names = axes.get_legend_handles_labels()
+        handles.update(zip(names, lines, strict=True))
+    columns = min(5, len(handles))
+    figure.set_figheight(figure.get_figheight() + 0.25 * -(-len(handles) // columns))
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False
+    )
+
+
+def plottable(values: Any) -> np.ndarray:
+    """Leaves a gap where a run has blown up."""
+    array = np.array(values, dtype=float)
+    return np.where(np.abs(array) < 1e12, array, np.nan)

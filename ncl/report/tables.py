@@ -1,0 +1,90 @@
+"""The CSV files, and the cells of the page's tables."""
+
+import csv
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ncl.report.study import Case, Entry, Row, Study
+
+_LABELS = ("model", "stage", "resolution", "filter", "formulation", "seed", "test_flow")
+SUMMARY = (
+    *_LABELS,
+    *("parameters", "prior_error", "prior_error_projected", "error_first_window", "error_mean"),
+    *("survival_time", "duration", "spectrum_error", "energy_transfer", "backscatter"),
+    *("symmetry_error", "constant"),
+)
+RANKING = {
+    "error_mean": "Mean error",
+    "error_first_window": "First window",
+    "prior_error": "A-priori error",
+    "prior_error_projected": "A-priori, projected",
+    "survival_time": "Survival time",
+    "spectrum_error": "Late spectrum error",
+    "energy_transfer": "Energy transfer",
+    "backscatter": "Back\u00adscatter",
+    "symmetry_error": "Symmetry error",
+    "parameters": "Para\u00admeters",
+    "step_ms": "ms per step",
+}
+FILTER_ANALYSIS = {
+    "divergence": "Divergence",
+    "divergent_part": "Divergent part of u",
+    "commutator_divergent_part": "Divergent part of c",
+    "commutator_share": "Commutator's share",
+    "resolved_energy": "Resolved energy",
+}
+
+
+def _write(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    def text(value: object) -> object:
+        return f"{value:.7g}" if isinstance(value, float) else value
+
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([text(row.get(column)) for column in columns] for row in rows)
+
+
+def write_tables(study: Study, folder: Path) -> None:
+    _write(folder / "summary.csv", SUMMARY, study.rows)
+    _write(folder / "cost.csv", [*_LABELS, "step_ms", "device"], study.rows)
+    means = [
+        {**entry.first, **{key: entry.mean(key) for key in FILTER_ANALYSIS if entry.values(key)}}
+        for entry in study.filters()
+    ]
+    _write(folder / "filters.csv", ["filter", "grid", *FILTER_ANALYSIS], means)
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):
+        return "\u2013"
+    return "blows up" if math.isinf(value) else f"{value:.3g}"
+
+
+def _cell(entry: Entry, key: str) -> str:
+    values = entry.values(key)
+    if key == "parameters":
+        return f"{values[0]:,}"
+    if key == "survival_time":
+        return f"all {entry.first['duration']:.3g}" if entry.survives else _number(min(values))
+    text = _number(entry.mean(key))
+    if key in ("error_mean", "error_first_window") and len(values) > 1:
+        text += f" ({_number(min(values))} to {_number(max(values))})"
+    return text
+
+
+def ranking(case: Case) -> list[list[str]]:
+    rows = [[entry.title, *(_cell(entry, key) for key in RANKING)] for entry in case.entries]
+    return [["Model", *RANKING.values()], *rows]
+
+
+def filter_analysis(study: Study) -> list[list[str]]:
+    rows = [
+        [
+            f"{entry.first['filter']}, {entry.first['grid']}",
+            *(_cell(entry, key) for key in FILTER_ANALYSIS),
+        ]
+        for entry in study.filters()
+    ]
+    return [["Filter and grid", *FILTER_ANALYSIS.values()], *rows]

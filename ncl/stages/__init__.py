@@ -1,0 +1,1 @@
+"""The only place where configs, files and numerics meet."""

@@ -1,0 +1,138 @@
+"""Derives one coarse trajectory with its commutator, and measures what the filter does."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.closures.building import build_flow
+from ncl.errors import InputError
+from ncl.learning.sampling import spread
+from ncl.solver import diagnostics
+from ncl.solver.diagnostics import norm
+from ncl.solver.equations import NavierStokes
+from ncl.solver.filters import FILTERS
+from ncl.stages import hardware
+from ncl.stages.context import Context, Progress
+from ncl.stages.dns import SPECTRUM_SAMPLES
+from ncl.store.files import write_json
+from ncl.store.layout import shape_label
+from ncl.store.trajectory import Trajectory, TrajectoryWriter
+
+_BLOCK_BYTES = 2**21
+
+
+def _open_source(context: Context) -> tuple[Trajectory, range]:
+    settings = context.settings
+    if "fingerprint" not in settings:
+        source = Trajectory(context.job.input_folders("dns")[0] / settings["store"])
+        return source, range(len(source))
+    source = Trajectory(Path(context.job.paths["store"]))
+    if source.header.attributes["fingerprint"] != settings["fingerprint"]:
+        raise InputError(f"{source.header.path} has changed since this run began. Start it again.")
+    return source, range(*settings["range"])
+
+
+def _tendency(source: Trajectory, block: slice, u: Tensor) -> Tensor:
+    """The time derivative of the stored field."""
+    if "tendency" in source:
+        return torch.from_numpy(source.read("tendency", block))
+    flow = build_flow(source.header.physics)
+    resolved = flow.project(flow.force(u))
+    return (
+        resolved + torch.from_numpy(source.read("commutator", block))
+        if "commutator" in source
+        else resolved
+    )
+
+
+def _shares(
+    flow: NavierStokes, u: Tensor, commutator: Tensor | None, tendency: Tensor | None
+) -> dict[str, Tensor]:
+    def ratio(part: Tensor, whole: Tensor) -> Tensor:
+        return norm(part) / norm(whole).clamp_min(torch.finfo(whole.dtype).tiny)
+
+    shares = {
+        "divergence": diagnostics.relative_divergence(u, flow.grid),
+        "divergent_part": ratio(u - flow.project(u), u),
+    }
+    if commutator is not None and tendency is not None:
+        shares["commutator_divergent_part"] = ratio(
+            commutator - flow.project(commutator), commutator
+        )
+        shares["commutator_share"] = ratio(commutator, tendency)
+    return shares
+
+
+def run(context: Context) -> None:
+    hardware.set_up(context)
+    settings = context.settings
+    source, snapshots = _open_source(context)
+    header, flow, kind = source.header, build_flow(settings["physics"]), settings["filter"]
+    shape, unfiltered = flow.grid.shape, header.attributes["filter"] == "none"
+    has_target = unfiltered or "tendency" in source or "commutator" in source
+
+    def coarsen(field: Tensor) -> Tensor:
+        return field if header.shape == shape and not unfiltered else FILTERS[kind](field, shape)
+
+    variables = ["u", "commutator"] if has_target else ["u"]
+    times = source.times[snapshots.start : snapshots.stop]
+    writer = TrajectoryWriter(context.output / "data.zarr", times, shape, header.dtype, variables)
+    sampled = spread(np.array(snapshots), SPECTRUM_SAMPLES)
+    sums: dict[str, float] = defaultdict(float)
+    spectra = []
+    size = max(1, _BLOCK_BYTES // (len(shape) * math.prod(header.shape) * header.dtype.itemsize))
+    with Progress(context, len(snapshots)) as progress:
+        for start in snapshots[::size]:
+            block = slice(start, min(start + size, snapshots.stop))
+            fine = torch.from_numpy(source.read("u", block))
+            u = coarsen(fine)
+            tendency = coarsen(_tendency(source, block, fine)) if has_target else None
+            commutator = None if tendency is None else tendency - flow.project(flow.force(u))
+            fields = [field.numpy() for field in (u, commutator) if field is not None]
+            for snapshot in zip(*fields, strict=True):
+                writer.append(dict(zip(variables, snapshot, strict=True)))
+
+            shares = _shares(flow, u, commutator, tendency)
+            if unfiltered or "dns_energy" in source:
+                whole = (
+                    diagnostics.energy(fine)
+                    if unfiltered
+                    else torch.from_numpy(source.read("dns_energy", block))
+                )
+                shares["resolved_energy"] = diagnostics.energy(u) / whole
+            for name, values in shares.items():
+                sums[name] += values.double().sum().item()
+            for index in sampled[(sampled >= block.start) & (sampled < block.stop)]:
+                spectra.append(
+                    diagnostics.spectrum(u[index - start][None], flow.grid)[1][0].numpy()
+                )
+            progress(block.stop - snapshots.start)
+
+    kept = ("lengths", "viscosity", "forcing", "dns_shape", "warnings")
+    attributes = {key: header.attributes[key] for key in kept if key in header.attributes}
+    provenance = {**context.provenance(), "source": header.attributes["provenance"]}
+    writer.finish(
+        {**attributes, "filter": kind, "fingerprint": context.job.key, "provenance": provenance}
+    )
+    analysis = {
+        "filter": kind,
+        "grid": shape_label(shape),
+        **{name: total / len(snapshots) for name, total in sums.items()},
+        "spectrum": np.mean(spectra, 0)[: diagnostics.highest_full_shell(flow.grid) + 1].tolist(),
+        "dns_spectrum": _dns_spectrum(source),
+        "warnings": attributes.get("warnings", []),
+    }
+    write_json(context.output / "analysis.json", analysis)
+
+
+def _dns_spectrum(source: Trajectory) -> list[float] | None:
+    if "dns_spectrum" not in source:
+        return None
+    grid = build_flow(
+        {**source.header.physics, "shape": source.header.attributes["dns_shape"]}
+    ).grid
+    return source.read("dns_spectrum")[: diagnostics.highest_full_shell(grid) + 1].tolist()

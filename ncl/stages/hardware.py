@@ -1,0 +1,98 @@
+"""Gives a job its device, and a GPU to one job at a time."""
+
+import logging
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import psutil
+import torch
+
+from ncl.errors import InputError
+from ncl.learning.snapshots import Snapshots
+from ncl.solver import kernels
+from ncl.stages.context import Context
+from ncl.store import locks
+from ncl.store.trajectory import Trajectory
+
+log = logging.getLogger(__name__)
+# Held until the process ends, when its memory on the GPU is free again.
+_claims: dict[int, IO[bytes]] = {}
+
+
+def usable_gpus(request: str) -> list[int]:
+    """The GPUs that a `device` setting allows; none means the CPU."""
+    count = torch.cuda.device_count() if request != "cpu" and torch.cuda.is_available() else 0
+    wanted = [int(request[5:])] if request.startswith("cuda:") else list(range(count))
+    if request.startswith("cuda") and (not wanted or wanted[0] >= count):
+        cause = (
+            f"torch sees {count} GPUs" if torch.version.cuda else "this torch is built without CUDA"
+        )
+        raise InputError(f"device: {request} was asked for, but {cause}. Use device: auto or cpu.")
+    return wanted
+
+
+def claim_first_free(lock_files: dict[int, Path]) -> int:
+    waiting = False
+    while not (claimed := _claims.keys() & lock_files.keys()):
+        for index, path in lock_files.items():
+            if lock := locks.acquire(path):
+                _claims[index] = lock
+                break
+        else:
+            if not waiting:
+                log.info("Waiting for a free GPU.")
+            waiting = True
+            time.sleep(0.05)
+    return min(claimed)
+
+
+def _lock_file(index: int) -> Path:
+    name = f"gpu-{torch.cuda.get_device_properties(index).uuid}"
+    return Path(tempfile.gettempdir(), f"ncl-{os.getuid()}", name)
+
+
+def set_up(context: Context) -> torch.device:
+    """Fix the threads and determinism, and claim a GPU if this job uses one."""
+    job = context.job
+    # The thread count changes the rounding of sums, so it never follows `--cores`.
+    torch.set_num_threads(job.runtime["threads"])
+    device, name = torch.device("cpu"), f"cpu ({platform.machine()})"
+    if job.cost.gpu_seconds is not None and (gpus := usable_gpus(job.runtime["device"])):
+        if context.settings.get("deterministic"):
+            os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+            torch.use_deterministic_algorithms(True)
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        index = claim_first_free({index: _lock_file(index) for index in gpus})
+        torch.cuda.set_device(index)
+        device, name = torch.device("cuda", index), torch.cuda.get_device_name(index)
+    context.facts.update(device=name, path=kernels.path_name(torch.empty(1, device=device)))
+    log.info("Running on %s, by the %s path.", name, context.facts["path"])
+    return device
+
+
+def open_data(
+    context: Context, role: str, variables: Sequence[str], device: torch.device
+) -> Snapshots:
+    """A split's coarse data, with those of `variables` that it has."""
+    trajectories = [Trajectory(folder / "data.zarr") for folder in context.job.input_folders(role)]
+    limit = context.job.runtime["data_cache_gb"]
+    if limit is not None:
+        budget = limit * 1e9
+    elif device.type == "cuda":
+        budget = 0.4 * torch.cuda.mem_get_info(device)[0]
+    else:
+        # A cluster grants a job less than the machine has free.
+        granted = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 1e6
+        budget = 0.25 * min(psutil.virtual_memory().available, granted)
+    present = [name for name in variables if all(name in trajectory for trajectory in trajectories)]
+    data = Snapshots(
+        trajectories, present, device, getattr(torch, context.settings["precision"]), budget
+    )
+    if data.streamed:
+        log.info("Streaming the %s data from disk.", role)
+    return data

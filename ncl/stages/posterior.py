@@ -1,0 +1,103 @@
+"""Trains a closure through the solver, or fits a classical closure's constant."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ncl.closures.building import build_flow
+from ncl.closures.classical import ConstantClosure
+from ncl.config.training import Posterior
+from ncl.learning.forecast import Forecaster
+from ncl.learning.loop import History
+from ncl.learning.losses import posterior_loss
+from ncl.learning.objective import Objective
+from ncl.learning.sampling import posterior_batch, spread_windows
+from ncl.learning.snapshots import Snapshots
+from ncl.solver.equations import FORMULATIONS
+from ncl.stages import hardware, training
+from ncl.stages.context import Context, Progress
+
+log = logging.getLogger(__name__)
+_SCAN, _REFINEMENTS = 11, 5
+
+
+def fit_constant(
+    context: Context, closure: ConstantClosure, error: Callable[[], float]
+) -> dict[float, float]:
+    """Scan the range, then halve the step around the best. The error may be infinite in places."""
+    errors: dict[float, float] = {}
+    step = closure.largest_constant / (_SCAN - 1)
+    trials = [index * step for index in range(_SCAN)]
+    with Progress(context, _SCAN + 2 * _REFINEMENTS) as progress, torch.no_grad():
+        for _ in range(_REFINEMENTS + 1):
+            for constant in trials:
+                closure.constant.fill_(constant)
+                errors[constant] = error()
+                progress.tick()
+            best, step = min(errors, key=errors.__getitem__), step / 2
+            trials = [c for c in (best - step, best + step) if 0 < c < closure.largest_constant]
+        closure.constant.fill_(best)
+    log.info("Fitted the constant %.4g.", best)
+    return errors
+
+
+def adjoint_distance(
+    closure: nn.Module, loss: Callable[..., Tensor], settings: Posterior, batch: list[Tensor]
+) -> float:
+    """How far the continuous adjoint's gradient is from the exact one, relative to it."""
+    gradients = []
+    # Checkpointing gives the direct gradient without the memory that the adjoint is chosen to save.
+    for mode in ("adjoint", "checkpointed"):
+        objective = Objective(
+            closure, partial(loss, settings.model_copy(update={"gradient": mode}))
+        )
+        found = objective(*(tensor.to(objective.device) for tensor in batch))[1]
+        gradients.append(torch.cat([gradient.flatten() for gradient in found]))
+    return float((gradients[0] - gradients[1]).norm() / gradients[1].norm())
+
+
+def run(context: Context) -> None:
+    device, given = hardware.set_up(context), context.settings
+    train = hardware.open_data(context, "train", ["u"], device)
+    flow = build_flow(train.trajectories[0].header.physics)
+    closure = training.starting_closure(context, flow, train)
+    equation = FORMULATIONS[given["formulation"]](flow, closure)
+
+    def window_error(data: Snapshots, count: int, length: int) -> Callable[[], float]:
+        forecaster, windows = (
+            Forecaster(equation, given["substeps"], data),
+            spread_windows(data, count, length),
+        )
+        return lambda: float(np.mean(forecaster.errors(windows)))
+
+    if "fit" in given:
+        assert isinstance(closure, ConstantClosure)
+        errors = fit_constant(
+            context, closure, window_error(train, given["fit"]["windows"], given["fit"]["unroll"])
+        )
+        history = History(validation=list(enumerate(errors.values())))
+        training.save(context, closure, train, history, constants=list(errors))
+        return
+
+    settings = Posterior(**given["training"])
+    assert settings.validation_unroll is not None
+    valid = hardware.open_data(context, "valid", ["u"], device)
+    loss = partial(posterior_loss, equation, flow.grid)
+    batches = partial(posterior_batch, train, settings, given["seed"])
+    if settings.gradient == "adjoint":
+        distance = context.facts["adjoint_distance"] = adjoint_distance(
+            closure, loss, settings, batches(0)
+        )
+        level = logging.INFO if distance < 0.1 else logging.WARNING
+        log.log(
+            level, "The adjoint's gradient is %.2e from the direct one, relative to it.", distance
+        )
+    validate = window_error(valid, settings.validation_windows, settings.validation_unroll)
+    history = training.train(
+        context, closure, settings, partial(loss, settings), batches, validate, train.streamed
+    )
+    training.save(context, closure, train, history)

@@ -1,0 +1,85 @@
+"""Runs one frozen job: take its lock, resume or compute, publish, then mark it done."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+from ncl.errors import InputError
+from ncl.pipeline.job import Job
+from ncl.store import locks
+from ncl.store.artifact import Artifact
+from ncl.store.checkpoint import Checkpoints, Interrupted
+
+log = logging.getLogger("ncl")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def main(marker: str, log_file: str) -> None:
+    job = Job.thaw(Path(marker))
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(job.runtime["threads"])))
+    plain, terminal = logging.FileHandler(log_file, encoding="utf-8"), logging.StreamHandler()
+    plain.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    terminal.setFormatter(logging.Formatter(f"{job.stage} {job.label}: %(message)s"))
+    terminal.setLevel(logging.WARNING)
+    logging.basicConfig(handlers=[plain, terminal], force=True)
+    log.setLevel(logging.INFO)
+    try:
+        run(job, handle_signals=True)
+    except Interrupted:
+        log.warning("Stopped. The same command goes on from the last checkpoint.")
+    except InputError as error:
+        log.error("%s", error)
+    except OSError as error:
+        log.error(
+            "%s. Once that is mended, the same command goes on from the last checkpoint.", error
+        )
+    except Exception:
+        log.exception("The job failed.")
+    else:
+        return
+    sys.exit(1)
+
+
+def run(job: Job, handle_signals: bool = False) -> None:
+    path = job.artifact().lock
+    lock = locks.acquire(path)
+    if lock is None:
+        log.warning("Waiting for another process that computes the same result.")
+        lock = locks.acquire(path, wait=True)
+    assert lock is not None
+    with lock:
+        artifact = job.artifact()
+        if not artifact.is_current():
+            artifact.remove_partials(keep_current=True)
+            if not artifact.is_sealed():
+                _compute(job, artifact, handle_signals)
+            artifact.publish()
+        artifact.remove_partials()
+        job.show()
+        job.marker.touch()
+
+
+def _compute(job: Job, artifact: Artifact, handle_signals: bool) -> None:
+    from ncl.stages.context import Context
+
+    started = time.perf_counter()
+    artifact.draft.mkdir(parents=True, exist_ok=True)
+    checkpoints = Checkpoints(artifact.partial, job.runtime["checkpoint_seconds"])
+
+    def stop(*_: object) -> None:
+        if not checkpoints.in_use:
+            raise Interrupted
+        checkpoints.stop_requested = True
+
+    if handle_signals:
+        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGINT, stop)
+    context = Context(job, artifact.draft, checkpoints)
+    import_module(f"ncl.stages.{job.stage}").run(context)
+    seconds = round(time.perf_counter() - started, 1)
+    artifact.seal({**context.provenance(), "seconds": seconds})
+    log.info("Finished in %.1f s.", seconds)

@@ -1,0 +1,80 @@
+"""What both training stages share: the start, the loop's surroundings and the saved model."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ncl.closures.building import build_closure, write_sources
+from ncl.closures.weights import load_closure, save_closure
+from ncl.config.training import Optimisation
+from ncl.learning.loop import History, Loop
+from ncl.learning.snapshots import Prefetched, Snapshots
+from ncl.solver.equations import NavierStokes
+from ncl.stages.context import Context, Progress
+from ncl.store.files import write_json
+
+log = logging.getLogger(__name__)
+
+
+def starting_closure(context: Context, flow: NavierStokes, data: Snapshots) -> nn.Module:
+    """The model that this job was given, or a new one from its recipe and seed."""
+    recipe = context.settings["recipe"]
+    torch.manual_seed(context.settings.get("seed", 0))
+    source = write_sources(recipe or {}, context.output)
+    given = context.job.input_folders("model")
+    closure = load_closure(given[0], flow) if given else build_closure(recipe, flow, source)
+    return closure.to(data.device, data.dtype)
+
+
+def train(
+    context: Context,
+    closure: nn.Module,
+    settings: Optimisation,
+    loss: Callable[..., Tensor],
+    batches: Callable[[int], Sequence[Tensor]],
+    validate: Callable[[], float],
+    streamed: bool,
+) -> History:
+    stamps = []
+
+    def report(iteration: int, value: float) -> None:
+        stamps.append(time.perf_counter())
+        progress(iteration, f"loss {value:.4g}")
+
+    with Progress(context, settings.iterations) as progress:
+        loop = Loop(closure, loss, settings, True, validate, report)
+        history = loop.run(Prefetched(batches) if streamed else batches, context.checkpoints)
+    # The first half holds the compilation.
+    if len(later := stamps[len(stamps) // 2 :]) > 1:
+        pace = 1e3 * (later[-1] - later[0]) / (len(later) - 1)
+        log.info("%.4g ms an iteration with validation; CUDA graph: %s.", pace, history.cuda_graph)
+    if history.skipped:
+        log.warning("%d updates were skipped: %s", history.skipped, loop.objective.failure)
+    context.facts["cuda_graph"] = history.cuda_graph
+    return history
+
+
+def save(
+    context: Context, closure: nn.Module, data: Snapshots, history: History, **extra: Any
+) -> None:
+    header, settings = data.trajectories[0].header, context.settings
+    scores = [score for _, score in history.validation]
+    log.info("Kept the weights with the lowest error, %.4g.", min(scores))
+    details = {
+        "physics": header.physics,
+        "filter": header.attributes["filter"],
+        "stage": context.job.stage,
+        "formulation": settings.get("formulation"),
+        "precision": settings["precision"],
+        "seed": settings.get("seed"),
+        "validation_error": min(scores),
+        "key": context.job.key,
+    }
+    save_closure(context.output, closure, settings["recipe"], details)
+    curves = {key: value for key, value in asdict(history).items() if key != "cuda_graph"}
+    write_json(context.output / "history.json", {**curves, **extra})

@@ -1,0 +1,1 @@
+"""What ncl keeps on disk. Nothing here imports torch."""

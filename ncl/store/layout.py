@@ -1,0 +1,69 @@
+"""The layout of a stored trajectory, and its description read without importing zarr."""
+
+import json
+import math
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncl.errors import InputError
+from ncl.store.files import check_version
+
+STAGGERING = "component a at index i lies on the upper face of cell i along axis a"
+
+
+def shape_label(shape: Any) -> str:
+    return "x".join(map(str, shape))
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a complete store says about itself."""
+
+    path: Path
+    attributes: dict[str, Any]
+    arrays: dict[str, dict[str, Any]]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.arrays["u"]["shape"][2:])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.arrays["u"]["dtype"])
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.fromfile(self.path / "time" / "0", "<f8")
+
+    @property
+    def physics(self) -> dict[str, Any]:
+        """All that is needed to rebuild the flow on this grid."""
+        stated = {key: self.attributes[key] for key in ("lengths", "viscosity", "forcing")}
+        return {"shape": list(self.shape), **stated}
+
+
+def read_header(path: Path) -> Header:
+    """Refuses a store with missing chunks, which zarr would read as blanks."""
+    if not path.is_dir():
+        cause = (
+            "is not a zarr store. Convert it with `ncl import`" if path.exists() else "is missing"
+        )
+        raise InputError(f"{path} {cause}.")
+    try:
+        metadata = json.loads((path / ".zmetadata").read_bytes())["metadata"]
+    except (OSError, ValueError, KeyError):
+        raise InputError(f"{path} is unfinished, or is not a trajectory written by ncl.") from None
+    check_version(metadata.get(".zattrs", {}), path)
+    arrays = {k.removesuffix("/.zarray"): v for k, v in metadata.items() if k.endswith("/.zarray")}
+    for name, array in arrays.items():
+        size = math.prod(array["chunks"]) * np.dtype(array["dtype"]).itemsize
+        counts = (math.ceil(n / c) for n, c in zip(array["shape"], array["chunks"], strict=True))
+        for index in product(*map(range, counts)):
+            chunk = path / name / ".".join(map(str, index))
+            if not chunk.is_file() or chunk.stat().st_size != size:
+                raise InputError(f"{path} is incomplete: {name}/{chunk.name} is missing or cut.")
+    return Header(path, metadata[".zattrs"], arrays)
