@@ -12,7 +12,7 @@ from ncl.solver.graphs import Readback
 from ncl.solver.stepping import make_stepper, stable_step
 
 # Steps between two measurements of the top speed.
-_BLOCK = 32
+BLOCK = 32
 
 
 def check_bounded(size: float) -> None:
@@ -49,7 +49,7 @@ class Simulation:
         speeds = self.earlier_speeds
         check_bounded(sum(speeds))
         needed = math.ceil(remaining / stable_step(self.flow, speeds, self.cfl))
-        steps = min(needed, _BLOCK)
+        steps = min(needed, BLOCK)
         self.stepper.advance(remaining / needed, steps)
         self._speeds.append(self._measure())
         return remaining * (needed - steps) / needed, steps

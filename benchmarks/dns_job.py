@@ -1,0 +1,90 @@
+"""Runs a real DNS job, and sets its time beside that of the same number of bare steps."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import ncl
+from benchmarks.measuring import hardware, median_ms, published_flow, report
+from ncl.config.schema import Config
+from ncl.pipeline.experiment import Experiment
+from ncl.pipeline.job import Job
+from ncl.solver.stepping import make_stepper
+
+_JOB = """
+import sys, torch
+from ncl.stages.runner import main
+main(sys.argv[1], "job.log")
+print(torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0)
+"""
+
+
+def run_job(job: Job) -> dict[str, Any]:
+    started = time.perf_counter()
+    command = [sys.executable, "-c", _JOB, str(job.marker)]
+    result = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    wall = time.perf_counter() - started
+    steps, pace = re.findall(r"(\d+) steps, (\S+) ms", Path("job.log").read_text())[-1]
+    return {
+        "steps": int(steps),
+        "job_ms_per_step": float(pace),
+        "outside_the_loop_s": wall - int(steps) * float(pace) / 1e3,
+        "wall_s": wall,
+        "peak_gb": int(result.stdout) / 1e9,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", type=int, nargs="+", default=[2048, 2048])
+    parser.add_argument("--store", type=int, default=256, help="the stored resolution")
+    parser.add_argument("--duration", type=float, default=2)
+    parser.add_argument("--out", type=Path)
+    arguments = parser.parse_args()
+    out = arguments.out and arguments.out.resolve()
+    os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+    settings = {
+        "flow": {
+            "dimension": len(arguments.shape),
+            "reynolds": 6000,
+            "initial": {"peak_wavenumber": 20},
+        },
+        "dns": {
+            **{"resolution": arguments.shape, "store_resolution": arguments.store, "burn_in": 0},
+            **{"duration": arguments.duration, "save_interval": 0.0025},
+        },
+        "models": [],
+        "evaluation": {"horizon": 0.0025},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        experiment = Experiment(Config.model_validate(settings))
+        experiment.open()
+        # The first job fills the compile cache.
+        first, row = (run_job(job) for job in experiment.up_to("dns")[:2])
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.set_num_threads(experiment.config.threads)
+    flow = published_flow(arguments.shape)
+    stepper = make_stepper(flow, ncl.random_field(flow.grid, peak_wavenumber=20, device=device))
+    count = max(2, min(500, 2**31 // flow.grid.cells))
+    bare = median_ms(lambda: stepper.advance(1e-5, count), 3, 5) / count
+    row.update(
+        bare_ms_per_step=bare,
+        overhead=row["job_ms_per_step"] / bare - 1,
+        first_job_wall_s=first["wall_s"],
+    )
+    report(
+        [{"size": "x".join(map(str, arguments.shape)), **row, "hardware": hardware(device)}], out
+    )
+
+
+if __name__ == "__main__":
+    main()

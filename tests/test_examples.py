@@ -1,0 +1,24 @@
+import pytest
+
+from examples import heat_equation, integral_constraint, neural_ode_windows
+
+CASES = {
+    "neural_ode_windows": (neural_ode_windows, 0.01),
+    "heat_equation": (heat_equation, 0.01),
+    "integral_constraint": (integral_constraint, 0.02),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_brief_run_lowers_the_error(name, device):
+    example, _ = CASES[name]
+    assert example.main(str(device), iterations=80) < example.main(str(device), iterations=0) / 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_a_full_run_meets_its_bound(name, device):
+    example, bound = CASES[name]
+    error = example.main(str(device))
+    print(f"{name} on {device}: {error:.2e}")
+    assert error < bound
