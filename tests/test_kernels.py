@@ -62,7 +62,7 @@ def test_differentiable_step_matches_with_a_step_size_per_member(grid, device):
 
 @each_dtype
 @pytest.mark.parametrize(
-    "shape", [(24, 10), (5, 7), (17, 6), (2, 3), (6, 9, 10), (18, 2, 3)], ids=str
+    "shape", [(24, 10), (5, 7), (17, 6), (2, 3), (150, 4), (6, 9, 10), (18, 2, 3)], ids=str
 )
 def test_fused_stepper_matches(shape, dtype, device):
     grid = ncl.Grid(shape, (3.0, 0.7, 1.3)[: len(shape)])

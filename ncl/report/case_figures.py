@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from ncl.report.study import Case, Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
@@ -79,7 +79,7 @@ def spectra(case: Case, style: Style) -> Figure:
         plot.set_xscale("log")
         plot.xaxis.set(
             major_locator=LogLocator(2),
-            major_formatter=ScalarFormatter(),
+            major_formatter="{x:g}",
             minor_formatter=NullFormatter(),
         )
     label(energy, "Spectrum in the last quarter of the run", "wavenumber", "energy per shell")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ncl.report.study import Row
 
@@ -31,7 +32,7 @@ class Style:
 def panels(
     rows: int, columns: int, height: float = 3.4, **options: Any
 ) -> tuple[Figure, np.ndarray]:
-    figure = Figure((_WIDTH, rows * height), layout="constrained")
+    figure = Figure((_WIDTH, rows * height), layout=ConstrainedLayoutEngine(h_pad=0.08))
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 

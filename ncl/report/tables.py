@@ -17,8 +17,8 @@ SUMMARY = (
 RANKING = {
     "error_mean": "Mean error",
     "error_first_window": "First window",
-    "prior_error": "A-priori error",
-    "prior_error_projected": "A-priori, projected",
+    "prior_error": "A\u2011priori error",
+    "prior_error_projected": "A\u2011priori, projected",
     "survival_time": "Survival time",
     "spectrum_error": "Late spectrum error",
     "energy_transfer": "Energy transfer",
@@ -68,6 +68,8 @@ def _cell(entry: Entry, key: str) -> str:
         return f"{values[0]:,}"
     if key == "survival_time":
         return f"all {entry.first['duration']:.3g}" if entry.survives else _number(min(values))
+    if key in ("backscatter", "symmetry_error"):
+        return f"{entry.mean(key):.3f}"
     text = _number(entry.mean(key))
     if key in ("error_mean", "error_first_window") and len(values) > 1:
         text += f" ({_number(min(values))} to {_number(max(values))})"

@@ -17,6 +17,12 @@ def eigenvalues(shape: Sequence[int], spacing: Sequence[float]) -> np.ndarray:
     return np.asarray(sum(np.ix_(*per_axis)))
 
 
+def decay_rates(grid: Grid) -> np.ndarray:
+    """Per cell along the first axis, of each harmonic mode across it; repeated for both its parts."""
+    across = eigenvalues(grid.shape[1:], grid.spacing[1:]).ravel().repeat(2)
+    return 2 * np.arcsinh(grid.spacing[0] * np.sqrt(across) / 2)
+
+
 def _inverse_symbol(grid: Grid) -> np.ndarray:
     values = eigenvalues(grid.shape, grid.spacing)
     values.flat[0] = np.inf

@@ -42,7 +42,9 @@ class Simulation:
 
     def _measure(self) -> Readback:
         u = self.stepper.u
-        return Readback(torch.linalg.vector_norm(u.flatten(2), math.inf, dim=2).amax(0))
+        # On a CPU these two reductions are several times faster than one infinity norm.
+        others = (0, *range(2, u.ndim))
+        return Readback(torch.maximum(u.amax(others), -u.amin(others)))
 
     def advance(self, remaining: float) -> tuple[float, int]:
         """One block. Returns the time that remains, exactly zero at the end, and the steps."""

@@ -35,7 +35,7 @@ def _toolchain() -> tuple[list[str], str]:
 
 
 @cache
-def _library(source: str) -> ctypes.CDLL:
+def library(source: str) -> ctypes.CDLL:
     command, target = _toolchain()
 
     def build(path: Path) -> None:
@@ -46,7 +46,15 @@ def _library(source: str) -> ctypes.CDLL:
 
 
 def probe(device: torch.device) -> None:
-    _library("void probe(void) {}")
+    library("void probe(void) {}")
+
+
+def real_type(dtype: torch.dtype) -> str:
+    return "float" if dtype == torch.float32 else "double"
+
+
+def threads_for(field: Tensor) -> int:
+    return torch.get_num_threads() if field.numel() > _CELLS_WORTH_THREADS else 1
 
 
 def _row(name: str, shape: Shape, access: Access) -> str:
@@ -108,13 +116,10 @@ class Kernel:
         program = trace(stencil, shapes)
         batch, _, *grid = shapes[0]
         self.outputs = program.outputs
-        self._function = _library(
-            _source(program, "float" if dtype == torch.float32 else "double")
-        ).kernel
+        self._function = library(_source(program, real_type(dtype))).kernel
         self._sizes = (ctypes.c_longlong * (1 + len(grid)))(batch, *grid)
         self._constants = (ctypes.c_double * len(program.constants))(*program.constants)
 
     def __call__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        threads = torch.get_num_threads() if inputs[0].numel() > _CELLS_WORTH_THREADS else 1
         pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (*inputs, *outputs)]
-        self._function(self._sizes, self._constants, threads, *pointers)
+        self._function(self._sizes, self._constants, threads_for(inputs[0]), *pointers)

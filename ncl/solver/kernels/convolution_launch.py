@@ -21,17 +21,19 @@ class Tile(NamedTuple):
     stages: int
 
 
-def correlation_tile(pixels: int) -> Tile:
-    return Tile(128, 32, 4, 3) if pixels > 2**15 else Tile(64, 64, 4, 3)
+# Tiles are fixed, from sweeps on a Hopper GPU: tuning at run time would change the rounding.
+_GRADIENT_TILE = Tile(32, 64, 4, 1)
 
 
-def gradient_tile(pixels: int) -> Tile:
-    return Tile(32, 128, 4, 3)
+def _correlation_tile(pixels: int, channels: int) -> Tile:
+    if pixels > 2**16:
+        return Tile(256, 32, 8, 3) if channels >= _WIDE else Tile(128, 32, 4, 1)
+    return Tile(64, 64, 4, 3 if pixels <= 2**13 and channels >= _WIDE else 1)
 
 
-def gradient_splits(pixels: int) -> int:
+def _gradient_splits(pixels: int, parameters: int) -> int:
     """How many partial sums the weight gradients are spread over."""
-    return min(128, math.ceil(pixels / 128))
+    return max(1, min(math.ceil(pixels / 128), 320, 2**24 // parameters))
 
 
 def _laid_out(x: Tensor) -> Tensor:
@@ -74,7 +76,10 @@ def _correlate(
 ) -> Tensor:
     channels = weight.shape[-1 if transposed else 0]
     out, pixels = _empty(x, channels), x.numel() // x.shape[1]
-    tile = correlation_tile(pixels)
+    tile = _correlation_tile(pixels, x.shape[1])
+    if x.is_cuda and torch.cuda.get_device_capability(x.device)[0] != 9:
+        # Other cards have as little as 64 kB of shared memory to pipeline in.
+        tile = tile._replace(stages=1)
     geometry = _geometry(x, channels, weight, tile)
     blocks = (math.ceil(pixels / tile.pixels), math.ceil(channels / geometry["BLOCK_OTHERS"]))
     with torch.cuda.device_of(x):
@@ -95,7 +100,7 @@ def _sum_products(
     # Either factor can be the shifted one, and the one with fewer channels is cheaper to shift.
     transposed = not biased and gradient.shape[1] < x.shape[1]
     patched, other = (gradient, x) if transposed else (x, gradient)
-    tile = gradient_tile(x.numel() // x.shape[1])
+    tile = _GRADIENT_TILE
     geometry = _geometry(patched, other.shape[1], weight, tile)
     blocks = (
         math.ceil((geometry["TAPS"] * patched.shape[1] + biased) / tile.depth),
@@ -119,7 +124,8 @@ def backward(
     sizes = [0 if tensor is None else tensor.numel() for layer in layers for tensor in layer[:2]]
     gradient = _laid_out(gradient)
     # Partial sums in a fixed order, unlike atomic adds, give the same bits every time.
-    partial = gradient.new_empty(gradient_splits(gradient.numel() // gradient.shape[1]), sum(sizes))
+    splits = _gradient_splits(gradient.numel() // gradient.shape[1], sum(sizes))
+    partial = gradient.new_empty(splits, sum(sizes))
     for index, (weight, bias, _) in reversed(list(enumerate(layers))):
         x = _laid_out(fields[index])
         if of_parameters:

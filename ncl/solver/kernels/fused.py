@@ -10,17 +10,19 @@ from ncl.solver.graphs import Graphed
 from ncl.solver.grid import Grid
 from ncl.solver.kernels import stencils
 from ncl.solver.kernels.backends import path_name, run
+from ncl.solver.kernels.recursive import RecursivePoisson
 from ncl.solver.kernels.stencils import Terms
 from ncl.solver.poisson import solve_poisson
 
 
 def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
     """A function that writes the solution for its first argument into its second."""
-    if path_name(source) == "triton":
-        from ncl.solver.kernels.tridiagonal import TridiagonalPoisson, chunk_sizes
+    if path_name(source) == "c":
+        return RecursivePoisson(grid, source)
+    from ncl.solver.kernels.tridiagonal import TridiagonalPoisson, chunk_sizes
 
-        if chunk_sizes(grid.shape[0]):
-            return TridiagonalPoisson(grid, source)
+    if chunk_sizes(grid.shape[0]):
+        return TridiagonalPoisson(grid, source)
     return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
 
 

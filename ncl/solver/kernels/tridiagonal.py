@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from ncl.solver.grid import Grid
-from ncl.solver.kernels.cufft import RealTransform
+from ncl.solver.kernels.transforms import RealTransform
 from ncl.solver.kernels.tridiagonal_kernels import eliminate, substitute
-from ncl.solver.poisson import eigenvalues
+from ncl.solver.poisson import decay_rates
 
 # A chunk lives in registers.
 LARGEST_CHUNK = 16
@@ -37,10 +37,8 @@ def chunk_sizes(rows: int) -> list[int]:
 
 def _coefficients(grid: Grid, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """`a` and `s` for every `stride`-th row, per real column, with the transforms' scale."""
-    h = grid.spacing[0]
-    across = eigenvalues(grid.shape[1:], grid.spacing[1:]).ravel().repeat(2)
-    decay = 2 * np.arcsinh(h * np.sqrt(across) / 2)
-    scale = -math.prod(grid.shape[1:]) / h**2
+    decay = decay_rates(grid)
+    scale = -math.prod(grid.shape[1:]) / grid.spacing[0] ** 2
     with np.errstate(over="ignore", invalid="ignore"):
         coupling = np.where(decay > 0, np.sinh(decay) / np.sinh(stride * decay), 1 / stride)
     return scale * coupling, 2 * scale * np.sinh(decay) * np.tanh(stride * decay / 2)

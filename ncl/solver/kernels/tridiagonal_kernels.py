@@ -8,11 +8,11 @@ import triton.language as tl
 
 
 @triton.jit
-def _locate(COLUMNS: tl.constexpr, CHUNKS: tl.constexpr, BLOCK: tl.constexpr):
+def _locate(block, COLUMNS: tl.constexpr, CHUNKS: tl.constexpr, BLOCK: tl.constexpr):
     """This thread's columns, its chunk, and the chunk after it around the box."""
     blocks: tl.constexpr = (COLUMNS + BLOCK - 1) // BLOCK
-    column = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
-    chunk = (tl.program_id(0) // blocks).to(tl.int64)
+    column = block % blocks * BLOCK + tl.arange(0, BLOCK)
+    chunk = (block // blocks).to(tl.int64)
     return column, chunk, chunk - chunk % CHUNKS + (chunk + 1) % CHUNKS
 
 
@@ -61,7 +61,9 @@ def eliminate(
     COLUMNS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr,
     SPILLED: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    column, chunk, following = _locate(COLUMNS, CHUNKS, BLOCK)
+    # Last to first, to start on the rows that the transform has just left in the cache.
+    block = tl.num_programs(0) - 1 - tl.program_id(0)
+    column, chunk, following = _locate(block, COLUMNS, CHUNKS, BLOCK)
     sides, coupling, diagonal = _load_system(
         values, spill, coefficients, column, chunk, COLUMNS, ROWS, SPILLED
     )
@@ -76,7 +78,7 @@ def substitute(
     COLUMNS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr,
     SPILLED: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    column, chunk, following = _locate(COLUMNS, CHUNKS, BLOCK)
+    column, chunk, following = _locate(tl.program_id(0), COLUMNS, CHUNKS, BLOCK)
     inside = column < COLUMNS
     sides, coupling, diagonal = _load_system(
         values, spill, coefficients, column, chunk, COLUMNS, ROWS, SPILLED

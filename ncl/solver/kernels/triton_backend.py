@@ -19,7 +19,7 @@ NAME = "triton"
 # Below this many cells, more rows per thread would leave multiprocessors idle.
 _CELLS_THAT_FILL_A_GPU = 2**19
 # Rows per thread and threads per block, by dimension and bytes per number.
-TILES = {(2, 4): (4, 256), (2, 8): (4, 128), (3, 4): (2, 256), (3, 8): (1, 128)}
+TILES = {(2, 4): (4, 256), (2, 8): (8, 128), (3, 4): (2, 128), (3, 8): (1, 128)}
 
 
 def probe(device: torch.device) -> None:
@@ -63,7 +63,9 @@ def _source(program: Program, rows: int, block: int, real: str) -> str:
         for a, v in program.stores.items()
     ]
     lines = [
-        "block = tl.program_id(0)",
+        # Last to first: the transforms on either side run first to last, so each kernel starts
+        # on the rows that the one before it has just left in the cache.
+        "block = tl.num_programs(0) - 1 - tl.program_id(0)",
         f"cell = block % {blocks} * {block} + tl.arange(0, {block})",
         f"i0 = block // {blocks} % {first // rows} * {rows}",
         f"b = (block // {blocks * (first // rows)}).to(tl.int64)",
