@@ -1,4 +1,4 @@
-# The published flow and training at 64x64, from a DNS at a quarter of the published resolution.
+# The published flow at 64x64 in about two minutes: a coarser DNS, less data and less training.
 name: gpu
 device: cuda
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
@@ -8,8 +8,8 @@ dns:
   burn_in: 0.5
   duration: 5
   save_interval: 0.0025
-  trajectories: {train: 6, valid: 1, test: 4}
+  trajectories: {train: 3, valid: 1, test: 2}
 les: {resolutions: [64], substeps: 5}
-prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
-posterior: {iterations: 1000, windows: 5, unroll: 10, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
+prior: {iterations: 5000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
+posterior: {iterations: 300, windows: 5, unroll: 10, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
 evaluation: {horizon: 0.27, windows: 16}

@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 import torch
 
@@ -21,3 +23,28 @@ def device(request):
 def seeded_and_exact():
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared")
+
+
+@pytest.fixture
+def cached(shared_folder, monkeypatch):
+    """A folder whose results tests share, so that the smoke DNS runs once."""
+    monkeypatch.chdir(shared_folder)
+    return shared_folder
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_gpu_locks(tmp_path_factory):
+    """Stages that run in this process keep their GPU's lock, which must not block other tests."""
+    tempfile.tempdir = str(tmp_path_factory.mktemp("temporary"))

@@ -1,0 +1,112 @@
+"""Runs experiments, in this process or through Snakemake."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from support import ROOT
+
+from ncl.config.loading import load_config
+from ncl.config.schema import merge
+from ncl.pipeline.experiment import Experiment
+from ncl.stages import runner
+from ncl.store.files import read_json
+
+SMOKE = ROOT / "config" / "smoke.yaml"
+SMALL_CNN = {"name": "cnn", "closure": "cnn", "options": {"channels": [8, 8]}}
+
+
+def smoke(**overrides):
+    return load_config(
+        [ROOT / "config" / "config.yaml", SMOKE], merge({"device": "cpu"}, overrides)
+    )
+
+
+def compute(config, stage="evaluate"):
+    """Runs the jobs up to a stage in the current folder, and returns the experiment."""
+    experiment = Experiment(config)
+    for job in experiment.up_to(stage):
+        job.freeze()
+        runner.run(job)
+    return experiment
+
+
+def output(experiment, stage, label=""):
+    job = next(j for j in experiment.jobs if j.stage == stage and j.label.startswith(label))
+    return job.artifact().output
+
+
+def result(experiment, stage, label, name):
+    return read_json(output(experiment, stage, label) / f"{name}.json")
+
+
+def write_config(folder, **overrides):
+    path = Path(folder, "experiment.yaml")
+    values = merge({**yaml.safe_load(SMOKE.read_text()), "device": "cpu"}, overrides)
+    path.write_text(yaml.safe_dump(values))
+    return path
+
+
+def command(*arguments, cores=2):
+    """Snakemake on the `experiment.yaml` of the folder that it is started in."""
+    start = [sys.executable, "-m", "ncl", "run", *arguments]
+    return [*start, "--cores", str(cores), "--configfile", "experiment.yaml"]
+
+
+def environment():
+    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def call(words, folder, succeeds=True, **options):
+    """Returns all that the command printed."""
+    options = {
+        "env": environment(),
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        **options,
+    }
+    done = subprocess.run(words, cwd=folder, text=True, timeout=1500, **options)
+    assert (done.returncode == 0) == succeeds, done.stdout
+    return done.stdout
+
+
+def snakemake(folder, *arguments, succeeds=True, cores=2):
+    return call(command(*arguments, cores=cores), folder, succeeds)
+
+
+def summary(folder, name="smoke"):
+    with Path(folder, "results", name, "summary.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def computed(folder):
+    """When each result in the store was made."""
+    records = Path(folder, "results", "_store").glob("*/*/output/record.json")
+    return {"/".join(path.parts[-4:-2]): path.stat().st_mtime_ns for path in records}
+
+
+def recomputed_stages(folder, before):
+    return {
+        name.split("/")[0] for name, when in computed(folder).items() if before.get(name) != when
+    }
+
+
+def numbers(folder, name="smoke"):
+    """The bytes of every stored field, weight and metric."""
+    found = {}
+    for parent, _, files in os.walk(Path(folder, "results", name), followlinks=True):
+        for path in (Path(parent, file) for file in files):
+            is_chunk = ".zarr" in parent and not path.name.startswith(".")
+            is_metric = path.parent.name == "metrics"
+            if (
+                is_chunk
+                or is_metric
+                or path.name in ("weights.safetensors", "history.json", "summary.csv")
+            ):
+                found[path.relative_to(folder)] = path.read_bytes()
+    assert found
+    return found

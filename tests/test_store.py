@@ -1,0 +1,114 @@
+import errno
+import json
+
+import numpy as np
+import pytest
+import xarray
+
+from ncl.errors import InputError
+from ncl.stages import hardware
+from ncl.store import locks
+from ncl.store.artifact import Artifact
+from ncl.store.checkpoint import Checkpoints, State
+from ncl.store.trajectory import Trajectory, TrajectoryWriter
+
+FIELDS = np.random.default_rng(0).standard_normal((9, 2, 256, 256)).astype("f4")
+FIELDS[4:8] = 0
+
+
+def write(path, snapshots, finish=True):
+    writer = TrajectoryWriter(path, np.arange(9.0), (256, 256), "f4", ["u"], snapshots.start)
+    for index in snapshots:
+        writer.append({"u": FIELDS[index]})
+    writer.finish({}) if finish else writer.flush()
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_store_written_in_two_goes_opens_silently_in_xarray(tmp_path):
+    write(tmp_path / "t.zarr", range(7), finish=False)
+    data = xarray.open_zarr(write(tmp_path / "t.zarr", range(5, 9)))
+    assert data.u.dims == ("time", "component", "x", "y")
+    assert np.array_equal(data.u, FIELDS)
+    assert data.time.values.tolist() == list(range(9))
+    assert data.attrs["format_version"] == 1
+
+
+@pytest.mark.parametrize("damage", ["unfinished", "lost", "cut", "newer"])
+def test_a_partial_store_is_never_read_as_whole(damage, tmp_path):
+    path = write(tmp_path / "t.zarr", range(9), finish=damage != "unfinished")
+    chunk, metadata = path / "u" / "1.0.0.0", path / ".zmetadata"
+    if damage == "lost":
+        chunk.unlink()
+    elif damage == "cut":
+        chunk.write_bytes(chunk.read_bytes()[:-4])
+    elif damage == "newer":
+        content = json.loads(metadata.read_text())
+        content["metadata"][".zattrs"]["format_version"] = 2
+        metadata.write_text(json.dumps(content))
+    message = {"unfinished": "unfinished", "newer": "Upgrade ncl"}.get(damage, "u/1.0.0.0")
+    with pytest.raises(InputError, match=message):
+        Trajectory(path)
+
+
+DAMAGES = {
+    "cut": lambda content: content[:-9],
+    "emptied": lambda content: b"",
+    "flipped bit": lambda content: content[:-1] + bytes([content[-1] ^ 1]),
+    "edited values": lambda content: content.replace(b'step\\": 2', b'step\\": 7'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tmp_path):
+    checkpoints = Checkpoints(tmp_path, 0)
+    for step in range(3):
+        checkpoints.save(State({"x": np.full(50, float(step))}, {"step": step}))
+    assert checkpoints.load().values == {"step": 2}
+    checkpoints.latest.write_bytes(DAMAGES[damage](checkpoints.latest.read_bytes()))
+    state = checkpoints.load()
+    assert state.values == {"step": 1}
+    assert (state.arrays["x"] == 1).all()
+
+
+def produce(artifact, text):
+    artifact.draft.mkdir(parents=True)
+    (artifact.draft / "result").write_text(text)
+    artifact.seal({})
+    artifact.publish()
+    artifact.remove_partials()
+
+
+def test_forcing_outdates_what_follows_and_keeps_it_until_replaced(tmp_path):
+    def chain():
+        return [
+            Artifact(tmp_path, name, ancestors)
+            for name, ancestors in [("a", ""), ("b", "a"), ("c", "ab")]
+        ]
+
+    for artifact in chain():
+        produce(artifact, "old")
+    chain()[1].outdate()
+    assert [artifact.is_current() for artifact in chain()] == [True, False, False]
+    assert all((artifact.output / "result").read_text() == "old" for artifact in chain())
+    produce(chain()[1], "new")
+    assert [artifact.is_current() for artifact in chain()] == [True, True, False]
+    (chain()[0].output / "result").write_text("o")
+    assert not chain()[0].is_current()
+
+
+def test_jobs_take_different_gpus_while_any_is_free(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "_claims", {})
+    files = {index: tmp_path / f"gpu{index}" for index in range(3)}
+    with locks.acquire(files[0]):
+        assert hardware.claim_first_free(files) == 1
+        assert [locks.is_held(path) for path in files.values()] == [True, True, False]
+
+
+def test_a_file_system_without_locks_gives_a_warning(tmp_path, monkeypatch, caplog):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(locks.fcntl, "flock", unsupported)
+    with locks.acquire(tmp_path / "lock"):
+        assert "one run at a time" in caplog.text
