@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", type=int, nargs="+", default=[2048, 2048])
     parser.add_argument("--store", type=int, default=256, help="the stored resolution")
-    parser.add_argument("--duration", type=float, default=2)
+    parser.add_argument("--duration", type=float, default=5)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     out = arguments.out and arguments.out.resolve()
@@ -61,11 +62,11 @@ def main() -> None:
             **{"resolution": arguments.shape, "store_resolution": arguments.store, "burn_in": 0},
             **{"duration": arguments.duration, "save_interval": 0.0025},
         },
+        "les": {"resolutions": arguments.store},
         "models": [],
         "evaluation": {"horizon": 0.0025},
     }
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         experiment = Experiment(Config.model_validate(settings))
         experiment.open()
         # The first job fills the compile cache.

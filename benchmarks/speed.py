@@ -139,7 +139,7 @@ def copy_bandwidth(device: torch.device) -> float:
 
 
 def least_traffic(case: str) -> float:
-    """Bytes that one step or iteration must move if each kernel reads and writes its fields once."""
+    """Bytes that a step or iteration moves if each kernel reads and writes its fields once."""
     work, size, precision = case.split(":")
     shape = [int(n) for n in size.split("x")]
     scalar = float(np.prod(shape)) * np.dtype(precision).itemsize
@@ -150,9 +150,9 @@ def least_traffic(case: str) -> float:
     return 3 * TRAINING.substeps * TRAINING.unroll * TRAINING.windows * 4 * 24 * 6 * scalar
 
 
-def measure(case: str, device: torch.device, bandwidth: float) -> dict[str, Any]:
+def measure(device: torch.device, case: str) -> dict[str, Any]:
     work, size, precision = case.split(":")
-    on_gpu = device.type == "cuda"
+    on_gpu, bandwidth = device.type == "cuda", copy_bandwidth(device)
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
     prepared = prepare(case, device)
@@ -184,15 +184,17 @@ def main() -> None:
         os.environ["TRITON_CACHE_DIR"] = cache
         # Compiling takes one core, so the cases compile side by side before anything is timed.
         workers = min(len(cases), max(1, (os.cpu_count() or 1) // 2))
-        with multiprocessing.get_context("spawn").Pool(workers, maxtasksperchild=1) as pool:
+        processes = multiprocessing.get_context("forkserver")
+        processes.set_forkserver_preload(["benchmarks.speed"])
+        with processes.Pool(workers, maxtasksperchild=1) as pool:
             compile_seconds = pool.map(partial(first_use, device), cases, chunksize=1)
-        bandwidth = copy_bandwidth(device)
         rows = []
         for case, compiled in zip(cases, compile_seconds, strict=True):
-            rows.append({**measure(case, device, bandwidth), "ncl_compile_s": compiled})
-            print(
-                f"{case}: {rows[-1]['ncl_ms']:.4g} ms against {rows[-1]['peer_ms']:.4g}", flush=True
-            )
+            # JAX never gives GPU memory back, so each case gets a process of its own.
+            with processes.Pool(1) as pool:
+                row = pool.apply(measure, (device, case))
+            rows.append({**row, "ncl_compile_s": compiled})
+            print(f"{case}: {row['ncl_ms']:.4g} ms against {row['peer_ms']:.4g}", flush=True)
     report(rows, arguments.out)
     for row in rows:
         if not row["difference"] < _TOLERANCES[f"{row['work']}:{row['precision']}"]:

@@ -9,7 +9,7 @@ END = 0.2
 
 
 def main(device: str = "cpu", iterations: int = 1500) -> float:
-    """Returns the largest error against the analytic solution, relative to its size at that time."""
+    """Returns the largest error against the analytic solution, relative to its size then."""
     torch.manual_seed(0)
     layers = [nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1)]
     model = nn.Sequential(*layers).to(device, torch.float64)

@@ -15,6 +15,7 @@ from ncl.learning.adam import learning_rate
 from ncl.learning.lbfgs import Lbfgs
 from ncl.learning.loop import Loop
 from ncl.learning.objective import Objective
+from ncl.solver.graphs import Graphed
 from ncl.store.checkpoint import Checkpoints, Interrupted
 
 
@@ -208,3 +209,21 @@ def test_a_loss_that_waits_on_the_host_runs_without_a_graph_and_says_so(caplog):
     )
     assert not history.cuda_graph
     assert "without a CUDA graph" in caplog.text
+
+
+@pytest.mark.gpu
+def test_a_capture_survives_garbage_that_holds_an_older_graph():
+    x, owners = torch.ones(4, device="cuda"), [[]]
+
+    def litter(tensor):
+        if torch.cuda.is_current_stream_capturing():
+            owners.clear()
+        # Enough new containers to set off a full collection.
+        return tensor * len([[] for _ in range(1_000_000)])
+
+    owners[0] += [owners[0], Graphed(torch.sin, x.device)]
+    for _ in range(3):
+        owners[0][1](x)
+    graphed = Graphed(litter, x.device)
+    assert [graphed(x)[0].item() for _ in range(4)] == [1e6] * 4
+    assert graphed.captured

@@ -186,7 +186,7 @@ def test_every_way_of_training_lowers_its_own_loss(way, precision, device, cache
         {"optimizer": "lbfgs", "iterations": 15},
         {"loss": "squared"},
         {"projected": True},
-        {"augment": True},
+        {"augment": True, "iterations": 300},
     ],
     ids=str,
 )

@@ -46,7 +46,10 @@ class ConvolutionStack(nn.Module):
         details = zip(
             pairwise(widths), options.radii, options.activations, options.biases, strict=True
         )
-        self._convolutions = [Convolution(dimension, *pair, *rest) for pair, *rest in details]
+        self._convolutions = [
+            Convolution(dimension, *pair, radius, activation, bias)
+            for pair, radius, activation, bias in details
+        ]
         self.layers = nn.ModuleList(self._convolutions)
 
     def forward(self, x: Tensor) -> Tensor:

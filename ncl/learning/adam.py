@@ -52,7 +52,8 @@ class Adam:
             gradients = list(torch._foreach_mul(gradients, factor))
         with torch.no_grad():
             adam(
-                [*self.objective.parameters], gradients, self._means, self._squares, [], self._counts,
+                [*self.objective.parameters], gradients,
+                self._means, self._squares, [], self._counts,
                 fused=True,
                 found_inf=(~healthy).float(),
                 decoupled_weight_decay=settings.optimizer == "adamw",

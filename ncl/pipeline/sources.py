@@ -19,8 +19,8 @@ MOST_SNAPSHOTS = 10_000_000
 def per_axis(values: Sequence[Value], dimension: int, key: str) -> tuple[Value, ...]:
     if len(values) not in (1, dimension):
         raise InputError(
-            f"{key}: {list(values)} has {len(values)} entries for a flow in {dimension} dimensions. "
-            "Give one number, or one per axis."
+            f"{key}: {list(values)} has {len(values)} entries for a flow in {dimension} "
+            "dimensions. Give one number, or one per axis."
         )
     return tuple(values) * (dimension // len(values))
 

@@ -23,7 +23,7 @@ _CASE_FIGURES = {
     ),
     "spectra": (
         case_figures.spectra,
-        "Spectra, and the energy exchange with the unresolved scales. Positive rates are backscatter.",
+        "Spectra, and the energy exchange with unresolved scales. Positive rates are backscatter.",
     ),
     "vorticity": (
         case_figures.vorticity,
@@ -56,8 +56,9 @@ def write_report(study: Study, folder: Path) -> None:
         embed(
             study_figures.cost(group, style),
             f"cost_{name}",
-            f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the DNS "
-            "filtered to that grid. A closure earns its price if it lies below the runs without one.",
+            f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the "
+            "DNS filtered to that grid. A closure earns its price if it lies below the runs "
+            "without one.",
         )
         for name, group in comparable.items()
     ]

@@ -78,7 +78,8 @@ class Case:
             return "No model beats the run without closure."
         if math.isinf(plain):
             return f"Best: {best.title}. The run without closure blows up."
-        return f"Best: {best.title}, with {best.mean('error_mean') / plain:.2f} times the error of no closure."
+        ratio = best.mean("error_mean") / plain
+        return f"Best: {best.title}, with {ratio:.2f} times the error of no closure."
 
     def cautions(self) -> list[str]:
         plain, found = self.baseline.mean("error_mean"), []
@@ -128,6 +129,7 @@ class Study:
                 found.append(f"Training of {name} skipped {row['skipped']} failed updates.")
             elif row["losses"] and row["best_iteration"] == 0:
                 found.append(
-                    f"Training of {name} never improved on validation data, so it keeps its starting weights."
+                    f"Training of {name} never improved on validation data, "
+                    "so it keeps its starting weights."
                 )
         return list(dict.fromkeys(found))

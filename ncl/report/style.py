@@ -43,15 +43,14 @@ def label(axes: Axes, title: str, x: str, y: str) -> None:
 
 
 def shared_legend(figure: Figure) -> None:
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes in figure.axes:
         lines, names = axes.get_legend_handles_labels()
         handles.update(zip(names, lines, strict=True))
     columns = min(5, len(handles))
     figure.set_figheight(figure.get_figheight() + 0.25 * -(-len(handles) // columns))
-    figure.legend(
-        handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False
-    )
+    place: Any = "outside lower center"
+    figure.legend([*handles.values()], [*handles], loc=place, ncols=columns, frameon=False)
 
 
 def plottable(values: Any) -> np.ndarray:

@@ -96,4 +96,7 @@ class InconsistentLES:
         return u
 
 
-FORMULATIONS = {"consistent": LES, "inconsistent": InconsistentLES}
+FORMULATIONS: dict[str, Callable[[NavierStokes, Callable[[Tensor], Tensor]], Equation]] = {
+    "consistent": LES,
+    "inconsistent": InconsistentLES,
+}

@@ -1,5 +1,6 @@
 """Keeping a GPU busy: CUDA graphs, and results that reach the host without a stall."""
 
+import gc
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,6 +12,18 @@ from torch import Tensor
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _garbage_kept() -> Iterator[None]:
+    """Freeing a discarded graph while another is being captured ruins the capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Graphed(Generic[Result]):
@@ -57,7 +70,10 @@ class Graphed(Generic[Result]):
         self._inputs = [tensor.clone() for tensor in inputs]
         graph = torch.cuda.CUDAGraph()
         # Thread-local, so that threads which read or write data may go on meanwhile.
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+        capture = torch.cuda.graph(
+            graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
+        )
+        with _garbage_kept(), capture:
             self._result = self.function(*self._inputs)
         self._graph = graph
         return graph

@@ -18,7 +18,7 @@ def eigenvalues(shape: Sequence[int], spacing: Sequence[float]) -> np.ndarray:
 
 
 def decay_rates(grid: Grid) -> np.ndarray:
-    """Per cell along the first axis, of each harmonic mode across it; repeated for both its parts."""
+    """Per cell along the first axis, of each harmonic mode across it, once for either part."""
     across = eigenvalues(grid.shape[1:], grid.spacing[1:]).ravel().repeat(2)
     return 2 * np.arcsinh(grid.spacing[0] * np.sqrt(across) / 2)
 

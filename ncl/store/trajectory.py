@@ -98,7 +98,7 @@ class TrajectoryWriter:
         self.flush()
         for leftover in self.path.rglob("*.partial"):
             leftover.unlink()
-        fixed = {"format_version": FORMAT_VERSION, "staggering": STAGGERING}
+        fixed: dict[str, Any] = {"format_version": FORMAT_VERSION, "staggering": STAGGERING}
         self._group.attrs.update({**attributes, **fixed})
         zarr.consolidate_metadata(self.path, zarr_format=2)
         read_header(self.path)

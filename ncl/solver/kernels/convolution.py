@@ -77,7 +77,7 @@ class _Stack(Function):
         higher_order = torch.is_grad_enabled()
         with torch.enable_grad():
             # Aliases, so that a weight's earlier uses, which lie behind `x`, are not counted here.
-            inputs = [t if t is None else t.view_as(t) for t in (fields[0], *parameters)]
+            inputs: list[Any] = [t if t is None else t.view_as(t) for t in (fields[0], *parameters)]
             output = _reference(inputs[0], _layers(ctx.activations, inputs[1:]))
         wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
         found = iter(torch.autograd.grad(output, wanted, gradient, create_graph=higher_order))
