@@ -46,6 +46,39 @@ def _status(arguments: argparse.Namespace) -> None:
     print(status.prune() if arguments.prune else status.describe())
 
 
+def _import(arguments: argparse.Namespace) -> None:
+    from ncl.config.importing import ImportSettings
+    from ncl.config.loading import validate
+
+    given = {key: getattr(arguments, key) for key in ImportSettings.model_fields}
+    flags = validate(ImportSettings, {key: value for key, value in given.items() if value})
+    from ncl.exchange.importing import import_files
+
+    print(import_files(arguments.files, arguments.out, flags))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from ncl.exchange.exporting import export_closure
+
+    print(export_closure(arguments.model, arguments.out))
+
+
+def _add_import_flags(command: argparse.ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("files", nargs="+", type=Path, metavar="FILE")
+    flag("--out", type=Path, required=True, metavar="DIR", help="gets a store per trajectory")
+    flag("--reynolds", help="1 / viscosity")
+    flag("--lengths", nargs="+", help="of the box: one number, or one per axis, such as 2pi")
+    flag("--save-interval", help="the time between snapshots")
+    flag("--forcing", nargs="+", metavar="NUMBER", help="AMPLITUDE WAVENUMBER [DRAG], if forced")
+    flag("--filter", help="none, face or volume: how the data have been coarsened")
+    flag("--axes", nargs="+", help="the array's axes in order, such as sample,time,component,x,y")
+    flag("--staggering", help="upper, lower, centres or nodes: where the values lie")
+    flag("--variable", nargs="+", metavar="NAME", help="the array to read, or one per component")
+    flag("--join", action="store_true", help="the files are one trajectory, in this order")
+    command.set_defaults(action=_import)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ncl", description="Learn closure models for LES.")
     parser.add_argument("--version", action="version", version=ncl.__version__)
@@ -59,6 +92,13 @@ def _parser() -> argparse.ArgumentParser:
     status = commands.add_parser("status", help="show what is done, running and missing")
     status.add_argument("--prune", action="store_true", help="remove results no experiment uses")
     status.set_defaults(action=_status)
+
+    _add_import_flags(commands.add_parser("import", help="convert outside data to ncl's layout"))
+
+    export = commands.add_parser("export", help="write a trained closure for use without ncl")
+    export.add_argument("model", type=Path, help="a folder under results/<name>/models/")
+    export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file")
+    export.set_defaults(action=_export)
     return parser
 
 

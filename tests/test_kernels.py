@@ -50,6 +50,9 @@ def test_operators_match(grid, dtype, device):
     flow, u = forced_flow(grid), noise(grid, dtype=dtype, device=device)
     for function in (flow.force, flow.project, kernels.to_centres, kernels.to_faces):
         assert_matches_reference(function, u)
+    assert_matches_reference(
+        lambda v: kernels.inflow(kernels.velocity_gradient(v, grid) ** 2, grid), u
+    )
 
 
 @each_grid

@@ -56,7 +56,8 @@ def build_closure(
 ) -> nn.Module:
     """`source` is the folder that holds the file of a closure named as `file.py:Class`."""
     name = recipe["closure"]
-    place, _, class_name = (BUILT_INS[name].path if name in BUILT_INS else name).rpartition(":")
+    path = f"ncl.closures.{name}:{BUILT_INS[name].class_name}" if name in BUILT_INS else name
+    place, _, class_name = path.rpartition(":")
     if not place:
         raise InputError(f"this ncl has no closure named '{name}'. Upgrade ncl.")
     is_file = place.endswith(".py")

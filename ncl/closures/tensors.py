@@ -53,6 +53,17 @@ def strain_magnitude(strain: Matrix) -> Tensor:
     return safe_sqrt(2 * total(entry for row in squares for entry in row))
 
 
+def centred_strain(u: Tensor, grid: Grid) -> Matrix:
+    strain = strain_rate(u, grid)
+    return tabulate_symmetric(grid.dimension, lambda a, b: at_centres(strain[a][b], a, b))
+
+
+def gradient_products(gradient: Matrix, grid: Grid) -> Matrix:
+    """`sum(h_k^2 du_a/dx_k du_b/dx_k)` over the axes `k`."""
+    steps = tabulate(grid.dimension, lambda a, k: gradient[a][k] * grid.spacing[k])
+    return tabulate_symmetric(grid.dimension, lambda a, b: contract([steps[a]], [steps[b]]))
+
+
 def contract(left: Matrix, right: Matrix) -> Tensor:
     pairs = zip(left, right, strict=True)
     return total(x * y for rows in pairs for x, y in zip(*rows, strict=True))
@@ -73,6 +84,12 @@ def safe_divide(numerator: Tensor, denominator: Tensor) -> Tensor:
 def force_of(stress: Matrix, grid: Grid) -> Tensor:
     """The divergence of a staggered tensor. It sums to zero, so it conserves momentum."""
     return torch.stack(stress_divergence(stress, grid), 1)
+
+
+def force_of_centred(stress: Callable[[int, int], Tensor], grid: Grid) -> Tensor:
+    """The same for a symmetric tensor whose entries are given at the centres."""
+    staggered = tabulate_symmetric(grid.dimension, lambda a, b: from_centres(stress(a, b), a, b))
+    return force_of(staggered, grid)
 
 
 def eddy_force(viscosity: Tensor, strain: Matrix, grid: Grid) -> Tensor:

@@ -41,16 +41,62 @@ class CNNOptions(Section):
         return self
 
 
+class DynamicOptions(Section):
+    clipping: Literal["local", "mean"] = "local"
+
+
+class AttentionOptions(CNNOptions):
+    patch: Count = 8
+    heads: Count = 4
+    head_channels: Count = 8
+
+
+class FNOOptions(Section):
+    channels: Some[Count] = [16, 16, 16, 16]
+    modes: Count = 8
+
+
+class CNOOptions(Section):
+    channels: Some[Count] = [16, 32]
+    radius: Count = 1
+
+
+class EquivariantOptions(Section):
+    channels: Some[Count] = [4, 4, 4, 4]
+    radius: Count = 2
+
+
+class TensorBasisOptions(Section):
+    channels: Some[Count] = [32, 32]
+
+
+class StressOptions(Section):
+    channels: Count = 32
+    blocks: Count = 4
+
+
 class BuiltIn(NamedTuple):
     """`learned` closures train in both stages, `fitted` ones have a constant, `fixed` neither."""
 
-    path: str
+    class_name: str
     kind: Literal["learned", "fitted", "fixed"]
-    options: type[Section] = Section
+    options: type[Section]
     dimensions: tuple[int, ...] = (2, 3)
 
 
+# Each lives in the module of its name, in `ncl.closures`.
 BUILT_INS = {
-    "smagorinsky": BuiltIn("ncl.closures.smagorinsky:Smagorinsky", "fitted", ConstantOptions),
-    "cnn": BuiltIn("ncl.closures.cnn:CNN", "learned", CNNOptions),
+    "smagorinsky": BuiltIn("Smagorinsky", "fitted", ConstantOptions),
+    "dynamic_smagorinsky": BuiltIn("DynamicSmagorinsky", "fixed", DynamicOptions),
+    "leith": BuiltIn("Leith", "fitted", ConstantOptions, dimensions=(2,)),
+    "clark": BuiltIn("Clark", "fitted", ConstantOptions),
+    "vreman": BuiltIn("Vreman", "fitted", ConstantOptions),
+    "cnn": BuiltIn("CNN", "learned", CNNOptions),
+    "fno": BuiltIn("FNO", "learned", FNOOptions),
+    "cno": BuiltIn("CNO", "learned", CNOOptions),
+    "attention": BuiltIn("AttentionCNN", "learned", AttentionOptions),
+    "equivariant": BuiltIn("EquivariantCNN", "learned", EquivariantOptions),
+    "tensor_basis": BuiltIn("TensorBasis", "learned", TensorBasisOptions),
+    "skew_symmetric": BuiltIn("SkewSymmetric", "learned", CNNOptions),
+    "stress": BuiltIn("Stress", "learned", StressOptions),
 }

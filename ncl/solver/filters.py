@@ -55,28 +55,33 @@ def volume_average(u: Tensor, shape: Sequence[int]) -> Tensor:
     return torch.stack([component(axis) for axis in range(len(shape))], 1)
 
 
-def _resampling(fine: int, coarse: int, offset: float, gaussian: bool) -> np.ndarray:
-    """The matrix that filters one axis and samples it at `offset` cells into each coarse cell."""
-    waves = np.arange(1, (fine + 1) // 2 if gaussian else (coarse + 1) // 2)
-    gain = np.exp(-((2 * np.pi * waves / coarse) ** 2) / 24) if gaussian else 1.0
-    source = 2 * np.pi * np.outer(waves, (np.arange(fine) + offset) / fine)
-    target = 2 * np.pi * np.outer((np.arange(coarse) + offset) / coarse, waves)
+def _resampling(old: int, new: int, offset: float, gaussian: bool) -> np.ndarray:
+    """The matrix that filters one axis and samples it at `offset` cells into each new cell."""
+    waves = np.arange(1, ((old if gaussian else min(old, new)) + 1) // 2)
+    gain = np.exp(-((2 * np.pi * waves / new) ** 2) / 24) if gaussian else 1.0
+    source = 2 * np.pi * np.outer(waves, (np.arange(old) + offset) / old)
+    target = 2 * np.pi * np.outer((np.arange(new) + offset) / new, waves)
     kernel = (gain * np.cos(target)) @ np.cos(source) + (gain * np.sin(target)) @ np.sin(source)
-    return (1 + 2 * kernel) / fine
+    return (1 + 2 * kernel) / old
+
+
+def resample(
+    field: Tensor, shape: Sequence[int], normal: int | None = None, gaussian: bool = False
+) -> Tensor:
+    """Move the trailing axes to another grid, keeping the waves that both grids hold.
+
+    Values lie at cell centres, or on the upper faces along the axis `normal`.
+    """
+    for axis in reversed(range(len(shape))):
+        dim, offset = axis - len(shape), 1 if axis == normal else 0.5
+        matrix = constant(_resampling, field.shape[dim], shape[axis], offset, gaussian, like=field)
+        field = (field.movedim(dim, -1) @ matrix.T).movedim(-1, dim)
+    return field
 
 
 def _fourier_filter(u: Tensor, shape: Sequence[int], gaussian: bool) -> Tensor:
     _ratios(u, shape)
-
-    def component(normal: int) -> Tensor:
-        field = u[:, normal]
-        for axis in reversed(range(len(shape))):
-            sizes = (field.shape[axis + 1], shape[axis])
-            matrix = constant(_resampling, *sizes, 1 if axis == normal else 0.5, gaussian, like=u)
-            field = (field.movedim(axis + 1, -1) @ matrix.T).movedim(-1, axis + 1)
-        return field
-
-    return torch.stack([component(axis) for axis in range(len(shape))], 1)
+    return torch.stack([resample(u[:, a], shape, a, gaussian) for a in range(len(shape))], 1)
 
 
 FILTERS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {

@@ -121,8 +121,6 @@ def _step_milliseconds(equation: Equation, data: Snapshots) -> float:
 @torch.no_grad()
 def run(context: Context) -> None:
     device, settings = hardware.set_up(context), context.settings
-    # Reported errors are those of full float32.
-    torch.backends.cudnn.allow_tf32 = False
     data = hardware.open_data(context, "test", ["u", "commutator"], device)
     flow = build_flow(data.trajectories[0].header.physics)
     closure: nn.Module | None = None
@@ -144,6 +142,10 @@ def run(context: Context) -> None:
     with Progress(context, int(ticks)) as progress:
         errors = forecaster.errors(windows, progress.tick)
         whole = _whole_run(forecaster, flow.grid, horizon, progress.tick)
+    # Rollouts use tensor cores, as training does, but that rounding would show as a lost symmetry.
+    tensor_cores, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    a_priori = _a_priori(force, flow, data, windows[is_first])
+    torch.backends.cudnn.allow_tf32 = tensor_cores
     results = {
         "parameters": 0 if closure is None else sum(p.numel() for p in closure.parameters()),
         "constant": closure.constant.item() if isinstance(closure, ConstantClosure) else None,
@@ -151,7 +153,7 @@ def run(context: Context) -> None:
         "error_mean": float(errors.mean()),
         "window_times": (data.times[windows] - data.times[windows[:, :1]]).mean(0).tolist(),
         "window_error": [0.0, *errors.mean(0).tolist()],
-        **_a_priori(force, flow, data, windows[is_first]),
+        **a_priori,
         **whole,
     }
     write_json(context.output / "metrics.json", results)

@@ -2,7 +2,15 @@
 
 from ncl.solver.kernels.backends import available, path_name, reference_path
 from ncl.solver.kernels.convolution import Layer, convolve
-from ncl.solver.kernels.differentiable import combine, force, project, to_centres, to_faces
+from ncl.solver.kernels.differentiable import (
+    combine,
+    force,
+    inflow,
+    project,
+    to_centres,
+    to_faces,
+    velocity_gradient,
+)
 from ncl.solver.kernels.fused import FusedStepper
 from ncl.solver.kernels.stencils import Terms
 
@@ -14,9 +22,11 @@ __all__ = [
     "combine",
     "convolve",
     "force",
+    "inflow",
     "path_name",
     "project",
     "reference_path",
     "to_centres",
     "to_faces",
+    "velocity_gradient",
 ]

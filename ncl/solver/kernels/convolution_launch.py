@@ -47,13 +47,6 @@ def _empty(like: Tensor, channels: int) -> Tensor:
     return like.new_empty(batch, channels, *grid)
 
 
-def _precision(x: Tensor) -> str:
-    if torch.backends.cudnn.allow_tf32:
-        return "tf32"
-    # Three tensor-core products are as accurate as one in float32, and faster.
-    return "tf32x3" if x.is_cuda and torch.cuda.get_device_capability(x.device)[0] == 9 else "ieee"
-
-
 def _geometry(patched: Tensor, other_channels: int, weight: Tensor, tile: Tile) -> dict[str, Any]:
     batch, channels, *grid = patched.shape
     n0, n1, n2 = [1, *grid][-3:]
@@ -69,7 +62,7 @@ def _geometry(patched: Tensor, other_channels: int, weight: Tensor, tile: Tile) 
         "OTHERS": other_channels,
         "WIDE": _WIDE,
         "HUGE": (pixels + 2**16) * max(channels, other_channels) >= 2**31,
-        "PRECISION": _precision(patched),
+        "PRECISION": "tf32" if torch.backends.cudnn.allow_tf32 else "ieee",
         "BLOCK_PIXELS": tile.pixels,
         "BLOCK_DEPTH": tile.depth,
         "BLOCK_OTHERS": min(64, max(16, triton.next_power_of_2(other_channels))),

@@ -63,29 +63,40 @@ def project(u: Tensor, grid: Grid) -> Tensor:
     return _Project.apply(u, grid) if available(u) else _project_with(run_reference, u, grid)
 
 
-class _Interpolate(Function):
+class _Linear(Function):
     @staticmethod
-    def forward(ctx: Any, u: Tensor, to_faces: bool) -> Tensor:
-        ctx.to_faces = to_faces
-        return run(stencils.interpolate, to_faces, u)[0]
+    def forward(ctx: Any, x: Tensor, *operator: Any) -> Tensor:
+        stencil, transpose, setting = operator
+        ctx.transposed = (transpose, stencil, setting)
+        return run(stencil, setting, x)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _interpolate(gradient, not ctx.to_faces), None
+        return _linear(gradient, *ctx.transposed), None, None, None
 
 
-def _interpolate(u: Tensor, to_faces: bool) -> Tensor:
-    if available(u):
-        return _Interpolate.apply(u, to_faces)
-    return run_reference(stencils.interpolate, to_faces, u)[0]
+def _linear(x: Tensor, stencil: Stencil, transpose: Stencil, setting: Hashable = None) -> Tensor:
+    if available(x):
+        return _Linear.apply(x, stencil, transpose, setting)
+    return run_reference(stencil, setting, x)[0]
 
 
 def to_centres(u: Tensor) -> Tensor:
-    return _interpolate(u, to_faces=False)
+    return _linear(u, stencils.to_centres, stencils.to_faces)
 
 
 def to_faces(centred: Tensor) -> Tensor:
-    return _interpolate(centred, to_faces=True)
+    return _linear(centred, stencils.to_faces, stencils.to_centres)
+
+
+def velocity_gradient(u: Tensor, grid: Grid) -> Tensor:
+    """The staggered gradient, with entry `[a][b]` in channel `a * dimension + b`."""
+    return _linear(u, stencils.gradient, stencils.inflow, grid)
+
+
+def inflow(flux: Tensor, grid: Grid) -> Tensor:
+    """Minus the divergence of a momentum flux that is laid out like `velocity_gradient`."""
+    return _linear(flux, stencils.inflow, stencils.gradient, grid)
 
 
 class _Combine(Function):

@@ -40,8 +40,21 @@ def correct(grid: Grid, u: Vector, pressure: Vector) -> Outputs:
     return [operators.subtract_gradient(u, pressure[0], grid)]
 
 
-def interpolate(to_faces: bool, u: Vector) -> Outputs:
-    return [operators.to_faces(u) if to_faces else operators.to_centres(u)]
+def to_centres(_: None, u: Vector) -> Outputs:
+    return [operators.to_centres(u)]
+
+
+def to_faces(_: None, centred: Vector) -> Outputs:
+    return [operators.to_faces(centred)]
+
+
+def gradient(grid: Grid, u: Vector) -> Outputs:
+    return [[entry for row in operators.velocity_gradient(u, grid) for entry in row]]
+
+
+def inflow(grid: Grid, flux: Vector) -> Outputs:
+    rows = [flux[a * grid.dimension : (a + 1) * grid.dimension] for a in grid.axes]
+    return [[component * -1.0 for component in operators.stress_divergence(rows, grid)]]
 
 
 def combine(weights: tuple[float, ...], u: Vector, dt: Vector, *slopes: Vector) -> Outputs:

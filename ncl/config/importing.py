@@ -1,0 +1,57 @@
+"""The flags of `ncl import`."""
+
+import math
+import re
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from ncl.config.fields import Listed, Positive, Section
+from ncl.config.schema import Forcing
+
+Axis = Literal["sample", "time", "component", "x", "y", "z"]
+
+
+def _split(words: list[str]) -> list[str]:
+    return re.findall(r"[^,]+", ",".join(word.lower().replace(", ", ",") for word in words))
+
+
+class ImportSettings(Section):
+    reynolds: Positive | None = None
+    lengths: Listed[Positive] = []
+    save_interval: Positive | None = None
+    forcing: Forcing = Field(default_factory=lambda: Forcing(amplitude=0))
+    filter: Literal["none", "face", "volume"] | None = None
+    axes: Listed[Axis] = []
+    staggering: Literal["upper", "lower", "centres", "nodes"] | None = None
+    variable: Listed[str] = []
+    join: bool = False
+
+    @field_validator("axes", "variable", mode="before")
+    @classmethod
+    def _names(cls, words: list[str]) -> list[str]:
+        return _split(words)
+
+    @field_validator("lengths", mode="before")
+    @classmethod
+    def _numbers_or_multiples_of_pi(cls, words: list[str]) -> list[Any]:
+        matches = ((word, re.fullmatch(r"(\d*\.?\d+)?\*?pi", word)) for word in _split(words))
+        return [float(match[1] or 1) * math.pi if match else word for word, match in matches]
+
+    @field_validator("axes")
+    @classmethod
+    def _each_once(cls, axes: list[str]) -> list[str]:
+        if len(set(axes)) < len(axes):
+            raise ValueError("an axis is named twice.")
+        return axes
+
+    @field_validator("forcing", mode="before")
+    @classmethod
+    def _in_order(cls, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        if value in (["none"], ["0"]):
+            return {"amplitude": 0}
+        if len(value) not in (2, 3):
+            raise ValueError("give AMPLITUDE WAVENUMBER [DRAG], or none.")
+        return dict(zip(Forcing.model_fields, value, strict=False))

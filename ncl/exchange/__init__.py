@@ -1,0 +1,1 @@
+"""Outside data in, and trained closures out."""

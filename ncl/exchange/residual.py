@@ -1,0 +1,46 @@
+"""How well a stored trajectory satisfies the equations that it states."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ncl.closures.building import build_flow
+from ncl.learning.sampling import spread
+from ncl.solver.stepping import stable_step
+from ncl.store.trajectory import Trajectory
+
+_REACH, _PLACES = 3, 4
+
+
+class Fit(NamedTuple):
+    """`residual` is relative to the time derivative, and `change` is between two snapshots."""
+
+    residual: float
+    change: float
+    substeps: int
+
+
+def measure_fit(data: Trajectory) -> Fit:
+    flow, reach = build_flow(data.header.physics), min(_REACH, (len(data) - 1) // 2)
+    sums, substeps = np.zeros(4), 1
+    for index in spread(np.arange(reach, len(data) - max(reach, 1)), _PLACES):
+
+        def field(place: int, variable: str = "u") -> torch.Tensor:
+            return torch.from_numpy(data.read(variable, slice(place, place + 1))).double()
+
+        near = np.arange(index - reach, index + max(reach, 1) + 1)
+        interval = data.times[index + 1] - data.times[index]
+        offsets = (data.times[near] - data.times[index]) / interval
+        weights = np.linalg.inv(np.vander(offsets, increasing=True))[1] / interval
+        u = field(index)
+        derivative = sum((w * field(i) for w, i in zip(weights, near, strict=True)), 0 * u)
+        stated = flow.project(flow.force(u))
+        if "commutator" in data:
+            stated += field(index, "commutator")
+        parts = (derivative - stated, derivative, field(index + 1) - u, u)
+        sums += [float(part.square().sum()) for part in parts]
+        speeds = u[0].abs().flatten(1).amax(1).add(1e-300).tolist()
+        substeps = max(substeps, math.ceil(interval / stable_step(flow, speeds, 0.5)))
+    return Fit(*np.sqrt(sums[::2] / sums[1::2].clip(min=1e-300)).tolist(), substeps)
