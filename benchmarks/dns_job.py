@@ -1,12 +1,8 @@
 """Runs a real DNS job, and sets its time beside that of the same number of bare steps."""
 
 import argparse
-import os
 import re
-import subprocess
-import sys
 import tempfile
-import time
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -14,32 +10,21 @@ from typing import Any
 import torch
 
 import ncl
-from benchmarks.measuring import hardware, median_ms, published_flow, report
+from benchmarks.measuring import hardware, median_ms, published_flow, report, run_job
 from ncl.config.schema import Config
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import Job
 from ncl.solver.stepping import make_stepper
 
-_JOB = """
-import sys, torch
-from ncl.stages.runner import main
-main(sys.argv[1], "job.log")
-print(torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0)
-"""
 
-
-def run_job(job: Job) -> dict[str, Any]:
-    started = time.perf_counter()
-    command = [sys.executable, "-c", _JOB, str(job.marker)]
-    result = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
-    wall = time.perf_counter() - started
+def timed(job: Job) -> dict[str, Any]:
+    figures = run_job(job)
     steps, pace = re.findall(r"(\d+) steps, (\S+) ms", Path("job.log").read_text())[-1]
     return {
         "steps": int(steps),
         "job_ms_per_step": float(pace),
-        "outside_the_loop_s": wall - int(steps) * float(pace) / 1e3,
-        "wall_s": wall,
-        "peak_gb": int(result.stdout) / 1e9,
+        "outside_the_loop_s": figures["wall_s"] - int(steps) * float(pace) / 1e3,
+        **figures,
     }
 
 
@@ -50,8 +35,6 @@ def main() -> None:
     parser.add_argument("--duration", type=float, default=5)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    out = arguments.out and arguments.out.resolve()
-    os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     settings = {
         "flow": {
             "dimension": len(arguments.shape),
@@ -70,7 +53,7 @@ def main() -> None:
         experiment = Experiment(Config.model_validate(settings))
         experiment.open()
         # The first job fills the compile cache.
-        first, row = (run_job(job) for job in experiment.up_to("dns")[:2])
+        first, row = (timed(job) for job in experiment.up_to("dns")[:2])
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_num_threads(experiment.config.threads)
     flow = published_flow(arguments.shape)
@@ -83,7 +66,8 @@ def main() -> None:
         first_job_wall_s=first["wall_s"],
     )
     report(
-        [{"size": "x".join(map(str, arguments.shape)), **row, "hardware": hardware(device)}], out
+        [{"size": "x".join(map(str, arguments.shape)), **row, "hardware": hardware(device)}],
+        arguments.out,
     )
 
 

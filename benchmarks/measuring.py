@@ -1,7 +1,10 @@
 """Timing, and the published flow that every benchmark runs."""
 
 import csv
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,8 +14,17 @@ import torch
 from torch import Tensor
 
 import ncl
+from ncl.pipeline.job import Job
 
 SAVE_INTERVAL = 0.0025
+# The peak in /proc is this process's own, where getrusage would count its parent's too.
+_JOB = """
+import re, sys, torch
+from ncl.stages.runner import main
+main(sys.argv[1], "job.log")
+print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+print(torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0)
+"""
 
 
 def published_flow(shape: Sequence[int]) -> ncl.NavierStokes:
@@ -44,6 +56,18 @@ def seconds(work: Callable[[], object]) -> float:
 def median_ms(work: Callable[[], object], warmups: int = 3, repeats: int = 7) -> float:
     timings = [seconds(work) for _ in range(warmups + repeats)]
     return 1e3 * statistics.median(timings[warmups:])
+
+
+def run_job(job: Job) -> dict[str, float]:
+    """Run a frozen job in a process of its own, which logs to `job.log`."""
+    paths = filter(None, [str(Path(ncl.__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    started = time.perf_counter()
+    printed = subprocess.check_output(
+        [sys.executable, "-c", _JOB, str(job.marker)],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+    )
+    host, gpu = (int(number) / 1e9 for number in printed.split())
+    return {"wall_s": time.perf_counter() - started, "peak_host_gb": host, "peak_gb": gpu}
 
 
 def hardware(device: torch.device) -> str:

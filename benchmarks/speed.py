@@ -185,7 +185,7 @@ def main() -> None:
         # Compiling takes one core, so the cases compile side by side before anything is timed.
         workers = min(len(cases), max(1, (os.cpu_count() or 1) // 2))
         processes = multiprocessing.get_context("forkserver")
-        processes.set_forkserver_preload(["benchmarks.speed"])
+        processes.set_forkserver_preload(["torch"])
         with processes.Pool(workers, maxtasksperchild=1) as pool:
             compile_seconds = pool.map(partial(first_use, device), cases, chunksize=1)
         rows = []

@@ -1,0 +1,78 @@
+"""The smoke workflow on the cluster that `make test-slurm` starts."""
+
+import os
+import re
+import subprocess
+import time
+
+import pytest
+from experiments import SMALL_CNN, command, environment, numbers, snakemake, write_config
+
+pytestmark = [
+    pytest.mark.slurm,
+    pytest.mark.skipif("NCL_TEST_SLURM" not in os.environ, reason="run `make test-slurm`"),
+]
+# A CNN that is too slow for its time limit, on any machine, while the file `drag` exists.
+DAWDLER = """
+import os, time
+from ncl.closures.cnn import CNN
+
+class Dawdler(CNN):
+    def forward(self, u):
+        time.sleep(os.path.exists("drag") * self.training)
+        return super().forward(u)
+"""
+MODELS = [
+    {"name": "smagorinsky", "closure": "smagorinsky"},
+    {**SMALL_CNN, "closure": "dawdler.py:Dawdler"},
+]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 900
+    while not condition():
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def queue():
+    return subprocess.check_output(["squeue", "--noheader", "--format", "%T %b %m %l"], text=True)
+
+
+def test_the_workflow_outlasts_a_time_limit_and_an_edit_of_its_config(tmp_path):
+    local, cluster = tmp_path / "local", tmp_path / "cluster"
+    for folder in (local, cluster):
+        folder.mkdir()
+        (folder / "dawdler.py").write_text(DAWDLER)
+        write_config(folder, device="auto", models=MODELS)
+    snakemake(local)
+
+    (cluster / "drag").touch()
+    options = [
+        *("--profile", "profiles/slurm", "--set-resources", "run_prior:runtime=1"),
+        # This cluster keeps no accounts, and its jobs take seconds.
+        *("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"),
+        *("--seconds-between-status-checks", "2", "--slurm-no-account"),
+    ]
+    with (tmp_path / "log").open("w") as log:
+        process = subprocess.Popen(
+            command(*options), cwd=cluster, env=environment(), stdout=log, stderr=log
+        )
+
+    def prior_log():
+        return "".join(path.read_text() for path in cluster.glob("results/smoke/logs/prior/*"))
+
+    try:
+        wait_for(lambda: re.search(r"PENDING gres.gpu\S* 3\d+M 1\d:00", queue()), process)
+        write_config(cluster, flow={"reynolds": 50}, prior={"learning_rate": 1}, models=[])
+        (cluster / "dawdler.py").write_text("raise SystemExit('this was edited meanwhile')")
+        wait_for(lambda: "Stopped" in prior_log(), process)
+        (cluster / "drag").unlink()
+        assert process.wait(timeout=1200) == 0
+    finally:
+        process.kill()
+        print((tmp_path / "log").read_text())
+    assert "TIMEOUT" in (tmp_path / "log").read_text()
+    assert re.search(r"Resuming from iteration [1-9]", prior_log())
+    assert numbers(cluster) == numbers(local)
