@@ -85,6 +85,7 @@ def models(**entry):
         ({"les": {"resolutions": [[8, 8, 8]]}}, "3 entries for a flow in 2 dimensions"),
         ({"les": {"filters": ["volum"]}}, "Did you mean 'volume'?"),
         ({"les": {"filters": ["volume"]}}, "Set dns.store_resolution to dns.resolution, or add"),
+        ({"evaluation": {"finer_resolutions": 64}}, "finer_resolutions: 64x64 does not divide"),
         ({"dns": {"store_resolution": 48}}, "does not divide dns.resolution"),
         ({"dns": {"duration": 0.001}}, "dns.duration must hold"),
         ({"dns": {"save_interval": 1e-300}}, "dns.duration must hold"),
@@ -143,3 +144,18 @@ def test_a_broken_file_is_refused(text, message, here):
     (here / "bad.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_config([here / "bad.yaml"])
+
+
+@pytest.mark.parametrize(
+    ("follower", "leader", "stage"),
+    [
+        ("volume_2d", "paper_2d_quick", "dns"),
+        ("inconsistent_2d", "paper_2d_quick", "prior"),
+        ("stability", "leaderboard", "posterior"),
+    ],
+)
+def test_shipped_configs_share_the_work_that_they_say_they_share(follower, leader, stage):
+    plans = (plan(load_config([DEFAULT, DEFAULT.with_stem(name)])) for name in (follower, leader))
+    few, many = ({job.key for job in jobs if job.stage == stage} for jobs in plans)
+    assert few
+    assert few <= many

@@ -35,6 +35,7 @@ EDITS = {
     ),
     "added training seed": ({"training_seeds": [0, 1]}, (0, 0, 1, 1, 2, 1)),
     "added grid": ({"les": {"resolutions": [16, 8]}}, (0, 3, 1, 2, 4, 1)),
+    "finer baseline": ({"evaluation": {"finer_resolutions": 32}}, (0, 1, 0, 0, 1, 1)),
     "added test trajectory": ({"dns": {"trajectories": {"test": 2}}}, (1, 1, 0, 0, 4, 1)),
     "added train trajectory": ({"dns": {"trajectories": {"train": 2}}}, (1, 1, 1, 2, 3, 1)),
     "added test flow": (

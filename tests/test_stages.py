@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import xarray
-from experiments import SMALL_CNN, compute, numbers, output, result, smoke
+from experiments import SMALL_CNN, compute, numbers, output, result, smoke, summary
 from support import distance
 
 import ncl
@@ -260,3 +260,23 @@ def test_a_model_that_blows_up_is_a_row_and_the_others_go_on(cached):
     assert "wild, a-posteriori loses to no closure" in page
     assert "stopped early, since 3 updates in a row failed" in page
     assert "Best: cnn" in page
+
+
+def test_the_leaderboard_has_seeds_other_flows_and_finer_grids(cached):
+    other = {"name": "calm", "flow": {"reynolds": 200, "forcing": {"wavenumber": 2}}}
+    config = smoke(
+        name="board", training_seeds=[0, 1], models=[SMALL_CNN], posterior={"iterations": 0},
+        evaluation={"finer_resolutions": 32, "test_flows": other},
+    )  # fmt: skip
+    compute(config, "plots")
+    rows = summary(cached, "board")
+    errors = {
+        (r["model"], r["resolution"], r["seed"], r["test_flow"]): float(r["error_mean"])
+        for r in rows
+    }
+    assert len(errors) == len(set(errors.values())) == 8
+    assert errors["none", "32", "", "training"] < errors["none", "16", "", "training"] / 2
+    low, high = sorted(errors["cnn", "16", seed, "calm"] for seed in "01")
+    page = (cached / "results" / "board" / "report.html").read_text()
+    assert f"({low:.3g} to {high:.3g})" in page.partition("tested on flow calm")[2]
+    assert "<h3>Grid 32" not in page

@@ -134,6 +134,7 @@ class OtherFlow(Section):
 class Evaluation(Section):
     horizon: Positive = 0.27
     windows: Count = 8
+    finer_resolutions: Listed[Resolution] = []
     test_flows: Listed[OtherFlow] = []
 
 

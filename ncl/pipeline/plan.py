@@ -1,6 +1,6 @@
 """Every job that a config asks for, in an order in which they can run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -100,32 +100,43 @@ class _Planner:
         return job
 
     def plan(self) -> list[Job]:
-        les = self.config.les
+        les, finer_key = self.config.les, "evaluation.finer_resolutions"
         shapes = [per_axis(grid, self.dimension, "les.resolutions") for grid in les.resolutions]
-        if len(set(shapes)) < len(shapes):
-            raise InputError("les.resolutions: a grid is listed twice. Remove one.")
-        cases = [self._case(shape, kind) for shape, kind in product(shapes, les.filters)]
+        finer = [
+            per_axis(g, self.dimension, finer_key) for g in self.config.evaluation.finer_resolutions
+        ]
+        for key, listed in (("les.resolutions", shapes), (finer_key, shapes + finer)):
+            if len(set(listed)) < len(listed):
+                raise InputError(f"{key}: a grid is listed twice. Remove one.")
+        cases = [
+            self._case(*pair, self.sources, "les.resolutions")
+            for pair in product(shapes, les.filters)
+        ]
         for case, formulation in product(cases, les.formulations):
             self._evaluate(case, formulation, _Candidate())
             for index, model in enumerate(self.config.models):
                 for candidate in self._candidates(case, formulation, model, f"models[{index}]"):
                     self._evaluate(case, formulation, candidate)
+        for shape, kind in product(finer, les.filters):
+            case = self._case(shape, kind, self.test_flows.values(), finer_key)
+            for formulation in les.formulations:
+                self._evaluate(case, formulation, _Candidate())
         self._report(cases)
         return list(self.jobs.values())
 
-    def _case(self, shape: Shape, kind: str) -> _Case:
-        case = _Case(shape, kind, {split: [] for split in self.sources})
-        for split, trajectories in self.sources.items():
-            for index, source in enumerate(trajectories):
-                case.data[split].append(self._filter(case, source, f"{split}_{index}"))
+    def _case(self, shape: Shape, kind: str, splits: Iterable[str], key: str) -> _Case:
+        case = _Case(shape, kind, {split: [] for split in splits})
+        for split, jobs in case.data.items():
+            for index, source in enumerate(self.sources[split]):
+                jobs.append(self._filter(case, source, f"{split}_{index}", key))
         return case
 
-    def _filter(self, case: _Case, source: Source, name: str) -> Job:
+    def _filter(self, case: _Case, source: Source, name: str, key: str) -> Job:
         physics = source.imported.physics if source.imported else source.settings["physics"]
         settings = {
             "filter": case.filter,
             "physics": {**physics, "shape": list(case.shape)},
-            "store": source.store_for(case.filter, case.shape),
+            "store": source.store_for(case.filter, case.shape, key),
         }
         inputs: dict[str, list[Job]] = {}
         if not source.imported:

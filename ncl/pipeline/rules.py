@@ -100,9 +100,9 @@ class Pipeline:
         def mem_mb(wildcards: Any, attempt: int) -> int:
             # Beside a GPU, the host holds little more than a checkpoint.
             share = 0.7 if gpu(wildcards) else 2.5
-            return attempt * (
-                _BASE_MEMORY_MB + int(share * self._job(stage, wildcards).cost.memory / 1e6)
-            )
+            needed = _BASE_MEMORY_MB + share * self._job(stage, wildcards).cost.memory / 1e6
+            # Slowly, since most retries follow a time limit, and must still fit on a node.
+            return int(needed * (3 + attempt) / 4)
 
         def runtime(wildcards: Any, attempt: int) -> int:
             cost = self._job(stage, wildcards).cost

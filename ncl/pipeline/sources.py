@@ -54,14 +54,14 @@ class Source:
     imported: Header | None = None
     paths: dict[str, str] = field(default_factory=dict)
 
-    def store_for(self, kind: str, shape: tuple[int, ...]) -> str:
+    def store_for(self, kind: str, shape: tuple[int, ...], key: str) -> str:
         """The name of the DNS's store that this filter and grid derive from exactly."""
         if [kind, list(shape)] in self.settings.get("extra_filters", []):
             return f"{kind}_{shape_label(shape)}.zarr"
         fine_key = f"the grid of {self.imported.path}" if self.imported else "dns.store_resolution"
         composes = self.filter == "none" or self.filter == kind == "face"
         if composes or (self.filter, self.shape) == (kind, shape):
-            check_divides(shape, self.shape, "les.resolutions", fine_key)
+            check_divides(shape, self.shape, key, fine_key)
             return "dns.zarr"
         remedy = (
             f"Set les.filters to [{self.filter}] and les.resolutions to [{list(self.shape)}]."

@@ -37,6 +37,9 @@ def write_report(study: Study, folder: Path) -> None:
     (folder / "figures").mkdir(exist_ok=True)
     style, cases = Style([model["name"] for model in study.config["models"]]), study.cases()
 
+    # A finer grid without models is there for the plot of cost alone.
+    ranked = [case for case in cases if len(case.entries) > 1] or cases
+
     def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
         path = folder / "figures" / f"{name}.png"
         figure.savefig(path, dpi=130, metadata={"Software": "ncl"})
@@ -47,7 +50,7 @@ def write_report(study: Study, folder: Path) -> None:
             embed(draw(case, style), f"{name}_{case.slug}", caption)
             for name, (draw, caption) in _CASE_FIGURES.items()
         ]
-        for case in cases
+        for case in ranked
     }
     comparable: dict[str, list[Case]] = {}
     for case in cases:
@@ -83,7 +86,7 @@ def write_report(study: Study, folder: Path) -> None:
         .from_string(template)
         .render(
             study=study,
-            rankings=[(case, tables.ranking(case)) for case in cases],
+            rankings=[(case, tables.ranking(case)) for case in ranked],
             sections=sections,
             filter_table=tables.filter_analysis(study),
             filter_figure=embed(

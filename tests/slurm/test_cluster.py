@@ -28,8 +28,8 @@ MODELS = [
 ]
 
 
-def wait_for(condition, process):
-    deadline = time.monotonic() + 900
+def wait_for(condition, process, seconds=900):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert process.poll() is None
         assert time.monotonic() < deadline
@@ -37,7 +37,8 @@ def wait_for(condition, process):
 
 
 def queue():
-    return subprocess.check_output(["squeue", "--noheader", "--format", "%T %b %m %l"], text=True)
+    columns = "State,tres-per-job,tres-per-node,MinMemory,TimeLimit"
+    return subprocess.check_output(["squeue", "--noheader", "--Format", columns], text=True)
 
 
 def test_the_workflow_outlasts_a_time_limit_and_an_edit_of_its_config(tmp_path):
@@ -64,7 +65,7 @@ def test_the_workflow_outlasts_a_time_limit_and_an_edit_of_its_config(tmp_path):
         return "".join(path.read_text() for path in cluster.glob("results/smoke/logs/prior/*"))
 
     try:
-        wait_for(lambda: re.search(r"PENDING gres.gpu\S* 3\d+M 1\d:00", queue()), process)
+        wait_for(lambda: re.search(r"PENDING.*gpu.* 3\d+M +1\d:00", queue()), process, 90)
         write_config(cluster, flow={"reynolds": 50}, prior={"learning_rate": 1}, models=[])
         (cluster / "dawdler.py").write_text("raise SystemExit('this was edited meanwhile')")
         wait_for(lambda: "Stopped" in prior_log(), process)

@@ -1,0 +1,23 @@
+# The leaderboard's `stress` models, run for ten times the length of their data.
+name: stability
+flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
+dns:
+  resolution: 1024
+  store_resolution: 128
+  burn_in: 0.5
+  duration: 5
+  save_interval: 0.0025
+  trajectories: {train: 6, valid: 1, test: 4}
+les: {resolutions: [64], substeps: 2}
+prior: {iterations: 3000, batch_size: 16, learning_rate: 3.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
+posterior: {iterations: 100, windows: 8, unroll: 8, substeps: 1, learning_rate: 5.0e-4, warmup: 10}
+models:
+  - name: stress
+    closure: stress
+    training_seeds: [0, 1, 2]
+    prior: {iterations: 10000, learning_rate: 5.0e-3}
+    posterior: {iterations: 600, unroll: 16}
+evaluation:
+  windows: 16
+  test_flows:
+    - {name: long, dns: {resolution: 512, store_resolution: 64, duration: 50, trajectories: {test: 1}}}
