@@ -9,6 +9,14 @@ dns:
   save_interval: 0.01
   trajectories: {train: 2, valid: 1, test: 1}
 les: {resolutions: [32], substeps: 2}
-prior: {iterations: 1500, batch_size: 2, learning_rate: 2.0e-3, warmup: 50, augment: true}
-posterior: {iterations: 60, windows: 2, unroll: 4, learning_rate: 1.0e-4, validation_windows: 4}
+models:
+  - {name: smagorinsky, closure: smagorinsky}
+  # The paper's 5x5x5 filters need far longer than this to start learning.
+  - {name: cnn, closure: cnn, options: {radii: 1}}
+  - name: stress
+    closure: stress
+    options: {channels: 16, blocks: 2}
+    prior: {iterations: 800, learning_rate: 5.0e-3, projected: true}
+prior: {iterations: 1500, batch_size: 2, learning_rate: 2.0e-3, warmup: 50}
+posterior: {iterations: 50, windows: 2, unroll: 4, learning_rate: 5.0e-4, validation_windows: 2}
 evaluation: {horizon: 0.27, windows: 4}
