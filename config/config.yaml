@@ -32,6 +32,11 @@ les:
 models:                       # each may have its own options, prior and posterior
   - {name: smagorinsky, closure: smagorinsky}
   - {name: cnn, closure: cnn}
+  - name: stress
+    closure: stress
+    options: {channels: 16}
+    prior: {projected: true, augment: true, learning_rate: 5.0e-3, warmup: 50, clip: 1}
+    posterior: {learning_rate: 5.0e-4}
 
 # Training on the commutator, snapshot by snapshot.
 prior: {iterations: 1500, batch_size: 16, learning_rate: 3.0e-3}

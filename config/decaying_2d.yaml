@@ -9,6 +9,7 @@ dns:
   save_interval: 0.005
   trajectories: {train: 3, valid: 1, test: 2}
 les: {resolutions: [64], substeps: 3}
+models: [{name: smagorinsky, closure: smagorinsky}, {name: cnn, closure: cnn}]
 prior: {iterations: 3000, batch_size: 32, learning_rate: 2.0e-3}
 posterior: {iterations: 150, windows: 5, unroll: 5, learning_rate: 1.0e-4}
 evaluation: {horizon: 0.27, windows: 8}

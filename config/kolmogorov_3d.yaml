@@ -1,4 +1,4 @@
-# Forced 3D turbulence, small enough for a minute or two on a GPU.
+# Forced 3D turbulence, small enough for a few minutes on a GPU.
 name: kolmogorov_3d
 flow: {dimension: 3, reynolds: 2000, initial: {peak_wavenumber: 8, energy: 0.5}}
 dns:
@@ -11,7 +11,7 @@ dns:
 les: {resolutions: [32], substeps: 2}
 models:
   - {name: smagorinsky, closure: smagorinsky}
-  # The paper's 5x5x5 filters need far longer than this to start learning.
+  # The paper's 5x5x5 filters learn too slowly for this budget.
   - {name: cnn, closure: cnn, options: {radii: 1}}
   - name: stress
     closure: stress

@@ -1,4 +1,4 @@
-# The whole 2D study of Agdestein and Sanderse, as published. Hours on one GPU.
+# The whole 2D study of Agdestein and Sanderse, as published. docs/validation.md projects its time.
 name: paper_2d
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:
@@ -14,6 +14,7 @@ les:
   filters: [face, volume]
   formulations: [consistent, inconsistent]
   substeps: 5
+models: [{name: smagorinsky, closure: smagorinsky}, {name: cnn, closure: cnn}]
 prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
 posterior: {iterations: 1000, windows: 5, unroll: 10, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
 evaluation: {horizon: 0.27, windows: 8}

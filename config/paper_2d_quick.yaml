@@ -12,6 +12,7 @@ dns:
   trajectories: {train: 6, valid: 1, test: 4}
   extra_filters: [{filter: volume, resolutions: [128]}]
 les: {resolutions: [32, 64, 128], substeps: 5}
+models: [{name: smagorinsky, closure: smagorinsky}, {name: cnn, closure: cnn}]
 prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
 posterior: {iterations: 1000, windows: 5, unroll: 10, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
 evaluation: {horizon: 0.27, windows: 8}

@@ -10,6 +10,7 @@ dns:
   save_interval: 0.005
   trajectories: {train: 6, valid: 1, test: 1}
 les: {resolutions: [32, 64], substeps: 5}
+models: [{name: smagorinsky, closure: smagorinsky}, {name: cnn, closure: cnn}]
 prior: {iterations: 10000, batch_size: 8, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
 posterior: {iterations: 500, windows: 2, unroll: 5, gradient: checkpointed, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
 evaluation: {horizon: 0.27, windows: 8}

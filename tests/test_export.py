@@ -72,8 +72,13 @@ def test_a_trained_closure_runs_without_ncl_and_describes_itself(name, suffix, c
 @pytest.mark.parametrize(
     ("name", "shape"), [*((name, [12, 10]) for name in BUILT_INS), ("stress", [6, 8, 5])], ids=str
 )
-def test_every_built_in_exports(name, shape, suffix, here):
-    exported(here / "model", suffix, untrained(here / "model", shape, name))
+def test_every_built_in_exports_or_is_refused(name, shape, suffix, here):
+    u = untrained(here / "model", shape, name)
+    if (name, suffix) == ("fno", "onnx"):
+        with pytest.raises(SystemExit, match=r"cannot hold the closure 'fno'.* Try \.pt2"):
+            exported(here / "model", suffix, u)
+    else:
+        exported(here / "model", suffix, u)
 
 
 @pytest.mark.parametrize("suffix", STRANGERS)

@@ -1,6 +1,7 @@
 """Every fast path against the reference. Without a GPU, Triton's interpreter runs its kernels."""
 
 import os
+import random
 import subprocess
 import sys
 
@@ -180,6 +181,17 @@ def test_large_grids_match(shape, dtype):
         truth = ncl.advance(flow, u.double(), 2e-5, 9)
     assert distance(result, truth) < ROUND_OFF[dtype] / 10
     assert relative_divergence(result, grid) < 5 * torch.finfo(dtype).eps
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(12))
+def test_convolutions_of_random_sizes_match(seed):
+    """Each size is compiled anew, so each could meet a fault of the compiler."""
+    draw = random.Random(seed)
+    shape = [draw.randint(4, 20) for _ in range(draw.choice([2, 2, 3]))]
+    channels = [draw.choice([2, 3, 4, 8, 16, 24, 32]) for _ in range(4)]
+    inputs = stack_inputs(shape, channels, draw.choices([1, 3, 5], k=3), "cuda")
+    assert_matches_reference(stack(("tanh", "tanh", "identity")), *inputs)
 
 
 @pytest.mark.gpu

@@ -71,7 +71,7 @@ class TensorBasisOptions(Section):
 
 
 class StressOptions(Section):
-    channels: Count = 32
+    channels: Count = 24
     blocks: Count = 4
 
 

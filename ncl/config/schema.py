@@ -123,6 +123,18 @@ class Model(Section):
         return value
 
 
+def _default_models() -> list[Model]:
+    recipe = {"projected": True, "augment": True, "learning_rate": 5e-3, "warmup": 50, "clip": 1}
+    stress = Model(
+        name="stress",
+        closure="stress",
+        options={"channels": 16},
+        prior=recipe,
+        posterior={"learning_rate": 5e-4},
+    )
+    return [*(Model(name=name, closure=name) for name in ("smagorinsky", "cnn")), stress]
+
+
 class OtherFlow(Section):
     """A flow to test on, as overrides of the one trained on."""
 
@@ -163,9 +175,7 @@ class Config(Runtime):
     dns: Dns = Field(default_factory=Dns)
     data: Data | None = None
     les: Les = Field(default_factory=Les)
-    models: Listed[Model] = Field(
-        default_factory=lambda: [Model(name=name, closure=name) for name in ("smagorinsky", "cnn")]
-    )
+    models: Listed[Model] = Field(default_factory=_default_models)
     prior: Prior = Field(default_factory=Prior)
     posterior: Posterior = Field(default_factory=Posterior)
     evaluation: Evaluation = Field(default_factory=Evaluation)

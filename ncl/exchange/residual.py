@@ -43,4 +43,5 @@ def measure_fit(data: Trajectory) -> Fit:
         sums += [float(part.square().sum()) for part in parts]
         speeds = u[0].abs().flatten(1).amax(1).add(1e-300).tolist()
         substeps = max(substeps, math.ceil(interval / stable_step(flow, speeds, 0.5)))
-    return Fit(*np.sqrt(sums[::2] / sums[1::2].clip(min=1e-300)).tolist(), substeps)
+    residual, change = np.sqrt(sums[::2] / sums[1::2].clip(min=1e-300))
+    return Fit(residual, change, substeps)

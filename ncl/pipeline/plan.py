@@ -52,7 +52,7 @@ def plan(config: Config) -> list[Job]:
 class _Planner:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.runtime = config.model_dump(include=set(Runtime.model_fields))
+        self.runtime = config.model_dump(include={*Runtime.model_fields, "deterministic"})
         self.jobs: dict[tuple[str, str], Job] = {}
         self.rows: list[dict[str, Any]] = []
         self.evaluations: list[Job] = []

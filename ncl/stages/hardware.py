@@ -63,7 +63,7 @@ def set_up(context: Context) -> torch.device:
     torch.set_num_threads(job.runtime["threads"])
     device, name = torch.device("cpu"), f"cpu ({platform.machine()})"
     if job.cost.gpu_seconds is not None and (gpus := usable_gpus(job.runtime["device"])):
-        if context.settings.get("deterministic"):
+        if job.runtime["deterministic"]:
             os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ncl.solver.kernels.assembler import guard_assembler
 from ncl.solver.kernels.cache import cached_file
 from ncl.solver.kernels.trace import Access, Program, Shape, trace
 
@@ -23,6 +24,7 @@ TILES = {(2, 4): (4, 256), (2, 8): (8, 128), (3, 4): (2, 128), (3, 8): (1, 128)}
 
 
 def probe(device: torch.device) -> None:
+    guard_assembler()
     field = torch.zeros(1, 1, 1, 1, device=device)
     Kernel(lambda u: [u], [field.shape], field.dtype)([field], [torch.empty_like(field)])
 
