@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from ncl.report.study import Case, Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 
-_PICTURES_PER_ROW = 5
+_PICTURES_PER_ROW = 7
 
 
 def errors(case: Case, style: Style) -> Figure:
@@ -94,10 +94,10 @@ def vorticity(case: Case, style: Style) -> Figure:
     plain: Row = case.baseline.first["vorticity"]
     runs = {"filtered DNS": plain["reference"]}
     runs |= {entry.title: entry.first["vorticity"]["forecast"] for entry in case.entries}
-    columns = min(_PICTURES_PER_ROW, len(runs))
-    lines = math.ceil(len(runs) / columns)
+    lines = math.ceil(len(runs) / _PICTURES_PER_ROW)
+    columns = math.ceil(len(runs) / lines)
     width, height = plain["lengths"]
-    size = min(3.2, 9.6 / columns * height / width) + 0.6
+    size = min(3.2, 9.6 / columns * height / width) + 0.9
     figure, axes = panels(lines * len(plain["times"]), columns, size, sharex=True, sharey=True)
     for moment, time in enumerate(plain["times"]):
         block = axes[moment * lines : (moment + 1) * lines]
@@ -110,8 +110,9 @@ def vorticity(case: Case, style: Style) -> Figure:
             )  # fmt: skip
             if np.isnan(picture).any():
                 plot.text(0.5, 0.5, "blown up", ha="center", transform=plot.transAxes)
-            plot.set_title(f"{title}\nt = {time:.3g}", fontsize=10)
+            plot.set_title("\n".join([*title.split(", "), f"t = {time:.3g}"]), fontsize=10)
             plot.set(xlabel="x", ylabel="y")
+            plot.locator_params(nbins=2)
             plot.label_outer()
         for plot in block.flat[len(runs) :]:
             plot.set_visible(False)

@@ -60,8 +60,8 @@ def write_report(study: Study, folder: Path) -> None:
             study_figures.cost(group, style),
             f"cost_{name}",
             f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the "
-            "DNS filtered to that grid. A closure earns its price if it lies below the runs "
-            "without one.",
+            "DNS filtered to that grid. A closure earns its price if it is better than a finer "
+            "grid without one (evaluation.finer_resolutions) at the same cost.",
         )
         for name, group in comparable.items()
     ]
