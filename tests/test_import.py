@@ -253,21 +253,29 @@ def test_wrong_physics_warn_and_an_earlier_import_is_never_replaced(here, capsys
     assert xarray.open_zarr("out/u.zarr").viscosity == 0.05
 
 
-@pytest.mark.parametrize("name", ["plain.h5", "arrays.npz", "netcdf4.nc"])
-def test_memory_stays_far_below_the_size_of_the_file(name, here):
+@pytest.mark.parametrize(
+    ("name", "files"), [("plain.h5", 1), ("arrays.npz", 1), ("netcdf4.nc", 1), ("array.npy", 300)]
+)
+def test_memory_stays_far_below_the_size_of_the_data(name, files, here):
     u = ncl.random_field(ncl.Grid((128, 128)), dtype=torch.float64).numpy()
     u = np.broadcast_to(u, (600, *u.shape[1:]))
-    write = {"arrays.npz": lambda path, arrays, _: np.savez(path, **arrays)}.get(
-        name, WRITERS[name]
-    )
-    write(here / name, {"u": u}, {"u": ("time", "component", "x", "y")})
+    names = [f"{index}{name}" for index in range(files)]
+    for each, part in zip(names, np.split(u, files), strict=True):
+        WRITERS[name](here / each, {"u": part}, {"u": ("time", "component", "x", "y")})
+    flags = [*TIMED, "--lengths", "1", "--axes", "time,component,x,y", "--staggering", "upper"]
     tracemalloc.start()
-    main(["import", name, "--out", "out", *TIMED, "--lengths", "1"])
+    main(["import", *names, "--join", "--out", "out", *flags])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    shutil.rmtree("out")
-    (here / name).unlink()
+    assert len(Trajectory(next(here.glob("out/*.zarr")))) == 600
+    shutil.rmtree(here)
     assert peak < u.nbytes / 3
+
+
+def test_two_samples_of_vorticity_are_not_mistaken_for_a_velocity(here):
+    np.save("w.npy", np.stack([foreign.vorticity()] * 2))
+    assert "it is a vorticity (--axes" in refusal("w.npy", *TIMED)
+    assert len(imported("w.npy", *TIMED, "--axes", "sample,time,x,y")) == 2
 
 
 def test_the_julia_sample_goes_through_every_stage(here):

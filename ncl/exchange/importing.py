@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import resource
 import shutil
 import tempfile
 import zipfile
@@ -215,6 +216,9 @@ def import_files(files: Sequence[Path], folder: Path, flags: ImportSettings) -> 
         if not path.exists():
             raise InputError(f"{path} is missing.")
     folder.mkdir(parents=True, exist_ok=True)
+    # Every file stays open, and a file per snapshot soon passes the usual soft limit.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
         drafts = Path(stack.enter_context(tempfile.TemporaryDirectory(".partial", ".", folder)))
         found = _named_series(files, flags, drafts, stack)

@@ -20,6 +20,8 @@ _SEAM_ROUGHNESS = 3
 
 
 def divergence_share(reading: Reading) -> float:
+    if not np.isfinite(reading.probes).all():
+        raise InputError("it holds NaN or infinite values.")
     u = torch.cat([reading.on_faces(values) for values in reading.probes]).double().unbind(1)
     slopes = [entry for row in operators.velocity_gradient(u, reading.grid) for entry in row]
     divergence = operators.divergence(u, reading.grid).norm()
@@ -148,23 +150,20 @@ def settle(
             f"{found} is {divergence_share(best):.2g}. It is divergence-free with "
             f"--axes {','.join(other.axes)} --staggering {other.staggering}."
         )
-    _check_periodic(best)
+    # If even the kind of field is a guess, a seam may only be a misread axis of time.
+    if axes or recording.kind:
+        _check_periodic(best)
     raise InputError(
         f"{found} is {divergence_share(best):.2g}, and no order of axes or staggering mends that. "
-        "Either the flow is compressible, or --lengths is wrong, or it is a volume average "
-        "(--filter volume), or it is a vorticity (--axes without component)."
+        "Either the flow is compressible or has walls, or --lengths is wrong, or it is a volume "
+        "average (--filter volume), or it is a vorticity (--axes without component)."
     )
 
 
 def _least_divergent(readings: list[Reading]) -> Reading:
-    scores = []
-    for reading in [r for r in readings if _fits(r)] or readings:
-        if not np.isfinite(reading.probes).all():
-            raise InputError("it holds NaN or infinite values.")
-        scores.append((divergence_share(reading), reading))
-        # Each would otherwise keep its snapshots in memory.
-        del reading.__dict__["probes"]
-    return min(scores, key=lambda score: score[0])[1]
+    return min(
+        [reading for reading in readings if _fits(reading)] or readings, key=divergence_share
+    )
 
 
 def _accepted(reading: Reading) -> Reading:

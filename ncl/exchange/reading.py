@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ def _side(name: str, line: np.ndarray) -> float:
     return float(steps.mean())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading:
     recording: Recording
     axes: tuple[str, ...]
@@ -65,14 +65,14 @@ class Reading:
         turned = [part.transpose([kept.index(axis) for axis in order]) for part in whole]
         return np.ascontiguousarray(np.concatenate(turned, 1), self.dtype)
 
-    @cached_property
+    @property
+    # Only the latest reading keeps its snapshots, however many files there are.
+    @lru_cache(maxsize=1)  # noqa: B019
     def probes(self) -> np.ndarray:
         """The middle and last snapshots of the first sample, as the file has them."""
         indices = sorted({self.size("time") // 2, self.size("time") - 1})
-        blocks = (
-            self._block(self.recording.arrays, 0, slice(i, i + 1), self.axes) for i in indices
-        )
-        return np.concatenate(list(blocks))
+        times = (slice(index, index + 1) for index in indices)
+        return np.concatenate([self._block(self.recording.arrays, 0, t, self.axes) for t in times])
 
     @cached_property
     def inside(self) -> tuple[slice, ...]:

@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 import psutil
 import torch
@@ -20,8 +19,8 @@ from ncl.store import locks
 from ncl.store.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
-# Held until the process ends, when its memory on the GPU is free again.
-_claims: dict[int, IO[bytes]] = {}
+# Bare descriptors, which nothing closes until the process ends and its GPU memory is free again.
+_claims: dict[int, int] = {}
 
 
 def usable_gpus(request: str) -> list[int]:
@@ -41,7 +40,8 @@ def claim_first_free(lock_files: dict[int, Path]) -> int:
     while not (claimed := _claims.keys() & lock_files.keys()):
         for index, path in lock_files.items():
             if lock := locks.acquire(path):
-                _claims[index] = lock
+                with lock:
+                    _claims[index] = os.dup(lock.fileno())
                 break
         else:
             if not waiting:
