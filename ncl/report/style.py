@@ -15,7 +15,7 @@ COLOURS = (
     "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#882255",
     "#999933", "#332288", "#44aa99", "#8c564b", "#aa4499", "#117733", "#ee3377",
 )  # fmt: skip
-_WIDTH = 11
+_WIDTH, _LEGEND_CHARACTERS = 11, 145
 
 
 class Style:
@@ -47,7 +47,7 @@ def shared_legend(figure: Figure) -> None:
     for axes in figure.axes:
         lines, names = axes.get_legend_handles_labels()
         handles.update(zip(names, lines, strict=True))
-    columns = min(5, len(handles))
+    columns = min(5, len(handles), _LEGEND_CHARACTERS // (max(map(len, handles)) + 8))
     figure.set_figheight(figure.get_figheight() + 0.25 * -(-len(handles) // columns))
     place: Any = "outside lower center"
     figure.legend([*handles.values()], [*handles], loc=place, ncols=columns, frameon=False)
