@@ -21,7 +21,7 @@ from ncl.errors import InputError
 from ncl.exchange.containers import open_container
 from ncl.exchange.inference import divergence_share, settle
 from ncl.exchange.reading import Reading
-from ncl.exchange.recordings import find_recordings
+from ncl.exchange.recordings import as_written, find_recordings
 from ncl.exchange.residual import measure_fit
 from ncl.exchange.staggering import COLLOCATED, STAGGERINGS
 from ncl.store.files import readable_size
@@ -68,12 +68,10 @@ class _Series:
                 raise InputError("the file does not state the viscosity. Give --reynolds.")
             if recording.commutator and self.filter == "none":
                 raise InputError("it has a commutator, so it is filtered. Change --filter.")
+            layout = (self.reading.grid, self.reading.size("sample"))
             for path, reading in parts:
-                if (reading.grid, reading.size("sample")) != self._layout():
+                if (reading.grid, reading.size("sample")) != layout:
                     raise InputError(f"{path} has another grid, so they cannot be joined.")
-
-    def _layout(self) -> tuple[Any, int]:
-        return self.reading.grid, self.reading.size("sample")
 
     @property
     def size(self) -> int:
@@ -98,8 +96,7 @@ class _Series:
             return np.arange(self.count) * (self.flags.save_interval or 1.0)
         if len(times) < self.count:
             raise InputError("the file does not state its times. Give --save-interval.")
-        # Through text, so that 0.005 in single precision stays 0.005.
-        return np.array([float(str(time)) for time in times])
+        return as_written(times)
 
     def write(self, store: Path) -> list[str]:
         """Returns what was understood, line by line."""

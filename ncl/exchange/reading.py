@@ -1,6 +1,5 @@
 """One way to read a recording: what its axes mean, where its values lie, and its box."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -106,7 +105,7 @@ class Reading:
         sources = {"u": recording.arrays}
         if recording.commutator:
             sources["commutator"] = [recording.commutator]
-        size = max(1, _BLOCK_BYTES // (8 * self.grid.dimension * math.prod(self.grid.shape)))
+        size = max(1, _BLOCK_BYTES // (8 * self.grid.dimension * self.grid.cells))
         parts = [
             (sources, slice(i, i + size), self.axes) for i in range(0, self.size("time"), size)
         ]

@@ -47,6 +47,11 @@ class Recording:
     initial: Array | None = None
 
 
+def as_written(numbers: Any) -> np.ndarray:
+    """In double precision, by way of text, so that 0.001 in single precision stays 0.001."""
+    return np.array([float(str(number)) for number in np.ravel(numbers)])
+
+
 def _number(container: Container, *names: str) -> np.ndarray | None:
     """An attribute or a small array that holds numbers."""
     for name in names:
@@ -55,8 +60,7 @@ def _number(container: Container, *names: str) -> np.ndarray | None:
             array = container.arrays[name]
             value = array.read() if array.is_real and np.prod(array.shape) <= 3 else None
         if np.asarray(value).dtype.kind in "fiu":
-            # Through text, so that 0.001 in single precision stays 0.001.
-            return np.array([float(str(number)) for number in np.ravel(value)])
+            return as_written(value)
     return None
 
 
@@ -156,7 +160,7 @@ def find_recordings(container: Container, variables: Sequence[str]) -> list[Reco
     groups: dict[str, dict[str, Array]] = {}
     for name, array in fields.items():
         member = name.rpartition("/")[2]
-        if all(name.removesuffix(member) in f"{v.lower()}" or "/" not in v for v in variables):
+        if all(name.removesuffix(member) in v.lower() or "/" not in v for v in variables):
             groups.setdefault(name.removesuffix(member), {})[member] = array
     # Numbered groups come in the order of their numbers.
     order = sorted(groups, key=lambda group: re.sub(r"\d+", lambda m: m[0].zfill(20), group))

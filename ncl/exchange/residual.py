@@ -25,11 +25,11 @@ class Fit(NamedTuple):
 def measure_fit(data: Trajectory) -> Fit:
     flow, reach = build_flow(data.header.physics), min(_REACH, (len(data) - 1) // 2)
     sums, substeps = np.zeros(4), 1
+
+    def field(place: int, variable: str = "u") -> torch.Tensor:
+        return torch.from_numpy(data.read(variable, slice(place, place + 1))).double()
+
     for index in spread(np.arange(reach, len(data) - max(reach, 1)), _PLACES):
-
-        def field(place: int, variable: str = "u") -> torch.Tensor:
-            return torch.from_numpy(data.read(variable, slice(place, place + 1))).double()
-
         near = np.arange(index - reach, index + max(reach, 1) + 1)
         interval = data.times[index + 1] - data.times[index]
         offsets = (data.times[near] - data.times[index]) / interval
