@@ -131,6 +131,25 @@ def test_second_derivatives_match_when_weights_are_used_twice(device):
     assert_matches_reference(gradients, *inputs, tolerance=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("shape", "channels"), [((9, 7), 24), ((5, 3), 2), ((4, 3, 5), 32), ((2, 3), 600)], ids=str
+)
+def test_gates_match(shape, channels, device):
+    x, pair = (torch.randn(2, n * channels, *shape).to(device) for n in (1, 2))
+    pair[0, :, 0] = 0
+    assert_matches_reference(kernels.add_gated, x, pair)
+
+
+def test_second_derivatives_of_gates_match(device):
+    def gradient(x, pair):
+        for _ in range(2):
+            x = kernels.add_gated(x, pair * torch.cat([x, x], 1).cos())
+        return torch.autograd.grad(x.square().sum(), pair, create_graph=True)[0]
+
+    x, pair = (torch.randn(2, channels, 3, 4).to(device) for channels in (5, 10))
+    assert_matches_reference(gradient, x, pair, tolerance=1e-4)
+
+
 def test_function_transforms_take_the_reference_path():
     flow = forced_flow(ncl.Grid((3, 4)))
     u, direction = noise(flow.grid, batch=1), noise(flow.grid, batch=1)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ncl.closures.layers import Convolution
 from ncl.config.closures import StressOptions
@@ -17,16 +16,14 @@ _DIFFERENCE_GAIN, _FLUX_GAIN = 3.0, 0.03
 
 
 class GatedBlock(nn.Module):
-    """Adds `p * q / rms(q)`. With no bias, doubling the input doubles the output."""
+    """Adds `p * q / rms(q) / 2`. With no bias, doubling the input doubles the output."""
 
     def __init__(self, dimension: int, channels: int) -> None:
         super().__init__()
         self.convolution = Convolution(dimension, channels, 2 * channels, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        p, q = self.convolution(x).chunk(2, 1)
-        gate = functional.rms_norm(q.movedim(1, -1), [q.shape[1]], eps=1e-12).movedim(-1, 1)
-        return torch.addcmul(x, p, gate, value=0.5)
+        return kernels.add_gated(x, self.convolution(x))
 
 
 class Stress(nn.Module):

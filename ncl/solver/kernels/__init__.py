@@ -12,12 +12,14 @@ from ncl.solver.kernels.differentiable import (
     velocity_gradient,
 )
 from ncl.solver.kernels.fused import FusedStepper
+from ncl.solver.kernels.gate import add_gated
 from ncl.solver.kernels.stencils import Terms
 
 __all__ = [
     "FusedStepper",
     "Layer",
     "Terms",
+    "add_gated",
     "available",
     "combine",
     "convolve",
