@@ -8,7 +8,6 @@ dns:
   duration: 5
   save_interval: 0.0025
   trajectories: {train: 6, valid: 1, test: 4}
-  extra_filters: [{filter: volume, resolutions: [128]}]
 les: {resolutions: [64], formulations: [consistent, inconsistent], substeps: 5}
 models: [{name: cnn, closure: cnn}]
 prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}

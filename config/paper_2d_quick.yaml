@@ -1,6 +1,5 @@
 # The published training on a DNS half as fine, for the face average and three grids.
 # One test trajectory is too noisy to compare, so there are four.
-# The inconsistent_2d and volume_2d experiments share this DNS.
 name: paper_2d_quick
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:
@@ -10,7 +9,6 @@ dns:
   duration: 5
   save_interval: 0.0025
   trajectories: {train: 6, valid: 1, test: 4}
-  extra_filters: [{filter: volume, resolutions: [128]}]
 les: {resolutions: [32, 64, 128], substeps: 5}
 models: [{name: smagorinsky, closure: smagorinsky}, {name: cnn, closure: cnn}]
 prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}

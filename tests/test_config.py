@@ -149,7 +149,6 @@ def test_a_broken_file_is_refused(text, message, here):
 @pytest.mark.parametrize(
     ("follower", "leader", "stage"),
     [
-        ("volume_2d", "paper_2d_quick", "dns"),
         ("inconsistent_2d", "paper_2d_quick", "prior"),
         ("stability", "leaderboard", "posterior"),
     ],

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -62,6 +64,36 @@ def test_adam_matches_torch_with_schedule_decay_and_clipping(name, dtype, device
     assert distance(ours, weights(model)) < 1e-5
 
 
+def test_muon_matches_torch_on_matrices_and_is_adamw_on_the_rest(device):
+    widths = [3, 6, 6, 6, 2]
+    layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.Tanh())]
+    model = nn.Sequential(*layers).to(device)
+    start, before = copy.deepcopy(model.state_dict()), weights(model)
+
+    def loss(x):
+        return (model(x) - x[:, :2].sin()).square().mean()
+
+    settings = {"iterations": 8, "learning_rate": 0.02, "weight_decay": 2, "warmup": 2}
+    singles = partial(batches, dtype=torch.float32)
+    history = ncl.fit(model, loss, singles, optimizer="muon", cuda_graph=True, **settings)
+    assert history.cuda_graph == (device.type == "cuda")
+    ours = weights(model)
+    model.load_state_dict(start)
+    matrices, rest = ([p for p in model.parameters() if p.ndim == n] for n in (2, 1))
+    theirs = [
+        torch.optim.Muon(matrices, weight_decay=2, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(rest, weight_decay=2),
+    ]
+    for iteration in range(8):
+        model.zero_grad()
+        loss(singles(iteration).to(device)).backward()
+        for optimiser in theirs:
+            optimiser.param_groups[0]["lr"] = learning_rate(Optimisation(**settings), iteration)
+            optimiser.step()
+    # torch orthogonalises in bfloat16.
+    assert distance(ours - before, weights(model) - before) < 0.02
+
+
 def test_schedule_warms_up_then_follows_a_cosine():
     settings = Optimisation(iterations=15, warmup=4, learning_rate=1, final_learning_rate=0.2)
     rates = [learning_rate(settings, i) for i in (0, 3, 4, 9, 14)]
@@ -104,8 +136,9 @@ def test_lbfgs_backs_away_from_a_loss_that_is_not_finite():
     assert model[0].item() == pytest.approx(0.02)
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
 @pytest.mark.parametrize("fault", ["loss", "gradient"])
-def test_a_faulty_update_is_skipped_as_if_it_had_never_come(fault, device):
+def test_a_faulty_update_is_skipped_as_if_it_had_never_come(fault, optimizer, device):
     def run(order):
         torch.manual_seed(0)
         model, loss = regression(device)
@@ -118,7 +151,10 @@ def test_a_faulty_update_is_skipped_as_if_it_had_never_come(fault, device):
             return batches(order[i] or 0), torch.tensor(float(order[i] is not None))
 
         constant = {"learning_rate": 0.01, "final_learning_rate": 0.01, "cuda_graph": True}
-        return ncl.fit(model, risky, pick, iterations=len(order), **constant), weights(model)
+        history = ncl.fit(
+            model, risky, pick, iterations=len(order), optimizer=optimizer, **constant
+        )
+        return history, weights(model)
 
     (history, faulty), (_, clean) = run([0, 1, 2, 3, None, 4, None, 5]), run(range(6))
     assert history.skipped == 2
@@ -181,7 +217,7 @@ def test_a_misspelt_setting_is_refused():
         ncl.fit(*regression(), learnig_rate=1)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "lbfgs"])
+@pytest.mark.parametrize("optimizer", ["adam", "muon", "lbfgs"])
 def test_training_interrupted_again_and_again_ends_on_the_same_bits(optimizer, device, tmp_path):
     def run(checkpoints):
         torch.manual_seed(0)

@@ -136,6 +136,7 @@ def test_changed_numerics_need_a_new_stage_version(cached):
 WAYS = {
     "adam": {},
     "adamw": {"optimizer": "adamw", "weight_decay": 0.01, "warmup": 3, "clip": 0.1},
+    "muon": {"optimizer": "muon"},
     "lbfgs": {"optimizer": "lbfgs", "iterations": 6},
     "squared": {"loss": "squared"},
     "energy": {"energy_weight": 1e3},

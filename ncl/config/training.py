@@ -18,7 +18,7 @@ Solver = Literal[
 
 class Optimisation(Section):
     iterations: Whole = 1000
-    optimizer: Literal["adam", "adamw", "lbfgs"] = "adam"
+    optimizer: Literal["adam", "adamw", "muon", "lbfgs"] = "adam"
     learning_rate: Positive = 1e-3
     final_learning_rate: NonNegative | None = None
     warmup: Whole = 0

@@ -1,6 +1,7 @@
 """Adam and AdamW with a schedule, clipping and skipped faults, all decided on the device."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -51,14 +52,23 @@ class Adam:
             factor = (settings.clip / norm).clamp(max=1)
             gradients = list(torch._foreach_mul(gradients, factor))
         with torch.no_grad():
-            adam(
-                [*self.objective.parameters], gradients,
-                self._means, self._squares, [], self._counts,
-                fused=True,
-                found_inf=(~healthy).float(),
-                decoupled_weight_decay=settings.optimizer == "adamw",
-                lr=self._rate if self._rate.is_cuda else self._rate.item(),
-                weight_decay=settings.weight_decay,
-                beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
-            )  # fmt: skip
+            self._move(gradients, healthy)
         return torch.where(healthy, loss, torch.nan)
+
+    def _move(self, gradients: list[Tensor], healthy: Tensor) -> None:
+        self._move_by_adam(range(len(gradients)), gradients, healthy)
+
+    def _move_by_adam(
+        self, chosen: Sequence[int], gradients: list[Tensor], healthy: Tensor
+    ) -> None:
+        held = (self.objective.parameters, gradients, self._means, self._squares, self._counts)
+        parameters, gradients, means, squares, counts = ([t[i] for i in chosen] for t in held)
+        adam(
+            parameters, gradients, means, squares, [], counts,
+            fused=True,
+            found_inf=(~healthy).float(),
+            decoupled_weight_decay=self.settings.optimizer != "adam",
+            lr=self._rate if self._rate.is_cuda else self._rate.item(),
+            weight_decay=self.settings.weight_decay,
+            beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
+        )  # fmt: skip

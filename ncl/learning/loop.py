@@ -14,6 +14,7 @@ from ncl.config.loading import validate as validate_settings
 from ncl.config.training import Optimisation
 from ncl.learning.adam import Adam
 from ncl.learning.lbfgs import Lbfgs
+from ncl.learning.muon import Muon
 from ncl.learning.objective import Objective
 from ncl.solver.graphs import Readback, upload
 from ncl.store.checkpoint import Checkpoints, State
@@ -21,6 +22,12 @@ from ncl.store.checkpoint import Checkpoints, State
 log = logging.getLogger(__name__)
 # The host reads each loss this many iterations late, so the GPU always has work queued.
 _LAG = 2
+_OPTIMISERS: dict[str, type[Adam | Lbfgs]] = {
+    "adam": Adam,
+    "adamw": Adam,
+    "muon": Muon,
+    "lbfgs": Lbfgs,
+}
 
 
 @dataclass
@@ -72,8 +79,7 @@ class Loop:
             progress,
         )
         self.objective = Objective(model, loss)
-        kind = Lbfgs if settings.optimizer == "lbfgs" else Adam
-        self.optimiser = kind(self.objective, settings, cuda_graph)
+        self.optimiser = _OPTIMISERS[settings.optimizer](self.objective, settings, cuda_graph)
         self.history = History()
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
         self._unread: deque[Readback] = deque()
