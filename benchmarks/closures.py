@@ -1,0 +1,52 @@
+"""The time of one LES step of one field, for each model of a config and for no closure."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import ncl
+from benchmarks.measuring import SAVE_INTERVAL, hardware, median_ms, published_flow, report
+from ncl.closures.building import build_closure
+from ncl.config.loading import load_config
+from ncl.pipeline.recipes import recipe
+from ncl.solver.equations import Equation
+from ncl.solver.graphs import Graphed
+
+CONFIGS = Path(__file__).parents[1] / "config"
+_STEPS = 20
+
+
+@torch.no_grad()
+def step_ms(equation: Equation, grid: ncl.Grid, device: torch.device) -> float:
+    """By the path that evaluation takes. The time does not depend on the weights."""
+    u, dt = ncl.random_field(grid, device=device), torch.full([1], SAVE_INTERVAL, device=device)
+    step = Graphed(lambda v, span: ncl.advance(equation, v, span), device)
+    return median_ms(lambda: [step(u, dt) for _ in range(_STEPS)]) / _STEPS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--configfile", type=Path, default=CONFIGS / "leaderboard.yaml")
+    parser.add_argument("--size", type=int, default=64)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--out", type=Path)
+    arguments = parser.parse_args()
+    device, size = torch.device(arguments.device), arguments.size
+    config = load_config([CONFIGS / "config.yaml", arguments.configfile])
+
+    flow, finer = (published_flow([n, n]) for n in (size, 2 * size))
+    cases: list[tuple[str, Equation, ncl.Grid]] = [("none", f, f.grid) for f in (flow, finer)]
+    for model in config.models:
+        closure = build_closure(recipe(model, 2, model.name), flow).to(device).eval()
+        cases.append((model.name, ncl.LES(flow, closure), flow.grid))
+    rows: list[dict[str, Any]] = [
+        {"model": name, "resolution": grid.shape[0], "step_ms": step_ms(equation, grid, device)}
+        for name, equation, grid in cases
+    ]
+    report([{**row, "device": hardware(device)} for row in rows], arguments.out)
+
+
+if __name__ == "__main__":
+    main()
