@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import distance, each_dtype
 from torch import nn
+from torch.autograd.graph import get_gradient_edge
 
 import ncl
 from ncl.config.training import Optimisation
@@ -245,6 +246,34 @@ def test_a_loss_that_waits_on_the_host_runs_without_a_graph_and_says_so(caplog):
     )
     assert not history.cuda_graph
     assert "without a CUDA graph" in caplog.text
+
+
+@each_dtype
+def test_forgetting_earlier_graphs_frees_the_parameters_and_keeps_their_memory(dtype):
+    model, loss = regression(dtype=dtype)
+    kept = loss(batches(0, dtype))
+    before = [(get_gradient_edge(p).node, p.data_ptr()) for p in model.parameters()]
+    Objective(model, loss).forget_earlier_graphs()
+    for parameter, (node, address) in zip(model.parameters(), before, strict=True):
+        assert get_gradient_edge(parameter).node is not node
+        assert (parameter.data_ptr(), parameter.dtype) == (address, dtype)
+    assert loss(batches(0, dtype)) == kept
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", ["adam", "muon", "lbfgs"])
+def test_a_capture_survives_tensors_that_were_computed_from_the_weights(optimizer):
+    model, loss = regression("cuda")
+    kept = [weights(model)]
+
+    def remembered(x):
+        kept.append(loss(x))
+        return kept[-1]
+
+    settings = {"optimizer": optimizer, "iterations": 30, "learning_rate": 0.02}
+    history = ncl.fit(model, remembered, lambda _: batches(0), cuda_graph=True, **settings)
+    assert history.cuda_graph
+    assert history.losses[-1] < 0.8 * history.losses[0]
 
 
 @pytest.mark.gpu

@@ -20,6 +20,8 @@ class Objective:
         self.failure = "the loss or its gradient was not finite."
 
     def __call__(self, *batch: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if self.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self.forget_earlier_graphs()
         try:
             with torch.enable_grad():
                 return self._evaluate(batch)
@@ -34,6 +36,17 @@ class Objective:
             self.failure = str(error)
         blanks = [torch.full_like(parameter, torch.nan) for parameter in self.parameters]
         return blanks[0].sum(), blanks
+
+    def forget_earlier_graphs(self) -> None:
+        """Any tensor that was computed from a parameter ties it to the stream of that time.
+
+        That would ruin the capture of a CUDA graph. A change of type is what cuts the tie.
+        """
+        for parameter in self.parameters:
+            values = parameter.data
+            other = torch.float32 if values.dtype == torch.float64 else torch.float64
+            parameter.data = values.new_empty(0, dtype=other)
+            parameter.data = values
 
     def _evaluate(self, batch: tuple[Tensor, ...]) -> tuple[Tensor, list[Tensor]]:
         value = self.loss(*batch)
