@@ -138,6 +138,7 @@ WAYS = {
     "adamw": {"optimizer": "adamw", "weight_decay": 0.01, "warmup": 3, "clip": 0.1},
     "muon": {"optimizer": "muon"},
     "lbfgs": {"optimizer": "lbfgs", "iterations": 6},
+    "noise": {"noise": 1},
     "squared": {"loss": "squared"},
     "energy": {"energy_weight": 1e3},
     "enstrophy": {"enstrophy_weight": 1e2},

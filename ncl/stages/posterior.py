@@ -98,6 +98,6 @@ def run(context: Context) -> None:
         )
     validate = window_error(valid, settings.validation_windows, settings.validation_unroll)
     history = training.train(
-        context, closure, settings, partial(loss, settings), batches, validate, train.streamed
+        context, closure, flow, settings, partial(loss, settings), batches, validate, train.streamed
     )
     training.save(context, closure, train, history)

@@ -26,6 +26,7 @@ def run(context: Context) -> None:
     history = training.train(
         context,
         closure,
+        flow,
         settings,
         loss=partial(prior_loss, closure, flow, settings),
         batches=partial(prior_batch, train, flow.grid, settings, context.settings["seed"]),

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torch import Tensor, nn
 
 from ncl.closures.building import build_closure, write_sources
 from ncl.closures.weights import load_closure, save_closure
-from ncl.config.training import Optimisation
+from ncl.config.training import Training
 from ncl.learning.loop import History, Loop
+from ncl.learning.noise import NoiseDamping
 from ncl.learning.snapshots import Prefetched, Snapshots
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
@@ -34,13 +36,18 @@ def starting_closure(context: Context, flow: NavierStokes, data: Snapshots) -> n
 def train(
     context: Context,
     closure: nn.Module,
-    settings: Optimisation,
+    flow: NavierStokes,
+    settings: Training,
     loss: Callable[..., Tensor],
     batches: Callable[[int], Sequence[Tensor]],
     validate: Callable[[], float],
     streamed: bool,
 ) -> History:
     stamps = []
+    if settings.noise:
+        noise = NoiseDamping(closure, flow, settings.noise)
+        loss = partial(noise.loss, loss)
+        batches = partial(noise.batch, batches, context.settings["seed"])
 
     def report(iteration: int, value: float) -> None:
         stamps.append(time.perf_counter())
