@@ -9,14 +9,15 @@ dns:
   save_interval: 0.0025
   trajectories: {train: 6, valid: 1, test: 4}
 les: {resolutions: [64], substeps: 2}
-prior: {iterations: 3000, batch_size: 16, learning_rate: 3.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
-posterior: {iterations: 100, windows: 8, unroll: 8, substeps: 1, learning_rate: 5.0e-4, warmup: 10}
+prior: {iterations: 2000, batch_size: 16, optimizer: muon, learning_rate: 8.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
+posterior: {iterations: 100, windows: 4, unroll: 8, optimizer: muon, learning_rate: 1.0e-3, warmup: 10, clip: 1.0e-5}
 models:
   - name: stress
     closure: stress
+    options: {channels: 32, blocks: 8}
     training_seeds: [0, 1, 2]
-    prior: {iterations: 10000, learning_rate: 5.0e-3}
-    posterior: {iterations: 600, unroll: 16}
+    prior: {iterations: 8000, noise: 1}
+    posterior: {iterations: 600, unroll: 16, noise: 1}
 evaluation:
   windows: 16
   test_flows:
