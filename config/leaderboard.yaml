@@ -44,7 +44,7 @@ models:
     prior: {iterations: 8000, noise: 1}
     posterior: {iterations: 600, unroll: 16, noise: 1}
   - {<<: *ours, name: cnn_tuned, closure: cnn, options: {}}
-  - name: cnn_tuned_no_noise  # damping noise costs the CNN accuracy
+  - name: cnn_tuned_no_noise  # shows what the noise term does to the a-priori CNN
     closure: cnn
     prior: {iterations: 8000}
-    posterior: {iterations: 600, unroll: 16}
+    posterior: {iterations: 0}

@@ -19,6 +19,7 @@ _MODULES = {
     "volume_average": "solver.filters",
     "spectrum": "solver.diagnostics",
     "load_closure": "closures.weights",
+    "load_pretrained": "closures.weights",
     "fit": "learning.loop",
     "rollout": "learning.rollout",
 }
@@ -31,6 +32,7 @@ __all__ = [
     "face_average",
     "fit",
     "load_closure",
+    "load_pretrained",
     "random_field",
     "rollout",
     "spectrum",
@@ -38,7 +40,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ncl.closures.weights import load_closure
+    from ncl.closures.weights import load_closure, load_pretrained
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum

@@ -43,6 +43,8 @@ def test_an_installed_ncl_runs_in_any_folder(source, repository, tmp_path):
     call([programs / "ncl", "run", "--configfile", "config/smoke.yaml"], study, env=CLEAN)
     assert len(summary(study)) >= 4
     assert "The store holds" in call([programs / "ncl", "status"], study, env=CLEAN)
+    load = "import ncl; print(type(ncl.load_pretrained('stress_2d_64')).__name__)"
+    assert "Stress" in call([programs / "python", "-c", load], study, env=CLEAN)
     shutil.rmtree(tmp_path / "venv")
 
 

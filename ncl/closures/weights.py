@@ -18,6 +18,7 @@ from ncl.store.files import FORMAT_VERSION, check_version, write_bytes
 from ncl.store.layout import STAGGERING
 
 WEIGHTS = "weights.safetensors"
+_PRETRAINED = Path(__file__).with_name("pretrained")
 
 
 def save_closure(
@@ -74,3 +75,11 @@ def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None)
             f"the weights in {file} do not fit the grid {flow.grid.shape}: {error}"
         ) from None
     return closure.eval()
+
+
+def load_pretrained(name: str, flow: NavierStokes | None = None) -> nn.Module:
+    """A closure whose weights ship with ncl, as `load_closure` gives it."""
+    files = {file.stem: file for file in sorted(_PRETRAINED.glob("*.safetensors"))}
+    if name not in files:
+        raise InputError(f"no weights named {name!r} ship with ncl. Use {' or '.join(files)}.")
+    return load_closure(files[name], flow)

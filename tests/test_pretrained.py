@@ -1,0 +1,44 @@
+"""The weights that ship in the package."""
+
+import runpy
+
+import pytest
+import torch
+from support import ROOT, distance
+
+import ncl
+from ncl.errors import InputError
+
+
+def published_flow(cells):
+    return ncl.NavierStokes(ncl.Grid((cells, cells)), 1 / 6000, ncl.Kolmogorov(5, 4))
+
+
+def test_the_weights_follow_a_new_dns_far_better_than_no_closure():
+    fine, coarse = published_flow(512), published_flow(64)
+    start = ncl.advance(fine, ncl.random_field(fine.grid, peak_wavenumber=12, seed=5), 2.5e-4, 800)
+    truth = ncl.face_average(ncl.advance(fine, start, 2.5e-4, 200), (64, 64))
+    with torch.no_grad():
+        learned, plain = (
+            distance(ncl.advance(equation, ncl.face_average(start, (64, 64)), 1.25e-3, 40), truth)
+            for equation in (ncl.LES(coarse, ncl.load_pretrained("stress_2d_64")), coarse)
+        )
+    assert learned < 0.2 * plain
+
+
+def test_the_example_runs(capsys):
+    u = runpy.run_path(str(ROOT / "examples" / "pretrained_les.py"))["u"]
+    energy = float(capsys.readouterr().out.split()[-1])
+    assert energy == pytest.approx(u.square().sum(1).mean().item() / 2, abs=1e-3)
+    assert 1.4 < energy < 1.9
+
+
+@pytest.mark.parametrize("name", ["stress", "", "../pretrained/stress_2d_64", "stress_2d_*"])
+def test_an_unknown_name_is_refused_with_the_known_ones(name):
+    with pytest.raises(InputError, match="Use stress_2d_64"):
+        ncl.load_pretrained(name)
+
+
+def test_a_flow_of_another_dimension_is_refused():
+    with pytest.raises(InputError, match=r"do not fit the grid \(8, 8, 8\)"):
+        ncl.load_pretrained("stress_2d_64", ncl.NavierStokes(ncl.Grid((8, 8, 8)), 0.01))
