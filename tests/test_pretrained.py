@@ -7,15 +7,12 @@ import torch
 from support import ROOT, distance
 
 import ncl
+from benchmarks.measuring import published_flow
 from ncl.errors import InputError
 
 
-def published_flow(cells):
-    return ncl.NavierStokes(ncl.Grid((cells, cells)), 1 / 6000, ncl.Kolmogorov(5, 4))
-
-
 def test_the_weights_follow_a_new_dns_far_better_than_no_closure():
-    fine, coarse = published_flow(512), published_flow(64)
+    fine, coarse = published_flow((512, 512)), published_flow((64, 64))
     start = ncl.advance(fine, ncl.random_field(fine.grid, peak_wavenumber=12, seed=5), 2.5e-4, 800)
     truth = ncl.face_average(ncl.advance(fine, start, 2.5e-4, 200), (64, 64))
     with torch.no_grad():
