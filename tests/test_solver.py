@@ -175,6 +175,20 @@ def test_simulation_lands_exactly_on_its_end(device):
     assert distance(simulation.stepper.u, ncl.advance(flow, u, 0.0731 / 400, 400)) < 1e-7
 
 
+def test_simulation_finds_the_top_speed_of_each_component(device):
+    u = solenoidal(PLANE, batch=1, device=device)
+    u[0, 0, -1, -1], u[0, 1, 1, 0] = -70, 90
+    assert Simulation(forced_flow(PLANE), u, cfl=0.9).earlier_speeds == [70, 90]
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_simulation_stops_at_one_value_that_is_not_finite(device, value):
+    u = solenoidal(PLANE, batch=1, device=device)
+    u[0, 1, 2, 3] = value
+    with pytest.raises(InputError, match="blown up"):
+        Simulation(forced_flow(PLANE), u, cfl=0.9).advance(1.0)
+
+
 def test_advance_leaves_its_input_intact(device):
     u = solenoidal(PLANE, device=device)
     before = u.clone()

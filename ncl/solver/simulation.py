@@ -42,8 +42,10 @@ class Simulation:
 
     def _measure(self) -> Readback:
         u = self.stepper.u
-        # On a CPU these two reductions are several times faster than one infinity norm.
         others = (0, *range(2, u.ndim))
+        if u.is_cuda:
+            return Readback(torch.linalg.vector_norm(u, math.inf, others))
+        # On a CPU these two reductions are several times faster than one infinity norm.
         return Readback(torch.maximum(u.amax(others), -u.amin(others)))
 
     def advance(self, remaining: float) -> tuple[float, int]:
