@@ -7,23 +7,20 @@ from typing import Any
 import torch
 
 import ncl
-from benchmarks.measuring import SAVE_INTERVAL, hardware, median_ms, published_flow, report
+from benchmarks.measuring import SAVE_INTERVAL, hardware, published_flow, report
 from ncl.closures.building import build_closure
 from ncl.config.loading import load_config
+from ncl.learning.cost import step_milliseconds
 from ncl.pipeline.recipes import recipe
 from ncl.solver.equations import Equation
-from ncl.solver.graphs import Graphed
 
 CONFIGS = Path(__file__).parents[1] / "config"
-_STEPS = 20
 
 
-@torch.no_grad()
 def step_ms(equation: Equation, grid: ncl.Grid, device: torch.device) -> float:
-    """By the path that evaluation takes. The time does not depend on the weights."""
-    u, dt = ncl.random_field(grid, device=device), torch.full([1], SAVE_INTERVAL, device=device)
-    step = Graphed(lambda v, span: ncl.advance(equation, v, span), device)
-    return median_ms(lambda: [step(u, dt) for _ in range(_STEPS)]) / _STEPS
+    """The time does not depend on the weights."""
+    dt = torch.full([1], SAVE_INTERVAL, device=device)
+    return step_milliseconds(equation, ncl.random_field(grid, device=device), dt)
 
 
 def main() -> None:

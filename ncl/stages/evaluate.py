@@ -1,7 +1,5 @@
 """Runs one closure, or none, on the test trajectories. A blow-up is a result like any other."""
 
-import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +11,7 @@ from torch import Tensor, nn
 from ncl.closures.building import build_flow
 from ncl.closures.classical import ConstantClosure
 from ncl.learning import metrics
+from ncl.learning.cost import step_milliseconds
 from ncl.learning.forecast import Forecaster, batch_limit
 from ncl.learning.sampling import spread
 from ncl.learning.snapshots import Snapshots
@@ -104,20 +103,6 @@ def _whole_run(
     }
 
 
-def _step_milliseconds(equation: Equation, data: Snapshots) -> float:
-    """The median time of one step of one field."""
-    step = Forecaster(equation, 1, data).interval
-    u, dt = data.on_device("u", np.array([0])), data.intervals(np.array([0, 1])).to(data.device)
-    timings = []
-    for _ in range(9):
-        started = time.perf_counter()
-        for _ in range(5):
-            v = step(u, dt)
-        v.sum().item()
-        timings.append((time.perf_counter() - started) / 5)
-    return 1e3 * statistics.median(timings)
-
-
 @torch.no_grad()
 def run(context: Context) -> None:
     device, settings = hardware.set_up(context), context.settings
@@ -157,5 +142,6 @@ def run(context: Context) -> None:
         **whole,
     }
     write_json(context.output / "metrics.json", results)
+    u, dt = data.on_device("u", np.array([0])), data.intervals(np.array([0, 1])).to(device)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
-    context.facts["step_ms"] = _step_milliseconds(equation, data)
+    context.facts["step_ms"] = step_milliseconds(equation, u, dt)
