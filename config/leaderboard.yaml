@@ -44,7 +44,8 @@ models:
     prior: {iterations: 8000, noise: 1}
     posterior: {iterations: 600, unroll: 16, noise: 1}
   - {<<: *ours, name: cnn_tuned, closure: cnn, options: {}}
-  - name: cnn_tuned_no_noise  # shows what the noise term does to the a-priori CNN
+  - name: cnn_tuned_no_noise
     closure: cnn
+    training_seeds: [0, 1, 2]
     prior: {iterations: 8000}
-    posterior: {iterations: 0}
+    posterior: {iterations: 600, unroll: 16}

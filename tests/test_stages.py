@@ -9,7 +9,7 @@ import pytest
 import torch
 import xarray
 from experiments import SMALL_CNN, compute, numbers, output, result, smoke, summary
-from support import distance
+from support import distance, noise
 
 import ncl
 from ncl.closures.building import build_flow
@@ -17,6 +17,7 @@ from ncl.config.training import Posterior
 from ncl.errors import InputError
 from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss
+from ncl.learning.metrics import energy_transfer
 from ncl.learning.sampling import posterior_batch
 from ncl.learning.snapshots import Snapshots
 from ncl.pipeline.job import VERSIONS
@@ -104,6 +105,15 @@ def test_errors_follow_their_definitions(cached):
     assert metrics["energy_transfer"] == pytest.approx((u * force).sum(1).mean().item(), rel=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(64, 48), (16, 12, 20)])
+def test_energy_transfer_does_not_depend_on_the_order_of_sums(device, shape):
+    """`backscatter` is a ratio of its parts, so any rounding of a zero would show at full size."""
+    grid = ncl.Grid(shape)
+    u, force = (noise(grid, batch=8, device=device) for _ in range(2))
+    assert not energy_transfer(u, torch.zeros_like(u), grid).any()
+    assert np.array_equal(energy_transfer(u, force, grid), energy_transfer(u, force, grid))
+
+
 def test_survival_ends_at_the_first_failure_of_the_worst_trajectory():
     times, reference = np.tile(np.arange(5.0), (2, 1)), np.ones((2, 5))
     assert survival_time(times, reference, reference) == 4
@@ -126,7 +136,7 @@ def test_changed_numerics_need_a_new_stage_version(cached):
         ("filter", 1): 3.9624,
         ("prior", 1): 0.97817,
         ("posterior", 1): 0.3104,
-        ("evaluate", 1): 0.24265,
+        ("evaluate", 2): 0.24265,
     }
     assert {(stage, VERSIONS[stage]): value for stage, value in found.items()} == pytest.approx(
         recorded, rel=1e-3

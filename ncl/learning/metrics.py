@@ -37,10 +37,11 @@ def prior_errors(
 
 def energy_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
     """The mean rate at which a force feeds each shell of the spectrum."""
-    u, force = u.double(), force.double()
+    # A GPU sums a shell in varying order, and that rounding would pass for backscatter.
+    u, force = u.cpu().double(), force.cpu().double()
     # Energy is quadratic, so this central difference is exact.
     gained, lost = (diagnostics.spectrum(u + sign * force, grid)[1] for sign in (1, -1))
-    return ((gained - lost) / 2).mean(0).cpu().numpy()
+    return ((gained - lost) / 2).mean(0).numpy()
 
 
 def symmetry_error(closure: Closure, u: Tensor, grid: Grid) -> float:

@@ -11,7 +11,7 @@ from ncl.store.files import digest, read_json, replacing, write_bytes, write_jso
 
 RESULTS = Path("results")
 # Raise a stage's version when its results change for the same settings.
-VERSIONS = {"dns": 1, "filter": 1, "prior": 1, "posterior": 1, "evaluate": 1, "plots": 1}
+VERSIONS = {"dns": 1, "filter": 1, "prior": 1, "posterior": 1, "evaluate": 2, "plots": 1}
 STAGES = tuple(VERSIONS)
 
 
