@@ -10,7 +10,7 @@ import ncl
 from benchmarks.measuring import SAVE_INTERVAL, hardware, published_flow, report
 from ncl.closures.building import build_closure
 from ncl.config.loading import load_config
-from ncl.learning.cost import step_milliseconds
+from ncl.evaluation.cost import step_milliseconds
 from ncl.pipeline.recipes import recipe
 from ncl.solver.equations import Equation
 

@@ -20,9 +20,9 @@ from benchmarks.measuring import (
 )
 from ncl.closures.cnn import CNN
 from ncl.config.training import Posterior
+from ncl.kernels.graphs import Graphed
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
-from ncl.solver.graphs import Graphed
 
 # The first mode of each solver is the exact gradient that the others are compared with.
 MODES = {

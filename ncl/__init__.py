@@ -14,7 +14,7 @@ _MODULES = {
     "NavierStokes": "solver.equations",
     "LES": "solver.equations",
     "advance": "solver.stepping",
-    "random_field": "solver.initial",
+    "random_field": "flows.initial",
     "face_average": "solver.filters",
     "volume_average": "solver.filters",
     "spectrum": "solver.diagnostics",
@@ -41,13 +41,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ncl.closures.weights import load_closure, load_pretrained
+    from ncl.flows.initial import random_field
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum
     from ncl.solver.equations import LES, Kolmogorov, NavierStokes
     from ncl.solver.filters import face_average, volume_average
     from ncl.solver.grid import Grid
-    from ncl.solver.initial import random_field
     from ncl.solver.stepping import advance
 
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from ncl.solver.kernels.assembler import guard_assembler, unpack_additions
+from ncl.kernels.compiler.assembler import guard_assembler, unpack_additions
 
 triton = pytest.importorskip("triton")
 
@@ -32,7 +32,7 @@ def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from ncl.solver.kernels.convolution_kernels import correlate
+    from ncl.kernels.layers.convolution_kernels import correlate
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     guard_assembler()

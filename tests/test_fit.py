@@ -14,11 +14,11 @@ from torch.autograd.graph import get_gradient_edge
 import ncl
 from ncl.config.training import Optimisation
 from ncl.errors import InputError
+from ncl.kernels.graphs import Graphed
 from ncl.learning.adam import learning_rate
 from ncl.learning.lbfgs import Lbfgs
 from ncl.learning.loop import Loop
 from ncl.learning.objective import Objective
-from ncl.solver.graphs import Graphed
 from ncl.store.checkpoint import Checkpoints, Interrupted
 
 

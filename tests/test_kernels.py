@@ -21,9 +21,11 @@ from support import (
 )
 
 import ncl
-from ncl.solver import kernels
+from ncl import kernels
+from ncl.kernels import Layer
+from ncl.solver import differentiable
 from ncl.solver.diagnostics import relative_divergence
-from ncl.solver.kernels import Layer
+from ncl.solver.fused import FusedStepper
 from ncl.solver.stepping import make_stepper
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -49,10 +51,10 @@ def assert_matches_reference(function, *inputs, tolerance=None):
 @each_dtype
 def test_operators_match(grid, dtype, device):
     flow, u = forced_flow(grid), noise(grid, dtype=dtype, device=device)
-    for function in (flow.force, flow.project, kernels.to_centres, kernels.to_faces):
+    for function in (flow.force, flow.project, differentiable.to_centres, differentiable.to_faces):
         assert_matches_reference(function, u)
     assert_matches_reference(
-        lambda v: kernels.inflow(kernels.velocity_gradient(v, grid) ** 2, grid), u
+        lambda v: differentiable.inflow(differentiable.velocity_gradient(v, grid) ** 2, grid), u
     )
 
 
@@ -72,7 +74,7 @@ def test_fused_stepper_matches(shape, dtype, device):
     grid = ncl.Grid(shape, (3.0, 0.7, 1.3)[: len(shape)])
     flow, u = forced_flow(grid), solenoidal(grid, dtype=dtype, device=device)
     stepper = make_stepper(flow, u.clone())
-    assert isinstance(stepper, kernels.FusedStepper)
+    assert isinstance(stepper, FusedStepper)
     truth = u.cpu().double()
     for dt, steps in [(2e-3, 1)] if INTERPRETED else [(2e-3, 7), (1e-3, 4)]:
         stepper.advance(dt, steps)
@@ -123,7 +125,9 @@ def test_second_derivatives_match_when_weights_are_used_twice(device):
 
     def gradients(u, *weights):
         for _ in range(2):
-            u = flow.project(u + 0.1 * flow.force(u) + network(kernels.to_centres(u), *weights))
+            u = flow.project(
+                u + 0.1 * flow.force(u) + network(differentiable.to_centres(u), *weights)
+            )
         found = torch.autograd.grad(u.square().sum(), weights, create_graph=True)
         return torch.cat([gradient.flatten() for gradient in found])
 
@@ -165,7 +169,7 @@ def test_function_transforms_take_the_reference_path():
 
 def test_without_a_compiler_the_reference_runs_and_says_so():
     code = (
-        "import torch, ncl; from ncl.solver import kernels; u = torch.ones(1, 2, 4, 4);"
+        "import torch, ncl; from ncl import kernels; u = torch.ones(1, 2, 4, 4);"
         "print(ncl.advance(ncl.NavierStokes(ncl.Grid((4, 4)), 1), u, 0.01).mean().item());"
         "print(kernels.path_name(u))"
     )

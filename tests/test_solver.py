@@ -12,8 +12,9 @@ import torch
 from support import BOX, PLANE, ROOT, distance, each_grid, forced_flow, noise, sample, solenoidal
 
 import ncl
+from ncl import kernels
 from ncl.errors import InputError
-from ncl.solver import diagnostics, kernels
+from ncl.solver import diagnostics
 from ncl.solver.simulation import Simulation
 from ncl.solver.stepping import stable_step
 from ncl.solver.symmetry import generators

@@ -12,14 +12,14 @@ from experiments import SMALL_CNN, compute, numbers, output, result, smoke, summ
 from support import distance, noise
 
 import ncl
-from ncl.closures.building import build_flow
 from ncl.config.training import Posterior
 from ncl.errors import InputError
+from ncl.evaluation.metrics import energy_transfer
+from ncl.evaluation.snapshots import Snapshots
+from ncl.flows.building import build_flow
 from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss
-from ncl.learning.metrics import energy_transfer
 from ncl.learning.sampling import posterior_batch
-from ncl.learning.snapshots import Snapshots
 from ncl.pipeline.job import VERSIONS
 from ncl.stages.evaluate import survival_time
 from ncl.store.trajectory import Trajectory

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ncl.closures.layers import ConvolutionStack
 from ncl.config.closures import AttentionOptions
+from ncl.solver.differentiable import to_centres, to_faces
 from ncl.solver.equations import NavierStokes
-from ncl.solver.kernels import to_centres, to_faces
 
 
 class PatchAttention(nn.Module):

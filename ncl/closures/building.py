@@ -13,15 +13,10 @@ from torch import nn
 
 from ncl.config.closures import BUILT_INS
 from ncl.errors import InputError
-from ncl.solver.equations import Kolmogorov, NavierStokes
+from ncl.flows.initial import random_field
+from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.initial import random_field
 from ncl.store.files import digest, write_bytes
-
-
-def build_flow(physics: Mapping[str, Any]) -> NavierStokes:
-    grid = Grid(physics["shape"], physics["lengths"])
-    return NavierStokes(grid, physics["viscosity"], Kolmogorov(**physics["forcing"]))
 
 
 def write_sources(recipe: Mapping[str, Any], folder: Path) -> Path:

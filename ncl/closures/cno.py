@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from ncl.closures.layers import Convolution
 from ncl.config.closures import CNOOptions
+from ncl.solver.differentiable import to_centres, to_faces
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import resample
-from ncl.solver.kernels import to_centres, to_faces
 
 
 def activate(x: Tensor, shape: Sequence[int] | None = None) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from ncl.closures import tensors
 from ncl.closures.tensors import Matrix, contract, safe_sqrt, tabulate_symmetric
 from ncl.config.closures import DynamicOptions
+from ncl.solver.differentiable import to_centres
 from ncl.solver.equations import NavierStokes
-from ncl.solver.kernels import to_centres
 from ncl.solver.operators import mean_down, mean_up
 
 

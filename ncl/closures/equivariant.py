@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ncl.config.closures import EquivariantOptions
+from ncl.kernels import Layer, convolve
+from ncl.solver.differentiable import to_centres, to_faces
 from ncl.solver.equations import NavierStokes
-from ncl.solver.kernels import Layer, convolve, to_centres, to_faces
 
 
 def _group(dimension: int) -> np.ndarray:

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from ncl.closures.layers import Convolution
 from ncl.config.closures import FNOOptions
+from ncl.solver.differentiable import to_centres, to_faces
 from ncl.solver.equations import NavierStokes
-from ncl.solver.kernels import to_centres, to_faces
 
 
 class SpectralConvolution(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ncl.config.closures import CNNOptions
-from ncl.solver.kernels import Layer, convolve
+from ncl.kernels import Layer, convolve
 
 
 class Convolution(nn.Module):

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from ncl.closures.layers import Convolution, ConvolutionStack
 from ncl.config.closures import CNNOptions
+from ncl.kernels import Layer, convolve
 from ncl.solver.equations import NavierStokes
-from ncl.solver.kernels import Layer, convolve
 
 
 class SkewSymmetric(nn.Module):

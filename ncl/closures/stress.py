@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ncl import kernels
 from ncl.closures.layers import Convolution
 from ncl.config.closures import StressOptions
-from ncl.solver import kernels
+from ncl.solver import differentiable
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 
@@ -46,8 +47,8 @@ class Stress(nn.Module):
         self.output.weight.data *= 0.1
 
     def forward(self, u: Tensor) -> Tensor:
-        differences = kernels.velocity_gradient(u, self._cells)
+        differences = differentiable.velocity_gradient(u, self._cells)
         factors = torch.cat([u, differences], 1)
         coefficients = self.output(self.blocks(self.lift(differences)))
         flux = (coefficients.unflatten(1, (-1, factors.shape[1])) * factors[:, None]).sum(2)
-        return kernels.inflow(_FLUX_GAIN * flux, self.grid)
+        return differentiable.inflow(_FLUX_GAIN * flux, self.grid)

@@ -11,8 +11,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
-from ncl.closures.building import build_closure, build_flow
+from ncl.closures.building import build_closure
+from ncl.config.physics import Physics
 from ncl.errors import InputError
+from ncl.flows.building import build_flow
 from ncl.solver.equations import NavierStokes
 from ncl.store.files import FORMAT_VERSION, check_version, write_bytes
 from ncl.store.layout import STAGGERING
@@ -62,7 +64,7 @@ def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None)
     A closure from a user's file runs the code in the `source` folder beside its weights.
     """
     file, description = weights_file(path), read_description(path)
-    flow = flow or build_flow(description["physics"])
+    flow = flow or build_flow(Physics(**description["physics"]))
     state = load_file(file)
     # Building draws starting weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):

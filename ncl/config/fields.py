@@ -76,6 +76,12 @@ Resolution = Some[Annotated[Count, Field(ge=4)]]
 Precision = Literal["float32", "float64"]
 
 
+class Record(BaseModel):
+    """Values that ncl has worked out, and stores as JSON."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
 class Section(BaseModel):
     """A group of settings that refuses unknown keys."""
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from ncl.config.fields import Listed, Positive, Section
-from ncl.config.schema import Forcing
+from ncl.config.physics import Forcing
 
 Axis = Literal["sample", "time", "component", "x", "y", "z"]
 

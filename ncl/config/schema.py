@@ -22,16 +22,11 @@ from ncl.config.fields import (
     Whole,
     suggestion,
 )
+from ncl.config.physics import Forcing
 from ncl.config.training import Posterior, Prior
 
 Filter = Literal["face", "volume", "gaussian", "spectral"]
 SPLITS = ("train", "valid", "test")
-
-
-class Forcing(Section):
-    amplitude: Number = 5
-    wavenumber: Count = 4
-    drag: NonNegative = 0
 
 
 class Initial(Section):

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ncl.closures.building import build_flow
 from ncl.closures.weights import load_closure, read_description, weights_file
+from ncl.config.physics import Physics
 from ncl.errors import InputError
-from ncl.solver.initial import random_field
+from ncl.flows.building import build_flow
+from ncl.flows.initial import random_field
 from ncl.store.files import read_json, replacing
 
 _ERRORS = ("error_mean", "error_first_window", "prior_error", "survival_time", "duration")
@@ -81,7 +82,7 @@ def export_closure(model: Path, out: Path) -> str:
     description, closure = read_description(model), load_closure(model).requires_grad_(False)
     # ONNX Runtime has no convolution in double precision.
     precision = "float32" if suffix == ".onnx" else description.get("precision", "float32")
-    dtype, grid = getattr(torch, precision), build_flow(description["physics"]).grid
+    dtype, grid = getattr(torch, precision), build_flow(Physics(**description["physics"])).grid
     description.update(
         precision=precision,
         layout="u and force are (batch, component, x, y[, z]); add the force before projecting",

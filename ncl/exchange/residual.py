@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ncl.closures.building import build_flow
-from ncl.learning.sampling import spread
+from ncl.evaluation.snapshots import spread
+from ncl.flows.building import build_flow
 from ncl.solver.stepping import stable_step
 from ncl.store.trajectory import Trajectory
 

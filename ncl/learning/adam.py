@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from ncl.config.training import Optimisation
+from ncl.kernels.graphs import Graphed
 from ncl.learning.objective import Objective
-from ncl.solver.graphs import Graphed
 
 
 def learning_rate(settings: Optimisation, iteration: int) -> float:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from ncl.config.training import Optimisation
+from ncl.kernels.graphs import Graphed
 from ncl.learning.objective import Objective
-from ncl.solver.graphs import Graphed
 
 _DECREASE, _CURVATURE, _TRIALS = 1e-4, 0.9, 30
 

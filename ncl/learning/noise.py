@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ncl.learning.losses import squared_errors
-from ncl.solver import kernels
+from ncl.solver import differentiable
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 
@@ -35,13 +35,13 @@ def patchy_noise(like: Tensor, seed: int, iteration: int) -> Tensor:
 
 
 def _differences(u: Tensor) -> Tensor:
-    return kernels.velocity_gradient(u, Grid(u.shape[2:], u.shape[2:]))
+    return differentiable.velocity_gradient(u, Grid(u.shape[2:], u.shape[2:]))
 
 
 def damping(u: Tensor, noise: Tensor, grid: Grid) -> Tensor:
     """The force that should answer `noise` on top of `u`."""
     speed = _differences(u + noise).norm(dim=1, keepdim=True)
-    return kernels.inflow(-_VISCOSITY * speed * _differences(noise), grid)
+    return differentiable.inflow(-_VISCOSITY * speed * _differences(noise), grid)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from ncl.config.loading import validate
 from ncl.config.training import ADAPTIVE, UNROLLED, Integration
 from ncl.errors import InputError
+from ncl.kernels.graphs import upload
 from ncl.solver.equations import Equation
-from ncl.solver.graphs import upload
 from ncl.solver.stepping import step
 
 

@@ -4,19 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from ncl.config.training import Posterior, Prior
-from ncl.learning.snapshots import Snapshots
+from ncl.evaluation.snapshots import Snapshots
 from ncl.solver.grid import Grid
 from ncl.solver.symmetry import generators
-
-
-def spread(candidates: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` of the candidates at even distances, starting with the first."""
-    places = np.linspace(0, len(candidates) - 1, min(count, len(candidates)))
-    return candidates[places.round().astype(int)]
-
-
-def spread_windows(data: Snapshots, count: int, length: int) -> np.ndarray:
-    return spread(data.starts(length), count)[:, None] + np.arange(length + 1)
 
 
 def prior_batch(

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from ncl.config.closures import BUILT_INS
+from ncl.config.identity import identity
 from ncl.config.loading import validate
 from ncl.config.schema import SPLITS, Config, Dns, Flow, Model, Runtime, merge
 from ncl.config.training import Posterior, Prior
@@ -132,7 +133,9 @@ class _Planner:
         return case
 
     def _filter(self, case: _Case, source: Source, name: str, key: str) -> Job:
-        physics = source.imported.physics if source.imported else source.settings["physics"]
+        physics = (
+            identity(source.imported.physics) if source.imported else source.settings["physics"]
+        )
         settings = {
             "filter": case.filter,
             "physics": {**physics, "shape": list(case.shape)},

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.kernels.constants import constant
 from ncl.solver import operators
-from ncl.solver.constants import constant
 from ncl.solver.grid import Grid
 
 # The shell of every mode is worked out in slabs this large, which bounds the memory.

@@ -9,9 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver import kernels
-from ncl.solver.constants import constant
+from ncl.kernels.constants import constant
+from ncl.solver import differentiable
 from ncl.solver.grid import Grid
+from ncl.solver.stencils import Terms
 
 
 class Equation(Protocol):
@@ -50,8 +51,8 @@ class NavierStokes:
             raise InputError(f"viscosity must be finite and not negative, not {self.viscosity}")
 
     @property
-    def terms(self) -> kernels.Terms:
-        return kernels.Terms(self.grid, self.viscosity, self.forcing.drag if self.forcing else 0)
+    def terms(self) -> Terms:
+        return Terms(self.grid, self.viscosity, self.forcing.drag if self.forcing else 0)
 
     def body_force(self, like: Tensor) -> Tensor:
         """The steady force along x, shaped to broadcast against one component."""
@@ -60,12 +61,12 @@ class NavierStokes:
     def force(self, u: Tensor) -> Tensor:
         """Convection, diffusion and forcing, before projection."""
         self.grid.check_velocity(u)
-        return kernels.force(u, self.body_force(u), self.terms)
+        return differentiable.force(u, self.body_force(u), self.terms)
 
     def project(self, u: Tensor) -> Tensor:
         """The divergence-free part of `u`."""
         self.grid.check_velocity(u)
-        return kernels.project(u, self.grid)
+        return differentiable.project(u, self.grid)
 
 
 @dataclass(frozen=True)

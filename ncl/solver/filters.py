@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver.constants import constant
+from ncl.kernels.constants import constant
 from ncl.solver.operators import shift
 
 

@@ -1,7 +1,7 @@
 """Finite differences on the staggered grid, written once for any dimension.
 
 A scalar field is anything with arithmetic and `roll`: a tensor `(batch, *shape)`, or a
-symbolic term from which `ncl.solver.kernels` generates code. A vector is a sequence of them.
+symbolic term from which `ncl.kernels` generates code. A vector is a sequence of them.
 """
 
 import operator

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.solver.constants import constant
+from ncl.kernels.constants import constant
 from ncl.solver.grid import Grid
 
 

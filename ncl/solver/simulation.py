@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
+from ncl.kernels.graphs import Readback
 from ncl.solver.equations import NavierStokes
-from ncl.solver.graphs import Readback
 from ncl.solver.stepping import make_stepper, stable_step
 
 # Steps between two measurements of the top speed.

@@ -5,9 +5,11 @@ from typing import Protocol, TypeAlias
 import torch
 from torch import Tensor
 
+from ncl import kernels
 from ncl.errors import InputError
-from ncl.solver import kernels
+from ncl.solver import differentiable
 from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.fused import FusedStepper
 
 # One row per stage after the first, then the weights.
 Tableau: TypeAlias = tuple[tuple[float, ...], ...]
@@ -22,7 +24,7 @@ def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray"
     stage, slopes = u, []
     for row in TABLEAUS[method]:
         slopes.append(equation.force(stage))
-        stage = equation.project(kernels.combine(u, dt, row, slopes))
+        stage = equation.project(differentiable.combine(u, dt, row, slopes))
     return stage
 
 
@@ -73,7 +75,7 @@ def make_stepper(flow: NavierStokes, u: Tensor) -> Stepper:
     """The fastest valid stepper. It takes `u` over and may overwrite it."""
     flow.grid.check_velocity(u)
     if kernels.available(u):
-        return kernels.FusedStepper(u.contiguous(), flow.body_force(u), flow.terms)
+        return FusedStepper(u.contiguous(), flow.body_force(u), flow.terms)
     return ReferenceStepper(flow, u)
 
 

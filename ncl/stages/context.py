@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ncl.pipeline.job import Job
 from ncl.store.checkpoint import Checkpoints
+from ncl.store.layout import Header, read_header
 from ncl.store.provenance import software
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,10 @@ class Context:
     @property
     def settings(self) -> dict[str, Any]:
         return self.job.settings
+
+    def header(self, role: str) -> Header:
+        """What the coarse data of a role say about themselves."""
+        return read_header(self.job.input_folders(role)[0] / "data.zarr")
 
     def provenance(self) -> dict[str, Any]:
         job = self.job

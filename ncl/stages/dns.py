@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.closures.building import build_flow
-from ncl.learning.sampling import spread
+from ncl.config.physics import Physics
+from ncl.evaluation.snapshots import spread
+from ncl.flows.building import build_flow
+from ncl.flows.initial import random_field
+from ncl.kernels.graphs import Graphed, Readback
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import FILTERS
-from ncl.solver.graphs import Graphed, Readback
 from ncl.solver.grid import Grid
-from ncl.solver.initial import random_field
 from ncl.solver.simulation import Simulation, check_bounded
 from ncl.solver.stepping import Stepper
 from ncl.stages import hardware
@@ -152,7 +153,7 @@ class Recorder:
 
 def run(context: Context) -> None:
     settings, checkpoints = context.settings, context.checkpoints
-    device, flow = hardware.set_up(context), build_flow(settings["physics"])
+    device, flow = hardware.set_up(context), build_flow(Physics(**settings["physics"]))
     interval, burn_in = settings["save_interval"], settings["burn_in"]
     resumed = checkpoints.load()
     clock: dict[str, Any] = resumed.values if resumed else {"remaining": burn_in, "steps": 0}

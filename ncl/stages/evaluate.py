@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ncl.closures.building import build_flow
 from ncl.closures.classical import ConstantClosure
-from ncl.learning import metrics
-from ncl.learning.cost import step_milliseconds
-from ncl.learning.forecast import Forecaster, batch_limit
-from ncl.learning.sampling import spread
-from ncl.learning.snapshots import Snapshots
+from ncl.evaluation import metrics
+from ncl.evaluation.cost import step_milliseconds
+from ncl.evaluation.forecast import Forecaster, batch_limit
+from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.flows.building import build_flow
 from ncl.solver import diagnostics
 from ncl.solver.equations import FORMULATIONS, Equation, NavierStokes
 from ncl.solver.grid import Grid
@@ -107,7 +106,7 @@ def _whole_run(
 def run(context: Context) -> None:
     device, settings = hardware.set_up(context), context.settings
     data = hardware.open_data(context, "test", ["u", "commutator"], device)
-    flow = build_flow(data.trajectories[0].header.physics)
+    flow = build_flow(context.header("test").physics)
     closure: nn.Module | None = None
     equation: Equation = flow
     if settings["recipe"] or context.job.input_folders("model"):

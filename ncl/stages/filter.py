@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.closures.building import build_flow
+from ncl.config.physics import Physics
 from ncl.errors import InputError
-from ncl.learning.sampling import spread
+from ncl.evaluation.snapshots import spread
+from ncl.flows.building import build_flow
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
@@ -71,7 +72,11 @@ def run(context: Context) -> None:
     hardware.set_up(context)
     settings = context.settings
     source, snapshots = _open_source(context)
-    header, flow, kind = source.header, build_flow(settings["physics"]), settings["filter"]
+    header, flow, kind = (
+        source.header,
+        build_flow(Physics(**settings["physics"])),
+        settings["filter"],
+    )
     shape, unfiltered = flow.grid.shape, header.attributes["filter"] == "none"
     has_target = unfiltered or "tendency" in source or "commutator" in source
 
@@ -132,7 +137,5 @@ def run(context: Context) -> None:
 def _dns_spectrum(source: Trajectory) -> list[float] | None:
     if "dns_spectrum" not in source:
         return None
-    grid = build_flow(
-        {**source.header.physics, "shape": source.header.attributes["dns_shape"]}
-    ).grid
+    grid = build_flow(source.header.physics.on_grid(source.header.attributes["dns_shape"])).grid
     return source.read("dns_spectrum")[: diagnostics.highest_full_shell(grid) + 1].tolist()

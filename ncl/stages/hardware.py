@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import torch
 
+from ncl import kernels
 from ncl.errors import InputError
-from ncl.learning.snapshots import Snapshots
-from ncl.solver import kernels
+from ncl.evaluation.snapshots import Snapshots
 from ncl.stages.context import Context
 from ncl.store import locks
 from ncl.store.trajectory import Trajectory

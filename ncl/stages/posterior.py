@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ncl.closures.building import build_flow
 from ncl.closures.classical import ConstantClosure
 from ncl.config.training import Posterior
-from ncl.learning.forecast import Forecaster
+from ncl.evaluation.forecast import Forecaster
+from ncl.evaluation.snapshots import Snapshots
+from ncl.flows.building import build_flow
 from ncl.learning.loop import History
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
-from ncl.learning.sampling import posterior_batch, spread_windows
-from ncl.learning.snapshots import Snapshots
+from ncl.learning.sampling import posterior_batch
 from ncl.solver.equations import FORMULATIONS
 from ncl.stages import hardware, training
 from ncl.stages.context import Context, Progress
@@ -63,14 +63,14 @@ def adjoint_distance(
 def run(context: Context) -> None:
     device, given = hardware.set_up(context), context.settings
     train = hardware.open_data(context, "train", ["u"], device)
-    flow = build_flow(train.trajectories[0].header.physics)
+    flow = build_flow(context.header("train").physics)
     closure = training.starting_closure(context, flow, train)
     equation = FORMULATIONS[given["formulation"]](flow, closure)
 
     def window_error(data: Snapshots, count: int, length: int) -> Callable[[], float]:
         forecaster, windows = (
             Forecaster(equation, given["substeps"], data),
-            spread_windows(data, count, length),
+            data.windows(count, length),
         )
         return lambda: float(np.mean(forecaster.errors(windows)))
 
@@ -80,7 +80,7 @@ def run(context: Context) -> None:
             context, closure, window_error(train, given["fit"]["windows"], given["fit"]["unroll"])
         )
         history = History(validation=list(enumerate(errors.values())))
-        training.save(context, closure, train, history, constants=list(errors))
+        training.save(context, closure, history, constants=list(errors))
         return
 
     settings = Posterior(**given["training"])
@@ -100,4 +100,4 @@ def run(context: Context) -> None:
     history = training.train(
         context, closure, flow, settings, partial(loss, settings), batches, validate, train.streamed
     )
-    training.save(context, closure, train, history)
+    training.save(context, closure, history)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import torch
 
-from ncl.closures.building import build_closure, build_flow, check_closure, write_sources
+from ncl.closures.building import build_closure, check_closure, write_sources
+from ncl.config.physics import Physics
 from ncl.errors import InputError
+from ncl.flows.building import build_flow
 from ncl.pipeline.job import Job
 from ncl.stages.hardware import usable_gpus
 from ncl.store.files import digest
@@ -16,7 +18,7 @@ from ncl.store.files import digest
 
 def check_own_closure(job: Job) -> None:
     data = next(Path(need) for need in job.needs if Path(need).parent.name == "filter")
-    flow, recipe = build_flow(Job.thaw(data).settings["physics"]), job.settings["recipe"]
+    flow, recipe = build_flow(Physics(**Job.thaw(data).settings["physics"])), job.settings["recipe"]
     dtype = getattr(torch, job.settings["precision"])
     with tempfile.TemporaryDirectory() as folder:
         try:

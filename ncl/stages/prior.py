@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from ncl.closures.building import build_flow
 from ncl.config.training import Prior
+from ncl.evaluation.metrics import prior_errors
+from ncl.evaluation.snapshots import spread
+from ncl.flows.building import build_flow
 from ncl.learning.losses import prior_loss
-from ncl.learning.metrics import prior_errors
-from ncl.learning.sampling import prior_batch, spread
+from ncl.learning.sampling import prior_batch
 from ncl.stages import hardware, training
 from ncl.stages.context import Context
 
@@ -20,7 +21,7 @@ def run(context: Context) -> None:
     train, valid = (
         hardware.open_data(context, s, ["u", "commutator"], device) for s in ("train", "valid")
     )
-    flow = build_flow(train.trajectories[0].header.physics)
+    flow = build_flow(context.header("train").physics)
     closure = training.starting_closure(context, flow, train)
     held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
     history = training.train(
@@ -33,4 +34,4 @@ def run(context: Context) -> None:
         validate=lambda: prior_errors(closure, flow, valid, held_out)[settings.projected],
         streamed=train.streamed,
     )
-    training.save(context, closure, train, history)
+    training.save(context, closure, history)

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from ncl.closures.building import build_closure, write_sources
 from ncl.closures.weights import load_closure, save_closure
+from ncl.config.identity import identity
 from ncl.config.training import Training
+from ncl.evaluation.snapshots import Prefetched, Snapshots
 from ncl.learning.loop import History, Loop
 from ncl.learning.noise import NoiseDamping
-from ncl.learning.snapshots import Prefetched, Snapshots
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
 from ncl.store.files import write_json
@@ -66,14 +67,12 @@ def train(
     return history
 
 
-def save(
-    context: Context, closure: nn.Module, data: Snapshots, history: History, **extra: Any
-) -> None:
-    header, settings = data.trajectories[0].header, context.settings
+def save(context: Context, closure: nn.Module, history: History, **extra: Any) -> None:
+    header, settings = context.header("train"), context.settings
     scores = [score for _, score in history.validation]
     log.info("Kept the weights with the lowest error, %.4g.", min(scores))
     details = {
-        "physics": header.physics,
+        "physics": identity(header.physics),
         "filter": header.attributes["filter"],
         "stage": context.job.stage,
         "formulation": settings.get("formulation"),

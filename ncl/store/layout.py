@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.store.files import check_version
 
@@ -40,10 +41,9 @@ class Header:
         return np.fromfile(self.path / "time" / "0", "<f8")
 
     @property
-    def physics(self) -> dict[str, Any]:
-        """All that is needed to rebuild the flow on this grid."""
-        stated = {key: self.attributes[key] for key in ("lengths", "viscosity", "forcing")}
-        return {"shape": list(self.shape), **stated}
+    def physics(self) -> Physics:
+        stated = {k: v for k, v in self.attributes.items() if k in Physics.model_fields}
+        return Physics(shape=self.shape, **stated)
 
 
 def read_header(path: Path) -> Header:

@@ -14,7 +14,7 @@ from ncl.store.layout import STAGGERING, read_header
 # Large enough to write quickly, small enough to read single snapshots from at random.
 _CHUNK_BYTES = 2**21
 # By default zarr leaves out a chunk that holds only the fill value, which would look like a loss.
-zarr.config.set({"array.write_empty_chunks": True})
+_KEEP_EMPTY_CHUNKS = {"array.write_empty_chunks": True}
 
 
 class Trajectory:
@@ -22,7 +22,7 @@ class Trajectory:
 
     def __init__(self, path: Path) -> None:
         self.header = read_header(path)
-        self.times = self.header.times
+        self.times, self.shape = self.header.times, self.header.shape
         self._arrays = dict(zarr.open_consolidated(path, mode="r", zarr_format=2).arrays())
 
     def __len__(self) -> int:
@@ -62,7 +62,8 @@ class TrajectoryWriter:
             dimensions = ["time", "component", *"xyz"[: len(shape)]]
             for name in variables:
                 self._create(name, (len(times), *field), (self._chunk, *field), dtype, dimensions)
-        self._arrays = {name: zarr.open_array(path / name, zarr_format=2) for name in variables}
+        with zarr.config.set(_KEEP_EMPTY_CHUNKS):
+            self._arrays = {name: zarr.open_array(path / name, zarr_format=2) for name in variables}
         self._pending: list[Mapping[str, np.ndarray]] = []
 
     def _create(self, name: str, shape: Any, chunks: Any, dtype: Any, dimensions: list[str]) -> Any:
@@ -80,7 +81,8 @@ class TrajectoryWriter:
 
     def add(self, name: str, values: np.ndarray, dimensions: list[str]) -> None:
         """Store a small array whole."""
-        self._create(name, values.shape, values.shape, values.dtype, dimensions)[...] = values
+        with zarr.config.set(_KEEP_EMPTY_CHUNKS):
+            self._create(name, values.shape, values.shape, values.dtype, dimensions)[...] = values
 
     def append(self, snapshot: Mapping[str, np.ndarray]) -> None:
         self._pending.append(snapshot)

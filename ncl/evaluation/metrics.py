@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.learning.forecast import batch_limit
-from ncl.learning.snapshots import Snapshots
+from ncl.evaluation.forecast import batch_limit
+from ncl.evaluation.snapshots import Snapshots
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid

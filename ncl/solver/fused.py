@@ -6,23 +6,23 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ncl.solver.graphs import Graphed
+from ncl.kernels.compiler.backends import path_name, run
+from ncl.kernels.graphs import Graphed
+from ncl.kernels.poisson.recursive import RecursivePoisson
+from ncl.solver import stencils
 from ncl.solver.grid import Grid
-from ncl.solver.kernels import stencils
-from ncl.solver.kernels.backends import path_name, run
-from ncl.solver.kernels.recursive import RecursivePoisson
-from ncl.solver.kernels.stencils import Terms
-from ncl.solver.poisson import solve_poisson
+from ncl.solver.poisson import decay_rates, solve_poisson
+from ncl.solver.stencils import Terms
 
 
 def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
     """A function that writes the solution for its first argument into its second."""
     if path_name(source) == "c":
-        return RecursivePoisson(grid, source)
-    from ncl.solver.kernels.tridiagonal import TridiagonalPoisson, chunk_sizes
+        return RecursivePoisson(source, grid.spacing[0], decay_rates(grid))
+    from ncl.kernels.poisson.tridiagonal import TridiagonalPoisson, chunk_sizes
 
     if chunk_sizes(grid.shape[0]):
-        return TridiagonalPoisson(grid, source)
+        return TridiagonalPoisson(source, grid.spacing[0], decay_rates(grid))
     return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
 
 

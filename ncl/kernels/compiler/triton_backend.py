@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ncl.solver.kernels.assembler import guard_assembler
-from ncl.solver.kernels.cache import cached_file
-from ncl.solver.kernels.trace import Access, Program, Shape, trace
+from ncl.kernels.compiler.assembler import guard_assembler
+from ncl.kernels.compiler.cache import cached_file
+from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 
 NAME = "triton"
 # Below this many cells, more rows per thread would leave multiprocessors idle.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from ncl.solver.kernels.backends import available, path_name
+from ncl.kernels.compiler.backends import available, path_name
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
@@ -56,7 +56,7 @@ class _Stack(Function):
 
     @staticmethod
     def forward(ctx: Any, activations: list[str], x: Tensor, *parameters: Tensor | None) -> Tensor:
-        from ncl.solver.kernels import convolution_launch as launch
+        from ncl.kernels.layers import convolution_launch as launch
 
         fields = [x]
         for layer in _layers(activations, parameters):
@@ -67,7 +67,7 @@ class _Stack(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        from ncl.solver.kernels import convolution_launch as launch
+        from ncl.kernels.layers import convolution_launch as launch
 
         saved, depth = ctx.saved_tensors, len(ctx.activations)
         fields, parameters = saved[:depth], saved[depth:]

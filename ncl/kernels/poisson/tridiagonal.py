@@ -13,10 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.solver.grid import Grid
-from ncl.solver.kernels.transforms import RealTransform
-from ncl.solver.kernels.tridiagonal_kernels import eliminate, substitute
-from ncl.solver.poisson import decay_rates
+from ncl.kernels.poisson.transforms import RealTransform
+from ncl.kernels.poisson.tridiagonal_kernels import eliminate, substitute
 
 # A chunk lives in registers.
 LARGEST_CHUNK = 16
@@ -35,10 +33,8 @@ def chunk_sizes(rows: int) -> list[int]:
     return sizes
 
 
-def _coefficients(grid: Grid, stride: int) -> tuple[np.ndarray, np.ndarray]:
+def _coefficients(decay: np.ndarray, scale: float, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """`a` and `s` for every `stride`-th row, per real column, with the transforms' scale."""
-    decay = decay_rates(grid)
-    scale = -math.prod(grid.shape[1:]) / grid.spacing[0] ** 2
     with np.errstate(over="ignore", invalid="ignore"):
         coupling = np.where(decay > 0, np.sinh(decay) / np.sinh(stride * decay), 1 / stride)
     return scale * coupling, 2 * scale * np.sinh(decay) * np.tanh(stride * decay / 2)
@@ -55,17 +51,20 @@ class _Level(NamedTuple):
 
 
 class TridiagonalPoisson:
-    def __init__(self, grid: Grid, source: Tensor) -> None:
-        self._transform = RealTransform(source, grid.dimension - 1)
-        self._batch, rows = len(source), grid.shape[0]
+    """`spacing` and each transformed column's `decay` per cell are along the first axis."""
+
+    def __init__(self, source: Tensor, spacing: float, decay: np.ndarray) -> None:
+        self._batch, _, rows, *others = source.shape
+        self._transform = RealTransform(source, len(others))
+        scale = -math.prod(others) / spacing**2
         values = spill = torch.view_as_real(self._transform.modes).view(self._batch * rows, -1)
         self._columns = values.shape[1]
         self._levels = []
-        whole = _coefficients(grid, rows)[1]
+        whole = _coefficients(decay, scale, rows)[1]
         # The constant mode has no equation left at the top; its first row is held at zero.
         closing = 1 / np.where(whole == 0, np.inf, whole)
         for chunk in chunk_sizes(rows):
-            table = np.stack([*_coefficients(grid, grid.shape[0] // rows), closing])
+            table = np.stack([*_coefficients(decay, scale, source.shape[2] // rows), closing])
             self._levels.append(_Level(values, spill, torch.tensor(table).to(source), rows, chunk))
             rows //= chunk
             values, spill = source.new_empty(2, self._batch * rows, self._columns)

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.learning.snapshots import Snapshots
+from ncl.evaluation.snapshots import Snapshots
+from ncl.kernels.graphs import Graphed, upload
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import Equation
-from ncl.solver.graphs import Graphed, upload
 from ncl.solver.stepping import advance
 
 # Windows run together up to this many numbers per state, which bounds the memory.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from ncl.solver.kernels.backends import available, path_name
+from ncl.kernels.compiler.backends import available, path_name
 
 _GAIN, _EPSILON = 0.5, 1e-12
 
@@ -20,7 +20,7 @@ def _reference(x: Tensor, pair: Tensor) -> Tensor:
 
 
 def _launch(field: Tensor, pair: Tensor, backward: bool) -> Tensor:
-    from ncl.solver.kernels.gate_kernels import gate
+    from ncl.kernels.layers.gate_kernels import gate
 
     field, pair = (x.movedim(1, -1).contiguous() for x in (field, pair))
     out, channels = torch.empty_like(pair if backward else field), field.shape[-1]

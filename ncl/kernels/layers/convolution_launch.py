@@ -8,7 +8,7 @@ import torch
 import triton
 from torch import Tensor
 
-from ncl.solver.kernels.convolution_kernels import correlate, weight_gradient
+from ncl.kernels.layers.convolution_kernels import correlate, weight_gradient
 
 # Fields with fewer channels keep the solver's layout; wider ones have their channels last.
 _WIDE = 4

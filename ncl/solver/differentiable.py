@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from ncl.kernels.compiler.backends import Stencil, available, run, run_reference
+from ncl.solver import stencils
 from ncl.solver.grid import Grid
-from ncl.solver.kernels import stencils
-from ncl.solver.kernels.backends import Stencil, available, run, run_reference
-from ncl.solver.kernels.stencils import Terms
 from ncl.solver.poisson import solve_poisson
+from ncl.solver.stencils import Terms
 
 
 def _run_backward(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Sequence[Tensor]:

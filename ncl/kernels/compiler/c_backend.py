@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ncl.solver.kernels.cache import cached_file
-from ncl.solver.kernels.trace import Access, Program, Shape, trace
+from ncl.kernels.compiler.cache import cached_file
+from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 
 NAME = "c"
 _CELLS_WORTH_THREADS = 2**15

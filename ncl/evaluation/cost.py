@@ -6,8 +6,8 @@ import time
 import torch
 from torch import Tensor
 
+from ncl.kernels.graphs import Graphed
 from ncl.solver.equations import Equation
-from ncl.solver.graphs import Graphed
 from ncl.solver.stepping import advance
 
 _ROUNDS = 9

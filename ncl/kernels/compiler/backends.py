@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ncl.solver.constants import is_tracing
-from ncl.solver.kernels.trace import Shape
+from ncl.kernels.compiler.trace import Shape
+from ncl.kernels.constants import is_tracing
 
 Stencil: TypeAlias = Callable[..., Any]
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def _backend(device_type: str) -> ModuleType | None:
     if name is None:
         return None
     try:
-        module = import_module(f"ncl.solver.kernels.{name}_backend")
+        module = import_module(f"ncl.kernels.compiler.{name}_backend")
         module.probe(torch.device(device_type))
     except Exception as error:  # A broken toolchain fails in many ways, and none may stop a run.
         log.warning("Running the slower reference path: kernels cannot be compiled (%s).", error)

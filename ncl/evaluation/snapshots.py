@@ -2,17 +2,35 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.solver.graphs import upload
-from ncl.store.trajectory import Trajectory
+from ncl.kernels.graphs import upload
 
 Batch = TypeVar("Batch")
 _READ_BYTES = 2**27
+
+
+class Series(Protocol):
+    """One trajectory, wherever it is kept."""
+
+    times: np.ndarray
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int: ...
+
+    def __contains__(self, variable: str) -> bool: ...
+
+    def read(self, variable: str, snapshots: slice | np.ndarray) -> np.ndarray: ...
+
+
+def spread(candidates: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of the candidates at even distances, starting with the first."""
+    places = np.linspace(0, len(candidates) - 1, min(count, len(candidates)))
+    return candidates[places.round().astype(int)]
 
 
 class Snapshots:
@@ -20,7 +38,7 @@ class Snapshots:
 
     def __init__(
         self,
-        trajectories: Sequence[Trajectory],
+        trajectories: Sequence[Series],
         variables: Sequence[str],
         device: torch.device,
         dtype: torch.dtype,
@@ -30,7 +48,7 @@ class Snapshots:
         self.times = np.concatenate([trajectory.times for trajectory in trajectories])
         self.ends = np.cumsum([len(trajectory) for trajectory in trajectories])
         self.firsts = self.ends - [len(trajectory) for trajectory in trajectories]
-        shape = trajectories[0].header.shape
+        shape = trajectories[0].shape
         self.field_shape = (len(shape), *shape)
         self._field_bytes = int(np.prod(self.field_shape)) * dtype.itemsize
         self.streamed = len(self) * len(variables) * self._field_bytes > budget
@@ -71,6 +89,10 @@ class Snapshots:
         """Every snapshot that has `span` more after it in its own trajectory."""
         bounds = zip(self.firsts, self.ends, strict=True)
         return np.concatenate([np.arange(first, end - span) for first, end in bounds])
+
+    def windows(self, count: int, length: int) -> np.ndarray:
+        """The indices of up to `count` windows of `length` intervals, evenly spread."""
+        return spread(self.starts(length), count)[:, None] + np.arange(length + 1)
 
 
 class Prefetched(Generic[Batch]):

@@ -11,10 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.solver.grid import Grid
-from ncl.solver.kernels.c_backend import library, real_type, threads_for
-from ncl.solver.kernels.transforms import RealTransform
-from ncl.solver.poisson import decay_rates
+from ncl.kernels.compiler.c_backend import library, real_type, threads_for
+from ncl.kernels.poisson.transforms import RealTransform
 
 # Threads own bands of rows, as they do in the transforms and stencils, so the data stay in
 # their caches. The bands do not depend on the number of threads, and so neither does rounding.
@@ -78,11 +76,13 @@ void solve(real *x, const double *table, double *y, double *sums, const whole *s
 
 
 class RecursivePoisson:
-    def __init__(self, grid: Grid, source: Tensor) -> None:
-        self._transform = RealTransform(source, grid.dimension - 1)
-        rows, decay = grid.shape[0], decay_rates(grid)
+    """`spacing` and each transformed column's `decay` per cell are along the first axis."""
+
+    def __init__(self, source: Tensor, spacing: float, decay: np.ndarray) -> None:
+        rows, *others = source.shape[2:]
+        self._transform = RealTransform(source, len(others))
         ratio = np.exp(-decay)
-        scale = np.full_like(ratio, -(grid.spacing[0] ** 2) / math.prod(grid.shape[1:]))
+        scale = np.full_like(ratio, -(spacing**2) / math.prod(others))
         wrap = 1 / np.where(decay == 0, np.inf, -np.expm1(-rows * decay))
         across = [ratio**_BAND, ratio ** ((rows - 1) % _BAND + 1)]
         table = torch.tensor(np.stack([ratio, ratio, scale, wrap, *across]))

@@ -1,0 +1,29 @@
+"""What a trajectory obeys, as it is stored with data and weights."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from ncl.config.fields import Count, NonNegative, Number, Record, Section
+from ncl.config.identity import identity
+
+
+class Forcing(Section):
+    amplitude: Number = 5
+    wavenumber: Count = 4
+    drag: NonNegative = 0
+
+
+class Physics(Record):
+    """All that is needed to rebuild a flow on one grid."""
+
+    shape: tuple[int, ...]
+    lengths: tuple[float, ...]
+    viscosity: float
+    forcing: Forcing
+
+    def on_grid(self, shape: Sequence[int]) -> Self:
+        return self.model_copy(update={"shape": tuple(shape)})
+
+    def attributes(self) -> dict[str, Any]:
+        """As a trajectory states it. Its arrays give the shape."""
+        return {name: value for name, value in identity(self).items() if name != "shape"}

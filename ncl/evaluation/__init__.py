@@ -1,0 +1,1 @@
+"""Measures on tensors: errors, statistics and cost. No files and no config."""

@@ -1,0 +1,7 @@
+"""Fast paths behind one seam. Each falls back to plain torch by itself, and none knows the flow."""
+
+from ncl.kernels.compiler.backends import available, path_name, reference_path
+from ncl.kernels.layers.convolution import Layer, convolve
+from ncl.kernels.layers.gate import add_gated
+
+__all__ = ["Layer", "add_gated", "available", "convolve", "path_name", "reference_path"]

@@ -1,0 +1,1 @@
+"""Network layers with compiled forward and backward passes."""

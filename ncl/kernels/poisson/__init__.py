@@ -1,0 +1,1 @@
+"""Poisson solves that transform all axes but one."""
