@@ -33,6 +33,7 @@ __all__ = [
     "fit",
     "load_closure",
     "load_pretrained",
+    "operators",
     "random_field",
     "rollout",
     "spectrum",
@@ -40,6 +41,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ncl import operators
     from ncl.closures.weights import load_closure, load_pretrained
     from ncl.flows.initial import random_field
     from ncl.learning.loop import fit
@@ -52,6 +54,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "operators":
+        return import_module("ncl.operators")
     if name not in _MODULES:
         raise AttributeError(f"module 'ncl' has no attribute {name!r}")
     return getattr(import_module(f"ncl.{_MODULES[name]}"), name)

@@ -10,9 +10,9 @@ from ncl.kernels.compiler.backends import path_name, run
 from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.solver import stencils
+from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.poisson import decay_rates, solve_poisson
-from ncl.solver.stencils import Terms
 
 
 def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
@@ -30,14 +30,16 @@ class _Workspace:
     """Three velocities and three scalars: all the memory that stepping needs.
 
     Between stages a state still lacks its pressure correction; the next stage applies it
-    as it reads. A step leaves the state in the other of two buffers.
+    as it reads. A step leaves the state in the other of two buffers. A forcing that is a function
+    must see the corrected state, which takes a fourth velocity.
     """
 
-    def __init__(self, u: Tensor, body_force: Tensor, terms: Terms) -> None:
-        self.terms, self.body_force = terms, body_force
+    def __init__(self, flow: NavierStokes, u: Tensor) -> None:
+        self.flow, self.terms = flow, flow.terms
+        self.projected = torch.empty_like(u) if callable(flow.forcing) else None
         self.states, self.base = (u, torch.empty_like(u)), torch.empty_like(u)
         self.source, self.pressure = (u.new_empty(len(u), 1, *u.shape[2:]) for _ in range(2))
-        self.solve = _poisson_solver(terms.grid, self.source)
+        self.solve = _poisson_solver(flow.grid, self.source)
         # On the device, so that a captured step follows a changing time step.
         self.stage_steps = [u.new_empty([1] * u.ndim) for _ in range(3)]
 
@@ -51,23 +53,40 @@ class _Workspace:
     def _stage(
         self, stencil: Callable[..., object], state: Tensor, inputs: list[Tensor], out: list[Tensor]
     ) -> None:
-        fields = (state, self.pressure, self.body_force, *inputs)
+        fields = (state, self.pressure, self.body_force(state), *inputs)
         run(stencil, self.terms, *fields, out=[*out, self.source])
         self.solve(self.source, self.pressure)
+
+    def body_force(self, state: Tensor) -> Tensor:
+        if self.projected is None:
+            return self.flow.body_force(state)
+        return self.flow.applied_force(self.correct(state, out=self.projected))
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
 
 
+@torch.no_grad()
+def _repeats(flow: NavierStokes, u: Tensor) -> bool:
+    """False of a forcing that counts its calls or draws random numbers: a graph could freeze it."""
+    if not callable(flow.forcing):
+        return True
+    first = flow.applied_force(u).clone()
+    gap = torch.dist(first, flow.applied_force(u))
+    return bool(gap <= 10 * torch.finfo(u.dtype).eps * first.norm())
+
+
 class FusedStepper:
     """Steps `u` in place, under CUDA graphs on a GPU."""
 
-    def __init__(self, u: Tensor, body_force: Tensor, terms: Terms) -> None:
+    def __init__(self, flow: NavierStokes, u: Tensor) -> None:
         self.u = u
         # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
-        self._work = _Workspace(u, body_force, terms)
-        self._steps = [Graphed(partial(self._work.step, parity), u.device) for parity in (0, 1)]
+        self._work = _Workspace(flow, u)
+        replay = u.is_cuda and not torch.cuda.is_current_stream_capturing() and _repeats(flow, u)
+        self._steps = [Graphed(partial(self._work.step, k), u.device, replay) for k in (0, 1)]
 
+    @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
         work = self._work
         for held, weight in zip(work.stage_steps, (1, 5 / 12, 3 / 4), strict=True):
@@ -77,9 +96,11 @@ class FusedStepper:
             self._steps[index % 2]()
         work.correct(work.states[steps % 2], out=self.u)
 
+    @torch.no_grad()
     def tendency(self) -> Tensor:
         work = self._work
-        run(stencils.force, work.terms, self.u, work.body_force, out=[work.base])
+        work.pressure.zero_()
+        run(stencils.force, work.terms, self.u, work.body_force(self.u), out=[work.base])
         run(stencils.divergence, work.terms.grid, work.base, out=[work.source])
         work.solve(work.source, work.pressure)
         return work.correct(work.base, out=work.states[1])

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ncl.errors import InputError
@@ -46,12 +47,27 @@ class Grid:
     def spacing(self) -> tuple[float, ...]:
         return tuple(side / n for side, n in zip(self.lengths, self.shape, strict=True))
 
+    def points(self, component: int | None = None) -> tuple[Tensor, ...]:
+        """Where a component lies, or else the centres: float64, and broadcasting to `shape`."""
+        if component is not None and component not in self.axes:
+            raise InputError(f"component must be 0 to {self.dimension - 1}, not {component!r}")
+
+        def along(axis: int) -> Tensor:
+            cells = torch.arange(self.shape[axis], dtype=torch.float64)
+            line = (cells + (1 if axis == component else 0.5)) * self.spacing[axis]
+            return line.view([-1 if other == axis else 1 for other in self.axes])
+
+        return tuple(along(axis) for axis in self.axes)
+
     def check_velocity(self, u: Tensor) -> None:
-        expected = (self.dimension, *self.shape)
-        if tuple(u.shape[1:]) != expected:
+        self.check_field(u, "a velocity", rank=1)
+
+    def check_field(self, field: Tensor, name: str, rank: int) -> None:
+        expected = (*[self.dimension] * rank, *self.shape)
+        if tuple(field.shape[1:]) != expected:
             raise InputError(
-                f"a velocity on this grid has shape (batch, {str(expected)[1:]}, "
-                f"not {tuple(u.shape)}"
+                f"{name} on this grid has shape (batch, {str(expected)[1:]}, "
+                f"not {tuple(field.shape)}"
             )
-        if not u.is_floating_point():
-            raise InputError(f"a velocity must hold floating-point numbers, not {u.dtype}")
+        if not field.is_floating_point():
+            raise InputError(f"{name} must hold floating-point numbers, not {field.dtype}")

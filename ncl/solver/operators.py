@@ -67,6 +67,19 @@ def velocity_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
     ]
 
 
+def centred_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
+    """The same with every entry at the centres."""
+    return [
+        [entry if a == b else mean_down(mean_down(entry, a), b) for b, entry in enumerate(row)]
+        for a, row in enumerate(velocity_gradient(u, grid))
+    ]
+
+
+def to_edges(field: Field, a: int, b: int) -> Field:
+    """Move a field from the centres to where entry `[a][b]` of `velocity_gradient` lies."""
+    return field if a == b else mean_up(mean_up(field, a), b)
+
+
 def stress_divergence(stress: Sequence[Vector], grid: Grid) -> list[Field]:
     """The force on the faces from a tensor that lies where `velocity_gradient` does."""
     return [

@@ -23,8 +23,10 @@ class Terms:
 
 
 def force(terms: Terms, u: Vector, body_force: Vector) -> Outputs:
-    along_x, *others = terms.damp(operators.momentum(u, terms.grid, terms.viscosity), u)
-    return [[along_x + body_force[0], *others]]
+    """`body_force` may leave out its last components."""
+    result = terms.damp(operators.momentum(u, terms.grid, terms.viscosity), u)
+    forced = [value + push for value, push in zip(result, body_force, strict=False)]
+    return [[*forced, *result[len(forced) :]]]
 
 
 def force_transpose(terms: Terms, u: Vector, weight: Vector) -> Outputs:

@@ -10,6 +10,7 @@ from ncl.errors import InputError
 from ncl.solver import differentiable
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.fused import FusedStepper
+from ncl.solver.limits import stable_step as stable_step
 
 # One row per stage after the first, then the weights.
 Tableau: TypeAlias = tuple[tuple[float, ...], ...]
@@ -28,6 +29,14 @@ def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray"
     return stage
 
 
+def _can_fuse(flow: NavierStokes, u: Tensor) -> bool:
+    """The fused stepper works in place, so nothing may need a gradient."""
+    flow.grid.check_velocity(u)
+    if not (kernels.available(u) and torch.is_grad_enabled()):
+        return kernels.available(u)
+    return not (u.requires_grad or (callable(flow.forcing) and flow.applied_force(u).requires_grad))
+
+
 def advance(
     equation: Equation, u: Tensor, dt: float | Tensor, steps: int = 1, *, method: str = "wray"
 ) -> Tensor:
@@ -36,10 +45,9 @@ def advance(
         raise InputError(f"method must be one of {', '.join(TABLEAUS)}, not {method!r}")
     if steps < 0:
         raise InputError(f"steps must not be negative, not {steps}")
-    needs_gradient = u.requires_grad and torch.is_grad_enabled()
     if isinstance(dt, Tensor):
         dt = dt.to(u)
-    elif type(equation) is NavierStokes and method == "wray" and not needs_gradient:
+    elif type(equation) is NavierStokes and method == "wray" and _can_fuse(equation, u):
         stepper = make_stepper(equation, u.clone(memory_format=torch.contiguous_format))
         stepper.advance(dt, steps)
         return stepper.u
@@ -63,10 +71,12 @@ class ReferenceStepper:
     def __init__(self, flow: NavierStokes, u: Tensor) -> None:
         self.flow, self.u = flow, u
 
+    @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
         for _ in range(steps):
             self.u = step(self.flow, self.u, dt)
 
+    @torch.no_grad()
     def tendency(self) -> Tensor:
         return self.flow.project(self.flow.force(self.u))
 
@@ -75,15 +85,5 @@ def make_stepper(flow: NavierStokes, u: Tensor) -> Stepper:
     """The fastest valid stepper. It takes `u` over and may overwrite it."""
     flow.grid.check_velocity(u)
     if kernels.available(u):
-        return FusedStepper(u.contiguous(), flow.body_force(u), flow.terms)
+        return FusedStepper(flow, u.contiguous())
     return ReferenceStepper(flow, u)
-
-
-def stable_step(flow: NavierStokes, speeds: list[float], cfl: float) -> float:
-    """The largest step that convection, diffusion and drag allow, given each axis's top speed."""
-    spacing = flow.grid.spacing
-    convection = max(speed / h for speed, h in zip(speeds, spacing, strict=True))
-    damping = 2 * flow.viscosity * sum(h**-2 for h in spacing) + flow.terms.drag
-    # From rest, the body force alone must not carry the fluid across a cell in one step.
-    acceleration = (abs(flow.forcing.amplitude if flow.forcing else 0) / spacing[0]) ** 0.5
-    return cfl / max(convection, damping, acceleration)

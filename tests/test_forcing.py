@@ -1,0 +1,117 @@
+"""A forcing that is any function of the velocity."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from support import PLANE, distance, each_grid, forced_flow, noise, slopes, solenoidal
+
+import ncl
+from ncl import kernels
+from ncl.errors import InputError
+from ncl.solver.diagnostics import relative_divergence
+from ncl.solver.fused import FusedStepper
+from ncl.solver.limits import measure_speeds, stable_step
+from ncl.solver.stepping import make_stepper
+
+
+@each_grid
+def test_kolmogorov_written_by_hand_is_the_built_in_one(grid, device):
+    u, push = solenoidal(grid, device=device), torch.zeros_like(noise(grid, batch=1))
+    push[0, 0] = 1.5 * (4 * math.pi * grid.points(0)[1] / grid.lengths[1]).sin()
+    push = push.to(device)
+    stepper = make_stepper(ncl.NavierStokes(grid, 3e-3, lambda v: push - 0.1 * v), u.clone())
+    assert isinstance(stepper, FusedStepper)
+    stepper.advance(2e-3, 9)
+    flow = forced_flow(grid)
+    truth = ncl.advance(flow, u, 2e-3, 9)
+    assert distance(stepper.u, truth) < 1e-13
+    assert distance(stepper.tendency(), flow.project(flow.force(truth))) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "forcing",
+    [
+        lambda u: u,
+        lambda u: -u.abs() * u.flip(1),
+        lambda u: u / u.square().mean().item(),
+        lambda u: torch.tensor([1.0, 2.0]).view(1, 2, 1, 1),
+    ],
+    ids=["u itself", "not linear", "waits for the GPU", "broadcast from the CPU"],
+)
+def test_any_forcing_steps_as_on_the_reference_path(forcing, device):
+    flow, u = ncl.NavierStokes(PLANE, 3e-3, forcing), solenoidal(PLANE, device=device)
+    with kernels.reference_path():
+        truth = ncl.advance(flow, u, 2e-3, 9)
+    assert distance(ncl.advance(flow, u, 2e-3, 9), truth) < 1e-13
+
+
+def test_a_forcing_sees_projected_states_and_is_never_frozen(device):
+    seen, calls = [], itertools.count()
+
+    def forcing(u):
+        seen.append(relative_divergence(u, PLANE).max())
+        return u.square() * (next(calls) % 2)
+
+    ncl.advance(ncl.NavierStokes(PLANE, 3e-3, forcing), solenoidal(PLANE, device=device), 1e-3, 12)
+    assert len(seen) >= 36
+    assert max(seen) < 1e-14
+
+
+@pytest.mark.gpu
+def test_a_pure_forcing_is_replayed():
+    calls = itertools.count()
+    flow = ncl.NavierStokes(PLANE, 3e-3, lambda u: (next(calls), 0.1 * u)[1])
+    ncl.advance(flow, solenoidal(PLANE, device="cuda"), 1e-3, 100)
+    assert next(calls) < 30
+
+
+@pytest.mark.parametrize("also_u", [False, True])
+def test_gradients_reach_the_tensors_of_a_forcing(also_u, device):
+    rate = noise(PLANE, batch=1, device=device).requires_grad_()
+    u = solenoidal(PLANE, device=device).requires_grad_(also_u)
+    flow = ncl.NavierStokes(PLANE, 3e-3, lambda v: rate * v.tanh())
+    exact, estimate = slopes(
+        lambda: ncl.advance(flow, u, 5e-3, 3).pow(3).sum(), [rate, u][: 1 + also_u]
+    )
+    assert exact == pytest.approx(estimate, rel=1e-6)
+
+
+@pytest.mark.parametrize("gradient", [False, True])
+@pytest.mark.parametrize(
+    "forcing",
+    [lambda u: u[0], lambda u: u[:, :1], lambda u: u.mT, lambda u: None, lambda u: 1j * u],
+)
+def test_a_wrong_force_is_named(forcing, gradient):
+    u = noise(PLANE).requires_grad_(gradient)
+    with pytest.raises(InputError, match=r"forcing <lambda> must return .* \(2, 2, 24, 10\)"):
+        ncl.advance(ncl.NavierStokes(PLANE, 0.1, forcing), u, 1e-3)
+
+
+@pytest.mark.parametrize("forcing", [3.0, "kolmogorov", ncl.Kolmogorov])
+def test_a_forcing_that_is_no_function_is_refused(forcing):
+    with pytest.raises(InputError, match="function of u"):
+        ncl.NavierStokes(PLANE, 0.1, forcing)
+
+
+@pytest.mark.parametrize(
+    "forcing",
+    [
+        lambda u: -1e4 * u,
+        lambda u: -1e4 * u * (PLANE.points()[0] < 0.3),
+        lambda u: 1e4 * (u.roll(1, 2) - 2 * u + u.roll(-1, 2)),
+    ],
+    ids=["drag", "sponge", "diffusion"],
+)
+def test_the_step_limit_holds_for_a_stiff_forcing(forcing):
+    flow, u = ncl.NavierStokes(PLANE, 1e-3, forcing), solenoidal(PLANE)
+    dt = stable_step(flow, measure_speeds(flow, u).tolist(), 0.9)
+    assert dt > 1e-5
+    assert ncl.advance(flow, u, dt, 100).norm() < u.norm()
+
+
+def test_the_step_limit_holds_from_rest():
+    flow = ncl.NavierStokes(PLANE, 0, lambda u: torch.full_like(u, 50))
+    dt = stable_step(flow, measure_speeds(flow, 0 * noise(PLANE)).tolist(), 0.9)
+    assert 0.1 < 50 * dt**2 / min(PLANE.spacing) < 1
