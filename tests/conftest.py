@@ -3,6 +3,8 @@ import tempfile
 import pytest
 import torch
 
+from ncl.kernels.layers import fallback
+
 # Tests run in several processes at once.
 torch.set_num_threads(1)
 
@@ -24,6 +26,15 @@ def seeded_and_exact():
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(autouse=True)
+def no_silent_fallback():
+    """A broken kernel would otherwise pass, by comparing the reference with itself."""
+    yield
+    failed = set(fallback.abandoned)
+    fallback.abandoned.clear()
+    assert not failed
 
 
 @pytest.fixture

@@ -3,5 +3,14 @@
 from ncl.kernels.compiler.backends import available, path_name, reference_path
 from ncl.kernels.layers.convolution import Layer, convolve
 from ncl.kernels.layers.gate import add_gated
+from ncl.kernels.layers.precision import exact_convolutions
 
-__all__ = ["Layer", "add_gated", "available", "convolve", "path_name", "reference_path"]
+__all__ = [
+    "Layer",
+    "add_gated",
+    "available",
+    "convolve",
+    "exact_convolutions",
+    "path_name",
+    "reference_path",
+]

@@ -31,6 +31,19 @@ def reference_path() -> Iterator[None]:
         _forced_reference.pop()
 
 
+def _probe(backend: ModuleType, device_type: str) -> None:
+    """Run all that stencils are made of, on whole numbers so that the result is exact."""
+
+    def stencil(u: Sequence[Any]) -> list[list[Any]]:
+        return [[u[0].roll(1, 1) * u[1].roll(-1, 2) + u[1] * 0.5 - u[0]]]
+
+    field = torch.arange(140, dtype=torch.float32, device=device_type).view(2, 2, 5, 7)
+    result = field.new_zeros(2, 1, 5, 7)
+    backend.Kernel(stencil, [field.shape], field.dtype)([field], [result])
+    if not torch.equal(result[:, 0], stencil(field.unbind(1))[0][0]):
+        raise ArithmeticError("a trial kernel gave wrong numbers")
+
+
 @cache
 def _backend(device_type: str) -> ModuleType | None:
     # Triton's interpreter runs the GPU kernels on a CPU, which is how they are tested without one.
@@ -40,7 +53,8 @@ def _backend(device_type: str) -> ModuleType | None:
         return None
     try:
         module = import_module(f"ncl.kernels.compiler.{name}_backend")
-        module.probe(torch.device(device_type))
+        module.set_up()
+        _probe(module, device_type)
     except Exception as error:  # A broken toolchain fails in many ways, and none may stop a run.
         log.warning("Running the slower reference path: kernels cannot be compiled (%s).", error)
         return None

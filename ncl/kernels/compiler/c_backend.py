@@ -4,6 +4,7 @@ Sizes and coefficients are arguments, so one library serves every grid.
 """
 
 import ctypes
+import logging
 import os
 import shlex
 import subprocess
@@ -20,33 +21,67 @@ from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 
 NAME = "c"
 _CELLS_WORTH_THREADS = 2**15
+_FLAGS: tuple[list[str], ...] = (
+    ["-march=native", "-fopenmp"],
+    ["-fopenmp"],
+    # Vectorises the marked loops, and needs no library.
+    ["-march=native", "-fopenmp-simd"],
+    ["-march=native"],
+    [],
+)
+_THREADED_LOOP = """
+void fill(int *x, int n) {
+#pragma omp parallel for
+for (int i = 0; i < n; i++) x[i] = i;
+}
+"""
+log = logging.getLogger(__name__)
+
+
+def _compile(command: Sequence[str], source: str) -> str:
+    result = subprocess.run(command, input=source, capture_output=True, text=True)
+    if result.returncode:
+        raise OSError(f"{shlex.join(command)} failed: {result.stderr.strip()}")
+    return result.stdout
 
 
 @cache
-def _toolchain() -> tuple[list[str], str]:
-    """The best command that this compiler accepts, and a description of what it targets."""
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    for flags in (["-march=native", "-fopenmp"], ["-march=native"], []):
-        command = [*compiler, "-O3", "-fPIC", *flags, "-x", "c", "-"]
-        macros = subprocess.run([*command, "-E", "-dM"], input="", capture_output=True, text=True)
-        if macros.returncode == 0:
-            return command, "".join(sorted(macros.stdout.splitlines()))
-    raise OSError(f"{shlex.join(compiler)} does not compile C: {macros.stderr.strip()}")
+def _target(command: tuple[str, ...]) -> str:
+    """Tells processors apart, since unlike nodes may share a cache."""
+    return "".join(sorted(_compile([*command, "-E", "-dM"], "").splitlines()))
+
+
+def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
+    def build(path: Path) -> None:
+        _compile([*command, "-shared", "-o", str(path)], source)
+
+    return ctypes.CDLL(str(cached_file(f"{command}{_target(command)}{source}", ".so", build)))
+
+
+@cache
+def _toolchain() -> tuple[str, ...]:
+    """The best command whose output loads: a compiler may accept OpenMP and lack its library."""
+    compiler, failures = shlex.split(os.environ.get("CC") or "cc"), []
+    for flags in _FLAGS:
+        command = (*compiler, "-O3", "-fPIC", *flags, "-x", "c", "-")
+        try:
+            _load(command, _THREADED_LOOP)
+        except OSError as error:
+            failures.append(error)
+            continue
+        if "-fopenmp" not in flags:
+            log.warning("Running kernels on one thread, without OpenMP (%s).", failures[0])
+        return command
+    raise failures[-1]
 
 
 @cache
 def library(source: str) -> ctypes.CDLL:
-    command, target = _toolchain()
-
-    def build(path: Path) -> None:
-        link = [*command, "-shared", "-o", str(path)]
-        subprocess.run(link, input=source, text=True, check=True, capture_output=True)
-
-    return ctypes.CDLL(str(cached_file(f"{command}{target}{source}", ".so", build)))
+    return _load(_toolchain(), source)
 
 
-def probe(device: torch.device) -> None:
-    library("void probe(void) {}")
+def set_up() -> None:
+    _toolchain()
 
 
 def real_type(dtype: torch.dtype) -> str:

@@ -7,13 +7,14 @@ rows share their loads in registers.
 import importlib.util
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ncl.kernels.compiler.assembler import guard_assembler
-from ncl.kernels.compiler.cache import cached_file
+from ncl.kernels.compiler.cache import cache_folder, cached_file, is_writable
 from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 
 NAME = "triton"
@@ -23,10 +24,13 @@ _CELLS_THAT_FILL_A_GPU = 2**19
 TILES = {(2, 4): (4, 256), (2, 8): (8, 128), (3, 4): (2, 128), (3, 8): (1, 128)}
 
 
-def probe(device: torch.device) -> None:
-    guard_assembler()
-    field = torch.zeros(1, 1, 1, 1, device=device)
-    Kernel(lambda u: [u], [field.shape], field.dtype)([field], [torch.empty_like(field)])
+def set_up() -> None:
+    from triton import knobs
+
+    if not is_writable(Path(knobs.cache.dir)):
+        knobs.cache.dir = str(cache_folder() / "triton")
+    if not torch.version.hip:
+        guard_assembler()
 
 
 def _source(program: Program, rows: int, block: int, real: str) -> str:

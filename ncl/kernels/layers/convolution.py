@@ -9,6 +9,7 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from ncl.kernels.compiler.backends import available, path_name
+from ncl.kernels.layers.fallback import attempt
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
@@ -60,7 +61,12 @@ class _Stack(Function):
 
         fields = [x]
         for layer in _layers(activations, parameters):
-            fields.append(launch.forward(fields[-1], *layer))
+            x, shape = fields[-1], layer.weight.shape
+            if x.shape[1] != shape[-1] or x.ndim != len(shape):
+                raise ValueError(f"a weight of shape {shape} does not fit a field of {x.shape}")
+            # Falling back in here saves the same tensors, which a checkpoint's rerun insists on.
+            out = attempt("convolutions", launch.forward, x, *layer)
+            fields.append(_reference(x, [layer]) if out is None else out)
         ctx.activations = activations
         ctx.save_for_backward(*fields[:-1], *parameters)
         return fields[-1]
@@ -73,7 +79,9 @@ class _Stack(Function):
         fields, parameters = saved[:depth], saved[depth:]
         layers, needed = _layers(ctx.activations, parameters), ctx.needs_input_grad[1:]
         if not torch.is_grad_enabled() and available(gradient):
-            return None, *launch.backward(fields, layers, gradient, needed[0], any(needed[1:]))
+            arguments = (fields, layers, gradient, needed[0], any(needed[1:]))
+            if gradients := attempt("gradients of convolutions", launch.backward, *arguments):
+                return None, *gradients
         higher_order = torch.is_grad_enabled()
         with torch.enable_grad():
             # Aliases, so that a weight's earlier uses, which lie behind `x`, are not counted here.

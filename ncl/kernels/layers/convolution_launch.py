@@ -9,6 +9,7 @@ import triton
 from torch import Tensor
 
 from ncl.kernels.layers.convolution_kernels import correlate, weight_gradient
+from ncl.kernels.layers.precision import rounds_for_tensor_cores
 
 # Fields with fewer channels keep the solver's layout; wider ones have their channels last.
 _WIDE = 4
@@ -23,6 +24,16 @@ class Tile(NamedTuple):
 
 # Tiles are fixed, from sweeps on a Hopper GPU: tuning at run time would change the rounding.
 _GRADIENT_TILE = Tile(32, 64, 4, 1)
+
+
+def _is_hopper(x: Tensor) -> bool:
+    # AMD's gfx9 cards report a capability of 9 as well.
+    return not torch.version.hip and torch.cuda.get_device_capability(x.device)[0] == 9
+
+
+def _precision() -> str:
+    # Most AMD targets have no such format, and refuse to compile it.
+    return "tf32" if rounds_for_tensor_cores() and not torch.version.hip else "ieee"
 
 
 def _correlation_tile(pixels: int, channels: int) -> Tile:
@@ -62,7 +73,7 @@ def _geometry(patched: Tensor, other_channels: int, weight: Tensor, tile: Tile) 
         "OTHERS": other_channels,
         "WIDE": _WIDE,
         "HUGE": (pixels + 2**16) * max(channels, other_channels) >= 2**31,
-        "PRECISION": "tf32" if torch.backends.cudnn.allow_tf32 else "ieee",
+        "PRECISION": _precision(),
         "BLOCK_PIXELS": tile.pixels,
         "BLOCK_DEPTH": tile.depth,
         "BLOCK_OTHERS": min(64, max(16, triton.next_power_of_2(other_channels))),
@@ -77,7 +88,7 @@ def _correlate(
     channels = weight.shape[-1 if transposed else 0]
     out, pixels = _empty(x, channels), x.numel() // x.shape[1]
     tile = _correlation_tile(pixels, x.shape[1])
-    if x.is_cuda and torch.cuda.get_device_capability(x.device)[0] != 9:
+    if x.is_cuda and not _is_hopper(x):
         # Other cards have as little as 64 kB of shared memory to pipeline in.
         tile = tile._replace(stages=1)
     geometry = _geometry(x, channels, weight, tile)
@@ -88,8 +99,6 @@ def _correlate(
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-    if x.shape[1] != weight.shape[-1] or x.ndim != weight.ndim:
-        raise ValueError(f"a weight of shape {weight.shape} does not fit a field of {x.shape}")
     return _correlate(_laid_out(x), weight, bias, activation, transposed=False)
 
 

@@ -1,6 +1,7 @@
 """A gated residual update, with a fused path for float32 on GPUs."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from ncl.kernels.compiler.backends import available, path_name
+from ncl.kernels.layers.fallback import attempt
 
 _GAIN, _EPSILON = 0.5, 1e-12
 
@@ -37,7 +39,8 @@ class _Gate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, pair: Tensor) -> Tensor:
         ctx.save_for_backward(pair)
-        return _launch(x, pair, backward=False)
+        out = attempt("gates", partial(_launch, backward=False), x, pair)
+        return _reference(x, pair) if out is None else out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
@@ -46,7 +49,9 @@ class _Gate(Function):
         if not ctx.needs_input_grad[1]:
             return gradient, None
         if not higher_order and available(gradient):
-            return gradient, _launch(gradient, pair, backward=True)
+            of_pair = attempt("gradients of gates", partial(_launch, backward=True), gradient, pair)
+            if of_pair is not None:
+                return gradient, of_pair
         with torch.enable_grad():
             update = _reference(pair.new_zeros(()), pair)
         return gradient, *torch.autograd.grad(update, pair, gradient, create_graph=higher_order)

@@ -1,0 +1,42 @@
+"""Whether convolutions round for tensor cores, by torch's older switch or by its newer ones."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+_cudnn: Any = torch.backends.cudnn
+
+
+def rounds_for_tensor_cores() -> bool:
+    # This follows both interfaces, whereas reading `allow_tf32` raises once the newer is in use.
+    return bool(_cudnn.conv.fp32_precision == "tf32")
+
+
+def _older_switch_rules() -> bool:
+    try:
+        return bool(_cudnn.allow_tf32 and _cudnn.fp32_precision == "none")
+    except RuntimeError:
+        return False
+
+
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """Convolve in full float32. It keeps to the interface in use, since torch forbids a mix."""
+    if not rounds_for_tensor_cores():
+        yield
+        return
+    off: object
+    on: object
+    if _older_switch_rules():
+        owner, name, off, on = _cudnn, "allow_tf32", False, True
+    else:
+        # "none" goes on following the setting for all operations.
+        on = "none" if _cudnn.fp32_precision == "tf32" else "tf32"
+        owner, name, off = _cudnn.conv, "fp32_precision", "ieee"
+    setattr(owner, name, off)
+    try:
+        yield
+    finally:
+        setattr(owner, name, on)

@@ -1,0 +1,236 @@
+"""Fast paths on machines unlike this one: by compiling for other targets, and by mocks."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import PLANE, ROOT, distance, forced_flow, solenoidal
+from torch.utils.checkpoint import checkpoint
+
+from ncl import kernels
+from ncl.kernels.compiler import backends, c_backend, cache, triton_backend
+from ncl.kernels.layers import convolution, fallback, gate
+
+# Backend, architecture, threads per warp, reported capability, and kB of shared memory.
+CARDS = {
+    "H100": ("cuda", 90, 32, (9, 0), 227),
+    "T4": ("cuda", 75, 32, (7, 5), 64),
+    "A10": ("cuda", 86, 32, (8, 6), 99),
+    "MI250": ("hip", "gfx90a", 64, (9, 0), 64),
+    "MI300": ("hip", "gfx942", 64, (9, 4), 64),
+    "RX7900": ("hip", "gfx1100", 32, (11, 0), 64),
+}
+
+
+@pytest.fixture
+def fresh_toolchain(tmp_path, monkeypatch):
+    """Look for compilers and caches anew, and leave what other tests have found."""
+    for module, name in [
+        (backends, "_backend"),
+        (backends, "_compile"),
+        (c_backend, "_toolchain"),
+        (cache, "cache_folder"),
+    ]:
+        monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
+    monkeypatch.setattr(c_backend, "library", c_backend.library.__wrapped__)
+    monkeypatch.setattr(triton_backend, "cache_folder", cache.cache_folder)
+    monkeypatch.setenv("NCL_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def launches_on(card, size, monkeypatch):
+    """The kernels and arguments of a wide layer's two passes, on a pretended card."""
+    pytest.importorskip("triton")
+    from ncl.kernels.layers import convolution_launch as launch
+
+    class Recorder:
+        def __init__(self, kernel):
+            self.kernel = kernel
+
+        def __getitem__(self, blocks):
+            names = self.kernel.arg_names
+            return lambda *first, **rest: found.append(
+                (self.kernel, dict(zip(names, first, strict=False), **rest))
+            )
+
+    found, (backend, *_, capability, _) = [], CARDS[card]
+    with monkeypatch.context() as patch:
+        for name in ("correlate", "weight_gradient"):
+            patch.setattr(launch, name, Recorder(getattr(launch, name)))
+        patch.setattr(torch.version, "hip", "7.0" if backend == "hip" else None)
+        patch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        patch.setattr(torch.cuda, "device_of", lambda _: torch.no_grad())
+        patch.setattr(torch.Tensor, "is_cuda", True)
+        torch.backends.cudnn.allow_tf32 = True
+        x, layer = torch.empty(1, 64, size, size), (torch.empty(64, 3, 3, 64), torch.empty(64))
+        y = launch.forward(x, *layer, "tanh")
+        launch.backward([x], [(*layer, "identity")], y, True, True)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("size", "tile"), [(64, (64, 64, 4, 3)), (128, (64, 64, 4, 1)), (272, (256, 32, 8, 3))]
+)
+def test_hopper_gets_its_tuned_tiles_and_tensor_cores(size, tile, monkeypatch):
+    keys = ("BLOCK_PIXELS", "BLOCK_DEPTH", "num_warps", "num_stages", "PRECISION")
+    chosen = [tuple(map(given.get, keys)) for _, given in launches_on("H100", size, monkeypatch)]
+    assert chosen == [(*tile, "tf32"), (32, 64, 4, 1, "tf32"), (*tile, "tf32")]
+
+
+@pytest.mark.parametrize("card", ["MI250", "MI300", "RX7900"])
+def test_amd_cards_are_not_taken_for_hopper(card, monkeypatch):
+    for _, given in launches_on(card, 64, monkeypatch):
+        assert (given["num_stages"], given["PRECISION"]) == (1, "ieee")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [64, 272])
+@pytest.mark.parametrize("card", CARDS)
+def test_convolutions_compile_for_other_cards_and_fit_them(card, size, monkeypatch, tmp_path):
+    launches = launches_on(card, size, monkeypatch)
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    *target, _, kilobytes = CARDS[card]
+    for kernel, given in launches:
+        options = {name: given.pop(name) for name in ("num_warps", "num_stages")}
+        sizes = {name: value for name, value in given.items() if not torch.is_tensor(value)}
+        signature = {name: "constexpr" if name in sizes else "*fp32" for name in kernel.arg_names}
+        aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(given) - len(sizes))}
+        source = triton.compiler.ASTSource(kernel, signature, sizes, aligned)
+        compiled = triton.compile(source, target=GPUTarget(*target), options=options)
+        assert compiled.metadata.shared <= 1024 * kilobytes
+
+
+def break_layer_kernels(monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    pytest.importorskip("triton")
+    from ncl.kernels.layers import convolution_launch as launch
+
+    for owner, name in [(launch, "forward"), (launch, "backward"), (gate, "_launch")]:
+        monkeypatch.setattr(owner, name, fail)
+    for module in (convolution, gate):
+        monkeypatch.setattr(module, "path_name", lambda _: "triton")
+
+
+def test_layers_whose_kernels_fail_fall_back_and_say_so_once(monkeypatch, caplog):
+    shapes = [(2, 2, 5, 4), (6, 3, 3, 2), (6,), (4, 3, 3, 6)]
+    tensors = [(torch.randn(shape) / 3).requires_grad_() for shape in shapes]
+
+    def network(x, first, bias, second):
+        layers = [kernels.Layer(first, bias, "tanh"), kernels.Layer(second)]
+        return kernels.add_gated(x, kernels.convolve(x, layers))
+
+    def results():
+        value = checkpoint(network, *tensors, use_reentrant=False)
+        return [value, *torch.autograd.grad(value.sin().sum(), tensors)]
+
+    with kernels.reference_path():
+        truths = results()
+    break_layer_kernels(monkeypatch, RuntimeError("out of resource: shared memory"))
+    for value, truth in zip(results() + results(), truths * 2, strict=True):
+        assert distance(value, truth) < 1e-5
+    assert caplog.text.count("reference path: a kernel failed (out of resource") == 4
+    fallback.abandoned.clear()
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, OSError])
+def test_a_full_memory_or_disk_does_not_change_the_path(error, monkeypatch):
+    break_layer_kernels(monkeypatch, error)
+    with pytest.raises(error):
+        kernels.convolve(torch.ones(1, 2, 4, 4), [kernels.Layer(torch.ones(2, 3, 3, 2))])
+
+
+def test_a_compiler_that_can_only_copy_is_not_used(fresh_toolchain, monkeypatch, caplog):
+    source = c_backend._source
+    monkeypatch.setattr(c_backend, "_source", lambda *a: source(*a).replace("+ (offset)", ""))
+    assert kernels.path_name(torch.ones(1)) == "reference"
+    assert "wrong numbers" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        '*" -fopenmp "*) exit 1',
+        '*" -fopenmp "*-shared*) echo cannot find -lgomp >&2; exit 1',
+        '*" -fopenmp "*-shared*) for output; do :; done; echo unloadable > "$output"; exit',
+    ],
+    ids=["no option", "no library to link", "no library to load"],
+)
+def test_c_kernels_run_without_openmp(refusal, fresh_toolchain, tmp_path, monkeypatch, caplog):
+    script = tmp_path / "compiler"
+    script.write_text(f'case " $* " in {refusal};; esac\nexec cc "$@"\n')
+    monkeypatch.setenv("CC", f"sh {script}")
+    flow, u = forced_flow(PLANE), solenoidal(PLANE)
+    assert kernels.path_name(u) == "c"
+    assert "without OpenMP" in caplog.text
+    with kernels.reference_path():
+        truth = flow.force(u)
+    assert distance(flow.force(u), truth) < 1e-12
+
+
+@pytest.mark.parametrize("own_cache", [True, False])
+def test_triton_compiles_under_a_read_only_home(
+    own_cache, fresh_toolchain, tmp_path, monkeypatch, caplog
+):
+    triton = pytest.importorskip("triton")
+    from triton.runtime.cache import FileCacheManager
+
+    # Nothing can be made under a file, even by root.
+    (home := tmp_path / "home").touch()
+    if not own_cache:
+        monkeypatch.setenv("NCL_CACHE_DIR", str(home / "ncl"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(home / ".triton"))
+    with triton.knobs.cache.scope():
+        triton_backend.set_up()
+        stored = FileCacheManager("key").put("code", "kernel", binary=False)
+    assert cache.cache_folder() in Path(stored).parents
+    assert ("Set NCL_CACHE_DIR" in caplog.text) != own_cache
+
+
+_SWITCHES = """
+import os, torch
+from ncl import kernels
+from ncl.kernels.layers.precision import rounds_for_tensor_cores
+from torch.backends import cudnn
+
+def state():
+    try:
+        older = cudnn.allow_tf32
+    except RuntimeError:
+        older = None
+    return older, [x.fp32_precision for x in (torch.backends, cudnn, cudnn.conv, cudnn.rnn)]
+
+cases = [("pass", True), ("cudnn.allow_tf32 = False", False), ("cudnn.allow_tf32 = True", True)]
+cases += [("cudnn.conv.fp32_precision = 'ieee'", False)]
+cases += [("cudnn.rnn.fp32_precision = 'ieee'", True)]
+cases += [(f"cudnn.allow_tf32 = False; {owner}.fp32_precision = '{value}'", value == "tf32")
+          for owner in ("torch.backends", "cudnn", "cudnn.conv") for value in ("tf32", "ieee")]
+for statement, rounds in cases:
+    # Some of torch's switches cannot be put back, so each case gets a process.
+    if os.fork() == 0:
+        exec(statement)
+        before = state()
+        assert rounds_for_tensor_cores() == rounds, statement
+        try:
+            with kernels.exact_convolutions():
+                assert cudnn.conv.fp32_precision != "tf32", statement
+                assert "fp32_precision" in statement or not cudnn.allow_tf32, statement
+                raise KeyError
+        except KeyError:
+            assert state() == before, statement
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+
+
+def test_rounding_is_read_and_restored_under_both_of_torchs_interfaces():
+    result = subprocess.run(
+        [sys.executable, "-c", _SWITCHES], capture_output=True, text=True, cwd=ROOT
+    )
+    assert result.returncode == 0, result.stderr
