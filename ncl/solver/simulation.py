@@ -1,7 +1,10 @@
-"""Runs a flow through time with CFL-limited steps, without ever leaving a GPU idle."""
+"""Runs a flow through time with CFL-limited steps, without leaving a GPU idle."""
 
+import logging
 import math
 from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,10 +12,20 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.kernels.graphs import Readback
 from ncl.solver.equations import NavierStokes
-from ncl.solver.stepping import make_stepper, stable_step
+from ncl.solver.limits import measure_speeds, stable_step
+from ncl.solver.stepping import make_stepper
 
+log = logging.getLogger(__name__)
 # Steps between two measurements of the top speed.
 BLOCK = 32
+# Courant numbers: where Wray's method starts to amplify waves, and where no block survives.
+_STABLE, _HOPELESS = math.sqrt(3), 8
+# How far a block that ends between those two may lie from one with shorter steps.
+_AGREEMENT = 0.01
+# A smaller relative change in a speed says nothing of its trend.
+_VISIBLE_CHANGE = 1e-3
+# Far more than any acceleration needs. Without a bound, a singular flow would crawl on for ever.
+_HALVINGS = 10
 
 
 def check_bounded(size: float) -> None:
@@ -20,11 +33,34 @@ def check_bounded(size: float) -> None:
         raise InputError("the DNS has blown up. Lower dns.cfl, or raise dns.resolution.")
 
 
+class _Past(NamedTuple):
+    """The last two blocks. A span of zero stands for a block that is no guide to the next."""
+
+    older_speeds: Sequence[float] = ()
+    older_span: float = 0
+    last_span: float = 0
+    last_unchecked_step: float = 0
+
+    def forecast(self, speeds: Sequence[float], span: float) -> list[float]:
+        """From those before the last block, the speeds after one of `span` that follows it.
+
+        A fast fall counts as a fast rise, since it may hide one.
+        """
+        reach = (self.last_span + span) / self.older_span
+        changes = (
+            abs(math.log((new + 1e-300) / (old + 1e-300))) + _VISIBLE_CHANGE
+            for new, old in zip(speeds, self.older_speeds, strict=True)
+        )
+        return [s * math.exp(min(c * reach, 100)) for s, c in zip(speeds, changes, strict=True)]
+
+
 class Simulation:
     """Each block's step follows the speed measured one block earlier.
 
     That measurement has reached the host by the time it is needed, while the GPU works on the
-    block in between. `earlier_speeds` is all that a resumed run needs beside the field.
+    block in between. At the start, and while the speed changes fast, the host waits for each
+    block instead, and repeats it with a shorter step if the flow has outrun it.
+    The stepper must take up a field that is written into its `u`.
     """
 
     def __init__(
@@ -33,27 +69,91 @@ class Simulation:
         self.flow, self.cfl = flow, cfl
         self.stepper = make_stepper(flow, u)
         now = self._measure()
-        earlier = Readback(torch.tensor(earlier_speeds, dtype=u.dtype)) if earlier_speeds else now
+        count, saved = len(now.get()), earlier_speeds or []
+        earlier = Readback(torch.tensor(saved[:count], dtype=u.dtype)) if saved else now
         self._speeds = deque([earlier, now], maxlen=2)
+        self._past = _Past(saved[count : 2 * count], *saved[2 * count :])
 
     @property
     def earlier_speeds(self) -> list[float]:
-        return self._speeds[0].get().tolist()
-
-    def _measure(self) -> Readback:
-        u = self.stepper.u
-        others = (0, *range(2, u.ndim))
-        if u.is_cuda:
-            return Readback(torch.linalg.vector_norm(u, math.inf, others))
-        # On a CPU these two reductions are several times faster than one infinity norm.
-        return Readback(torch.maximum(u.amax(others), -u.amin(others)))
+        """All that a resumed run needs beside the field: the speeds, then any that came before."""
+        older_speeds, *times = self._past
+        return [*self._speeds[0].get().tolist(), *older_speeds, *(times if older_speeds else ())]
 
     def advance(self, remaining: float) -> tuple[float, int]:
         """One block. Returns the time that remains, exactly zero at the end, and the steps."""
-        speeds = self.earlier_speeds
+        speeds = self._speeds[0].get().tolist()
         check_bounded(sum(speeds))
         needed = math.ceil(remaining / stable_step(self.flow, speeds, self.cfl))
-        steps = min(needed, BLOCK)
-        self.stepper.advance(remaining / needed, steps)
-        self._speeds.append(self._measure())
+        dt, steps = remaining / needed, min(needed, BLOCK)
+        older_span, unchecked_step = self._past.last_span, 0.0
+        if self._looks_safe(speeds, dt, steps) or self._is_past_mending():
+            self._speeds.append(self._run(dt, steps))
+            unchecked_step = dt
+        else:
+            # On the host, since the largest grids leave no room for another field on a GPU.
+            start = self._copy()
+            end = self._run(dt, steps)
+            courant = self._courant(dt, end)
+            if not (courant <= _STABLE or self._came_through(start, dt, steps, courant)):
+                return self._repeat(start, remaining, needed)
+            self._speeds.append(end)
+            if courant > self._alarm:
+                older_span = 0
+        self._past = _Past(speeds, older_span, dt * steps, unchecked_step)
         return remaining * (needed - steps) / needed, steps
+
+    @property
+    def _alarm(self) -> float:
+        """The Courant number from which blocks are checked, which leaves room for surprises."""
+        return (self.cfl + _STABLE) / 2
+
+    def _looks_safe(self, speeds: list[float], dt: float, steps: int) -> bool:
+        return self._past.older_span > 0 and dt <= stable_step(
+            self.flow, self._past.forecast(speeds, dt * steps), self._alarm
+        )
+
+    def _is_past_mending(self) -> bool:
+        """Shorter steps would only hide what an unchecked block has spoilt."""
+        return self._courant(self._past.last_unchecked_step, self._speeds[1]) > _STABLE
+
+    def _came_through(self, start: Tensor, dt: float, steps: int, courant: float) -> bool:
+        """A short spell beyond the limit often does no harm, which shorter steps then confirm."""
+        if courant > _HOPELESS:
+            return False
+        result, parts = self._copy(), math.ceil(courant / self.cfl)
+        self.stepper.u.copy_(start)
+        self.stepper.advance(dt / parts, steps * parts)
+        finer = self._copy()
+        self.stepper.u.copy_(result)
+        return bool(torch.dist(result, finer) <= _AGREEMENT * finer.norm())
+
+    def _repeat(self, start: Tensor, remaining: float, needed: int) -> tuple[float, int]:
+        """Halve the step until a block ends within `cfl`, and go on from there as from a start."""
+        for halvings in range(1, _HALVINGS + 1):
+            needed *= 2
+            dt, steps = remaining / needed, min(needed, BLOCK)
+            self.stepper.u.copy_(start)
+            end = self._run(dt, steps)
+            if self._courant(dt, end) <= self.cfl:
+                log.info("The flow outran its step, which is now %d times shorter.", 2**halvings)
+                break
+        else:
+            check_bounded(math.inf)
+        self._speeds.extend([end, end])
+        self._past = _Past()
+        return remaining * (needed - steps) / needed, steps
+
+    def _run(self, dt: float, steps: int) -> Readback:
+        self.stepper.advance(dt, steps)
+        return self._measure()
+
+    def _measure(self) -> Readback:
+        return Readback(measure_speeds(self.flow, self.stepper.u))
+
+    def _copy(self) -> Tensor:
+        return self.stepper.u.to("cpu", copy=True)
+
+    def _courant(self, dt: float, measured: Readback) -> float:
+        speeds = measured.get().tolist()
+        return dt / stable_step(self.flow, speeds, 1) if sum(speeds) < 1e15 else math.inf

@@ -1,0 +1,113 @@
+"""The DNS step under flows that accelerate."""
+
+import json
+import math
+
+import pytest
+import torch
+from support import distance
+
+import ncl
+from ncl.errors import InputError
+from ncl.solver.limits import measure_speeds, stable_step
+from ncl.solver.simulation import BLOCK, Simulation
+
+GRID = ncl.Grid((64, 64))
+
+
+def kolmogorov(reynolds, energy, peak_wavenumber=10, device="cpu"):
+    u = ncl.random_field(GRID, energy=energy, peak_wavenumber=peak_wavenumber, device=device)
+    return ncl.NavierStokes(GRID, 1 / reynolds, ncl.Kolmogorov()), u
+
+
+def simulate(flow, u, spans, cfl=0.9, resume=None):
+    """`resume` says what a checkpoint, taken after every block, keeps of the speeds."""
+    simulation = Simulation(flow, u.clone(), cfl)
+    for remaining in spans:
+        while remaining != 0:
+            remaining, _ = simulation.advance(remaining)
+            if resume:
+                saved = resume(json.loads(json.dumps(simulation.earlier_speeds)))
+                simulation = Simulation(flow, simulation.stepper.u.clone(), cfl, saved)
+    return simulation.stepper.u
+
+
+def lagged(flow, u, spans, cfl=0.9):
+    """Steps from the speeds of one block earlier, with no safeguard. Stored results rest on it."""
+    earlier = measure_speeds(flow, u).tolist()
+    for remaining in spans:
+        while remaining != 0:
+            needed = math.ceil(remaining / stable_step(flow, earlier, cfl))
+            earlier, steps = measure_speeds(flow, u).tolist(), min(needed, BLOCK)
+            u = ncl.advance(flow, u, remaining / needed, steps)
+            remaining = remaining * (needed - steps) / needed
+    return u
+
+
+@pytest.mark.parametrize(
+    ("energy", "cfl", "spans"),
+    [
+        (0.01, 0.9, [2]),
+        (0.01, 0.3, [2]),
+        (1e-12, 1.2, [1]),
+        (0.01, 0.9, [1e-9, 1e-9, 1e-9, 1]),
+        (0.01, 0.9, [0.01, 0.01, 0.01, 1]),
+    ],
+)
+def test_a_flow_that_starts_slowly_is_followed(energy, cfl, spans, device):
+    flow, u = kolmogorov(500, energy, device=device)
+    result, truth = simulate(flow, u, spans, cfl), ncl.advance(flow, u, sum(spans) / 800, 800)
+    assert distance(result, truth) < 0.03
+
+
+def test_exponential_growth_under_any_forcing_is_followed(device):
+    """A shear wave grows at the forcing's rate, less that of the discrete diffusion."""
+    grid = ncl.Grid((16, 16))
+    flow = ncl.NavierStokes(grid, 0.01, lambda u: 2 * u)
+    wave = torch.zeros(1, 2, 16, 16, dtype=torch.float64, device=device)
+    wave[0, 0] = torch.sin(2 * math.pi * (torch.arange(16) + 0.5) / 16)
+    # Without a ripple along the stream there would be nothing for a long step to amplify.
+    ripple = ncl.random_field(grid, energy=1e-18, dtype=torch.float64, device=device)
+    rate = 2 - 0.01 * (32 * math.sin(math.pi / 16)) ** 2
+    result = simulate(flow, 4 * math.exp(-8 * rate) * wave + ripple / 1e3, [8], cfl=0.5)
+    assert distance(result, 4 * wave) < 0.01
+
+
+@pytest.mark.parametrize("resume", [None, lambda saved: saved[:2]], ids=["whole", "speeds alone"])
+@pytest.mark.parametrize(
+    ("energy", "peak_wavenumber", "spans"),
+    [(1.6, 6, [0.05, *[0.01] * 8]), (0.3, 10, [1]), (0.1, 4, [0.8]), (0.01, 4, [0.4])],
+    ids=["steady", "speeding up", "past the limit", "far past the limit"],
+)
+def test_a_run_that_the_lagged_step_gets_right_keeps_its_bits(
+    energy, peak_wavenumber, spans, resume, device
+):
+    flow, u = kolmogorov(500, energy, peak_wavenumber, device)
+    assert torch.equal(simulate(flow, u, spans, resume=resume), lagged(flow, u, spans))
+
+
+def test_a_run_with_repeated_blocks_resumes_to_the_same_bits_and_decisions(device, monkeypatch):
+    flow, u = kolmogorov(2000, 0.01, device=device)
+    spans, copy, copies = [0.01, 0.01, 1.5, 0.1, 0.1], Simulation._copy, []
+    monkeypatch.setattr(Simulation, "_copy", lambda self: copies.append(1) or copy(self))
+    whole, checks = simulate(flow, u, spans), len(copies)
+    assert torch.equal(simulate(flow, u, spans, resume=list), whole)
+    assert len(copies) == 2 * checks
+
+
+def test_a_developed_flow_never_waits_for_the_block_in_flight(monkeypatch):
+    flow, u = kolmogorov(500, 1.6)
+    simulation = Simulation(flow, simulate(flow, u, [1]), 0.9)
+    for _ in range(2):
+        simulation.advance(0.03)
+    for name in ("_copy", "_courant"):
+        monkeypatch.setattr(simulation, name, lambda *_: pytest.fail("the host waited"))
+    for _ in range(20):
+        assert simulation.advance(0.03)[0] == 0
+
+
+def test_a_flow_that_no_step_can_follow_is_reported():
+    grid = ncl.Grid((4, 4))
+    flow = ncl.NavierStokes(grid, 0.01, lambda u: (2 - u).sqrt() + 1)
+    with pytest.raises(InputError, match="blown up"):
+        simulate(flow, torch.zeros(1, 2, 4, 4), [10])
