@@ -69,8 +69,8 @@ def test_exponential_growth_under_any_forcing_is_followed(device):
     # Without a ripple along the stream there would be nothing for a long step to amplify.
     ripple = ncl.random_field(grid, energy=1e-18, dtype=torch.float64, device=device)
     rate = 2 - 0.01 * (32 * math.sin(math.pi / 16)) ** 2
-    result = simulate(flow, 4 * math.exp(-8 * rate) * wave + ripple / 1e3, [8], cfl=0.5)
-    assert distance(result, 4 * wave) < 0.01
+    result = simulate(flow, 40 * math.exp(-8 * rate) * wave + ripple / 1e3, [8], cfl=0.5)
+    assert distance(result, 40 * wave) < 0.01
 
 
 @pytest.mark.parametrize("resume", [None, lambda saved: saved[:2]], ids=["whole", "speeds alone"])

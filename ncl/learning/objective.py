@@ -25,13 +25,6 @@ class Objective:
         try:
             with torch.enable_grad():
                 return self._evaluate(batch)
-        except AssertionError as error:
-            # The adjoint solves inside the backward pass, where only this call can catch it.
-            from ncl.learning.ode import as_solver_error
-
-            if not isinstance(failure := as_solver_error(error), SolverError):
-                raise
-            self.failure = str(failure)
         except SolverError as error:
             self.failure = str(error)
         blanks = [torch.full_like(parameter, torch.nan) for parameter in self.parameters]

@@ -1,17 +1,16 @@
-"""torchdiffeq's solvers and its continuous adjoint, with Tsit5 added."""
+"""torchdiffeq's solvers, with Tsit5 added."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torchdiffeq
-from torch import Tensor, nn
+from torch import Tensor
 from torchdiffeq._impl.odeint import SOLVERS
 from torchdiffeq._impl.rk_common import RKAdaptiveStepsizeODESolver, _ButcherTableau
 
 from ncl.config.training import ADAPTIVE, Integration
 from ncl.errors import SolverError
-from ncl.solver.equations import Equation
 
 
 def _vector(*values: float) -> Tensor:
@@ -50,41 +49,48 @@ class Tsit5(RKAdaptiveStepsizeODESolver):
 
 _METHODS = {"rk4_38": "rk4", "tsit5": "ncl_tsit5"}
 SOLVERS["ncl_tsit5"] = Tsit5
+# torchdiffeq reports a failed solve by an assertion with these words.
+_FAILURES = {
+    "max_num_steps": "it reached max_steps. Raise that, or loosen rtol and atol",
+    "underflow in dt": "its step shrank to nothing, as when the solution blows up",
+    "non-finite values": "the state is no longer finite",
+}
 
 
-def solve(
-    equation: Equation, u: Tensor, dt: Tensor, how: Integration, parameters: Sequence[nn.Parameter]
-) -> Tensor:
-    """Advance each member of the batch by its own `dt`: one step, or as many as accuracy needs."""
-    span = dt.reshape(-1, *[1] * (u.ndim - 1))
+def member_sizes(values: Tensor) -> Tensor:
+    """The root mean square of each member of the batch."""
+    return values.abs().square().reshape(len(values), -1).mean(1).sqrt()
 
-    # In units of each member's own span, the whole batch runs from 0 to 1.
-    def slope(_: Tensor, state: Tensor) -> Tensor:
-        return span * equation.project(equation.force(state))
 
-    ends = torch.arange(2, dtype=u.dtype, device=u.device)
+def _worst_member(errors: Tensor) -> Tensor:
+    """A mean over the batch would let its quiet members hide the error of the others."""
+    return member_sizes(errors).max()
+
+
+def solve_unit_interval(
+    slope: Callable[[Any], Any],
+    state: Any,
+    how: Integration,
+    norm: Callable[[Any], Tensor] = _worst_member,
+    backward: bool = False,
+) -> Any:
+    """Take a tensor, or a tuple of them, from 0 to 1: in one step, or as many as accuracy needs."""
+    like = state if isinstance(state, Tensor) else state[0]
+    ends = torch.arange(2, dtype=like.real.dtype, device=like.device)
     arguments: dict[str, Any] = {"method": _METHODS.get(how.solver, how.solver)}
     if how.solver in ADAPTIVE:
         # A fixed first step and exact landings keep step sizes out of the gradient.
-        options = {"max_num_steps": how.max_steps, "first_step": 1 / (how.substeps or 1)}
-        arguments.update(rtol=how.rtol, atol=how.atol, options={**options, "step_t": ends})
-    odeint = torchdiffeq.odeint
-    if how.gradient == "adjoint":
-        odeint, arguments["adjoint_params"] = torchdiffeq.odeint_adjoint, parameters
+        steps = {"first_step": 1 / (how.substeps or 1), "step_t": ends}
+        options = {**steps, "max_num_steps": how.max_steps, "norm": norm}
+        arguments.update(rtol=how.rtol, atol=how.atol, options=options)
+    times = ends.flip(0) if backward else ends
     try:
-        return equation.project(odeint(slope, equation.project(u), ends, **arguments)[-1])
+        path = torchdiffeq.odeint(lambda _, values: slope(values), state, times, **arguments)
     except AssertionError as error:
-        raise as_solver_error(error) from None
-
-
-def as_solver_error(error: AssertionError) -> Exception:
-    """torchdiffeq reports a failed solve by assertion. Any other assertion is passed on."""
-    causes = {
-        "max_num_steps": "it reached max_steps. Raise that, or loosen rtol and atol",
-        "underflow in dt": "its step shrank to nothing, as when the solution blows up",
-        "non-finite values": "the state is no longer finite",
-    }
-    for sign, cause in causes.items():
-        if sign in str(error):
-            return SolverError(f"the adaptive solver failed: {cause}.")
-    return error
+        for sign, cause in _FAILURES.items():
+            if sign in str(error):
+                where = " in the adjoint's backward pass" if backward else ""
+                raise SolverError(f"the adaptive solver failed{where}: {cause}.") from None
+        raise
+    # Copies, since a view would keep the first state alive too.
+    return path[-1].clone() if like is state else tuple(part[-1].clone() for part in path)

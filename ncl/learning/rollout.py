@@ -1,5 +1,6 @@
 """Differentiable rollouts. The equation, the solver and the kind of gradient are independent."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from ncl.config.loading import validate
 from ncl.config.training import ADAPTIVE, UNROLLED, Integration
 from ncl.errors import InputError
 from ncl.kernels.graphs import upload
+from ncl.learning.dependencies import Dependencies
 from ncl.solver.equations import Equation
 from ncl.solver.stepping import step
 
@@ -38,20 +40,65 @@ def rollout(
     any device. `equation` has `force` and `project`, or is a function or module `f(u)`.
     `settings` are `solver`, `gradient`, `substeps`, `rtol`, `atol` and `max_steps`.
     """
-    stamps = torch.as_tensor(times, dtype=None if torch.is_tensor(times) else torch.float64)
+    if not isinstance(u, Tensor) or not (u.is_floating_point() or u.is_complex()):
+        found = u.dtype if isinstance(u, Tensor) else type(u).__name__
+        raise InputError(f"u must be a tensor of floating-point numbers, not {found}")
+    stamps = _as_stamps(times)
     if stamps.ndim not in (1, 2) or (stamps.ndim == 2 and len(stamps) not in (1, len(u))):
         raise InputError(f"times must be (time,) or ({len(u)}, time), not {tuple(stamps.shape)}")
+    if not stamps.shape[-1]:
+        raise InputError("times is empty, but must start with the time of u")
     intervals = upload(torch.atleast_2d(stamps).diff(), u.device).to(u.dtype)
     is_equation = hasattr(equation, "force") and hasattr(equation, "project")
     system: Any = equation if is_equation else _Ode(equation)  # type: ignore[arg-type]
     return torch.stack([u, *integrate(system, u, intervals, validate(Integration, settings))], 1)
 
 
+def _as_stamps(times: Any) -> Tensor:
+    if isinstance(times, Tensor):
+        # Differences of unsigned integers would wrap around.
+        return times if times.is_floating_point() else times.double()
+    if isinstance(times, list | tuple) and any(isinstance(t, Tensor | list | tuple) for t in times):
+        # Converting the list as a whole would detach the tensors in it.
+        return torch.stack([_as_stamps(time).to("cpu", torch.float64) for time in times])
+    return torch.as_tensor(times, dtype=torch.float64)
+
+
 def _parameters(equation: Any) -> list[nn.Parameter]:
-    """Those of the equation or of any module that it holds, which the adjoint must be told of."""
-    parts = [equation, *vars(equation).values()]
+    """Those of the equation or of any module that it holds, even if only some states use them."""
+    parts = [equation, *getattr(equation, "__dict__", {}).values()]
     found = (p for part in parts if isinstance(part, nn.Module) for p in part.parameters())
-    return list(dict.fromkeys(p for p in found if p.requires_grad))
+    return [p for p in found if p.requires_grad]
+
+
+def _solver(equation: Equation, u: Tensor, how: Integration) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function that advances each member of a batch by its own `dt`."""
+    if how.solver in UNROLLED:
+        return partial(step, equation, method=how.solver)
+    from ncl.learning.adjoint import Adjoint
+    from ncl.learning.ode import solve_unit_interval
+
+    def slope(state: Tensor) -> Tensor:
+        return equation.project(equation.force(state))
+
+    by_adjoint = how.gradient == "adjoint" and torch.is_grad_enabled()
+    found = Dependencies(slope, u, _parameters(equation)) if by_adjoint else None
+
+    def solve(state: Tensor, dt: Tensor) -> Tensor:
+        # In units of each member's own span, the whole batch runs from 0 to 1.
+        start, span = equation.project(state), dt.reshape(-1, *[1] * (state.ndim - 1))
+        if found is None:
+            return equation.project(solve_unit_interval(lambda v: span * slope(v), start, how))
+        return equation.project(Adjoint.apply(slope, found, how, start, span, *found.tensors))
+
+    return solve
+
+
+def _random_state(device: torch.device) -> object:
+    if device.type != "cuda":
+        return torch.get_rng_state().numpy().tobytes()
+    capturing = torch.cuda.is_current_stream_capturing()
+    return None if capturing else torch.cuda.default_generators[device.index].get_offset()
 
 
 def integrate(
@@ -59,28 +106,23 @@ def integrate(
 ) -> Iterable[Tensor]:
     """The state after each of the `(batch, interval)` spans of time."""
     substeps = 1 if how.solver in ADAPTIVE else how.substeps or 1
-    if how.solver in UNROLLED:
-        advance = partial(step, equation, method=how.solver)
-    else:
-        from ncl.learning.ode import solve
-
-        parameters = _parameters(equation)
-        if (
-            how.gradient == "adjoint"
-            and not parameters
-            and not u.requires_grad
-            and torch.is_grad_enabled()
-        ):
-            raise InputError(
-                "the adjoint finds no parameters: pass the closure as a torch.nn.Module"
-            )
-        advance = partial(solve, equation, how=how, parameters=parameters)
-    if how.gradient == "checkpointed" and torch.is_grad_enabled():
+    advance = _solver(equation, u, how)
+    gradient = how.gradient if torch.is_grad_enabled() else None
+    if gradient == "checkpointed":
         # Saving the generator's state would wait on the GPU, and rule out a CUDA graph.
         advance = partial(
             checkpoint, advance, use_reentrant=False, preserve_rng_state=not u.is_cuda
         )
+    draws_anew = gradient == "adjoint" or (gradient == "checkpointed" and u.is_cuda)
     for dt in (intervals / substeps).T.contiguous():
+        before = draws_anew and _random_state(u.device)
         for _ in range(substeps):
             u = advance(u, dt)
+        if draws_anew and _random_state(u.device) != before:
+            warnings.warn(
+                f"The equation draws random numbers, which gradient: {gradient} draws anew in its "
+                "backward pass. Use gradient: direct for the gradient of this very rollout.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         yield u
