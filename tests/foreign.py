@@ -1,20 +1,44 @@
-"""One small trajectory, written the way other programs write theirs."""
+"""One small trajectory, written the way other programs write theirs, and read back."""
 
 from functools import cache
+from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 import scipy.io
 import torch
 import xarray
 import zarr
+from support import distance
 
 import ncl
+from ncl.cli import main
 
 GRID = ncl.Grid((32, 24), (2.0, 1.0))
 FLOW = ncl.NavierStokes(GRID, 0.01, ncl.Kolmogorov(0.5, 1, 0.1))
 TIMES = 0.01 * np.arange(8)
 PHYSICS = ["--reynolds", "100", "--lengths", "2", "1", "--forcing", "0.5", "1", "0.1"]
+TIMED = [*PHYSICS, "--save-interval", "0.01"]
+
+
+def imported(*words):
+    main(["import", *map(str, words), "--out", "out"])
+    stores = sorted(Path("out").glob("*.zarr"))
+    return [xarray.open_zarr(store) for store in stores]
+
+
+def refusal(*words):
+    with pytest.raises(SystemExit) as stopped:
+        imported(*words)
+    assert not list(Path("out").glob("*"))
+    return str(stopped.value)
+
+
+def assert_is_the_source(data, tolerance=1e-5):
+    assert distance(torch.tensor(data.u.values), torch.tensor(velocity())) < tolerance
+    assert data.time.values == pytest.approx(TIMES)
+    assert (data.lengths, data.viscosity) == ([2, 1], 0.01)
 
 
 @cache
@@ -116,3 +140,50 @@ def write_well(path, u, case=str.lower, boundary="PERIODIC"):
         for name, n, side in zip("xy", u.shape[2:], GRID.lengths, strict=True):
             file[case(f"dimensions/{name}")] = (np.arange(n) + 0.5) * side / n
             file.create_group(case(f"boundary_conditions/{name}")).attrs["bc_type"] = boundary
+
+
+def dataset(u=None, axes=("time", "x", "y")):
+    """`u` is `(time, component, x, y)`."""
+    u = velocity().copy() if u is None else u
+    return xarray.Dataset({"u": (axes, u[:, 0]), "v": (axes, u[:, 1])}, {"time": TIMES[: len(u)]})
+
+
+def lines(offset=0.0):
+    """The coordinates of points that lie `offset` cells past the nodes."""
+    sides = zip("xy", GRID.shape, GRID.spacing, strict=True)
+    return {axis: (np.arange(n) + offset) * h for axis, n, h in sides}
+
+
+def save(data, name, **options):
+    if name.endswith(".zarr"):
+        data.to_zarr(name, consolidated=False, zarr_format=2 if "2" in name else 3, **options)
+    else:
+        data.to_netcdf(name, engine="scipy" if "3" in name else "h5netcdf", **options)
+    return name
+
+
+def write_julia_series(path, u, tuples):
+    """Snapshots in a vector, each one array or a tuple of components, with `t` further up."""
+    padded = np.pad(u, [(0, 0), (0, 0), (1, 1), (1, 1)], "wrap").swapaxes(2, 3)
+    with h5py.File(path, "w") as file:
+
+        def kept(values):
+            return file.create_dataset(f"_{len(file)}", data=values).ref
+
+        def record(fields):
+            return np.array(tuple(fields.values()), [(key, h5py.ref_dtype) for key in fields])
+
+        def series(values):
+            if tuples:
+                return kept(np.stack([record({"1": kept(a), "2": kept(b)}) for a, b in values]))
+            return kept(np.array([kept(snapshot) for snapshot in values], h5py.ref_dtype))
+
+        fields = kept(record({"u": series(padded), "c": series(2 * padded)}))
+        data = kept(np.array([fields], h5py.ref_dtype))
+        file["run"] = np.array([kept(record({"data": data, "t": kept(TIMES)}))], h5py.ref_dtype)
+
+
+def spoiled(index, value):
+    u = velocity().copy()
+    u[index] = value
+    return u

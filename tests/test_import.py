@@ -2,7 +2,6 @@ import pickle
 import re
 import shutil
 import tracemalloc
-from pathlib import Path
 
 import foreign
 import numcodecs
@@ -13,7 +12,17 @@ import torch
 import xarray
 import zarr
 from experiments import SMALL_CNN, compute, output, result, smoke
-from foreign import LABELLED, PHYSICS, TIMES, WRITERS
+from foreign import (
+    LABELLED,
+    PHYSICS,
+    TIMED,
+    TIMES,
+    WRITERS,
+    assert_is_the_source,
+    imported,
+    refusal,
+    spoiled,
+)
 from support import distance, sample
 
 import ncl
@@ -23,27 +32,7 @@ from ncl.pipeline.plan import plan
 from ncl.solver.diagnostics import vorticity
 from ncl.store.trajectory import Trajectory
 
-TIMED = [*PHYSICS, "--save-interval", "0.01"]
 VARIANTS = ["plain", "swapped", "single", "big-endian", "upper-case"]
-
-
-def imported(*words):
-    main(["import", *map(str, words), "--out", "out"])
-    stores = sorted(Path("out").glob("*.zarr"))
-    return [xarray.open_zarr(store) for store in stores]
-
-
-def refusal(*words):
-    with pytest.raises(SystemExit) as stopped:
-        imported(*words)
-    assert not list(Path("out").glob("*"))
-    return str(stopped.value)
-
-
-def assert_is_the_source(data, tolerance=1e-5):
-    assert distance(torch.tensor(data.u.values), torch.tensor(foreign.velocity())) < tolerance
-    assert data.time.values == pytest.approx(TIMES)
-    assert (data.lengths, data.viscosity) == ([2, 1], 0.01)
 
 
 def varied(values, variant):
@@ -152,12 +141,6 @@ def channel():
     x, y = np.meshgrid(np.arange(1, 33) / 32, np.arange(25) / 24, indexing="ij")
     stream = (y * (1 - y)) ** 2 * (1 + np.sin(2 * np.pi * x))
     return np.stack([np.diff(stream) * 24, (np.roll(stream, 1, 0) - stream)[:, 1:] * 16])
-
-
-def spoiled(index, value):
-    u = foreign.velocity().copy()
-    u[index] = value
-    return u
 
 
 @pytest.mark.parametrize(

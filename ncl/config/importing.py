@@ -13,7 +13,7 @@ Axis = Literal["sample", "time", "component", "x", "y", "z"]
 
 
 def _split(words: list[str]) -> list[str]:
-    return re.findall(r"[^,]+", ",".join(word.lower().replace(", ", ",") for word in words))
+    return re.findall(r"[^,]+", ",".join(word.replace(", ", ",") for word in words))
 
 
 class ImportSettings(Section):
@@ -27,15 +27,20 @@ class ImportSettings(Section):
     variable: Listed[str] = []
     join: bool = False
 
-    @field_validator("axes", "variable", mode="before")
+    @field_validator("variable", mode="before")
     @classmethod
     def _names(cls, words: list[str]) -> list[str]:
         return _split(words)
 
+    @field_validator("axes", mode="before")
+    @classmethod
+    def _names_in_any_case(cls, words: list[str]) -> list[str]:
+        return [word.lower() for word in _split(words)]
+
     @field_validator("lengths", mode="before")
     @classmethod
     def _numbers_or_multiples_of_pi(cls, words: list[str]) -> list[Any]:
-        matches = ((word, re.fullmatch(r"(\d*\.?\d+)?\*?pi", word)) for word in _split(words))
+        matches = ((word, re.fullmatch(r"(\d*\.?\d+)?\*?pi", word, re.I)) for word in _split(words))
         return [float(match[1] or 1) * math.pi if match else word for word, match in matches]
 
     @field_validator("axes")

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.exchange import staggering
-from ncl.exchange.containers import Array
-from ncl.exchange.recordings import SPACE, Recording
-from ncl.solver.equations import NavierStokes
+from ncl.exchange import seams, staggering, units
+from ncl.exchange.arrays import Array
+from ncl.exchange.axes import SPACE, UNUSED
+from ncl.exchange.recordings import Recording
 from ncl.solver.grid import Grid
 
 _BLOCK_BYTES = 2**23
+NOT_FINITE = "NaN or infinite values, or fill values that mark it as missing or never written."
 
 
 def _side(name: str, line: np.ndarray) -> float:
-    steps = np.diff(line.astype(float))
+    steps = np.diff(line)
     if not (steps > 0).all() or np.ptp(steps) > 0.01 * steps.mean():
-        raise InputError(f"its {name} coordinates do not rise evenly; ncl needs a uniform grid.")
+        raise InputError(f"its {name} coordinates are not evenly spaced; ncl needs a uniform grid.")
     return float(steps.mean())
 
 
@@ -49,20 +50,50 @@ class Reading:
 
     @property
     def dtype(self) -> type:
-        return np.float64 if self.recording.arrays[0].data.dtype.itemsize > 4 else np.float32
+        return np.float64 if self.recording.arrays[0].dtype.itemsize > 4 else np.float32
+
+    @cached_property
+    def _lines(self) -> dict[str, np.ndarray]:
+        """The coordinates that fit their axes, as points or as the edges of cells."""
+        lines = self.recording.coordinates
+        found = {a: lines[a].read().ravel().astype(float) for a in self.space if a in lines}
+        return {axis: line for axis, line in found.items() if len(line) - self.size(axis) in (0, 1)}
+
+    def _falls(self, axis: str) -> bool:
+        return axis in self._lines and self._lines[axis][0] > self._lines[axis][-1]
+
+    def line(self, axis: str) -> np.ndarray | None:
+        """Rising coordinates in the unit of the store, if the file has any that are lengths."""
+        if axis not in self._lines:
+            return None
+        try:
+            factor = self.recording.system.factor(
+                self.recording.coordinates[axis].units, units.LENGTH
+            )
+        except InputError as error:
+            if self.stated_lengths:
+                return None
+            raise InputError(f"for {axis}, {error} Give --lengths.") from None
+        return self._lines[axis][:: -1 if self._falls(axis) else 1] * float(factor)
 
     def _block(
         self, arrays: Sequence[Array], sample: int, times: slice, axes: Sequence[str]
     ) -> np.ndarray:
         """`(time, component, x, y[, z])`, with any ghost cells."""
-        index: dict[str, int | slice] = {"sample": sample, "time": times}
+        index: dict[str, int | slice] = {"sample": sample, "time": times, UNUSED: 0}
         parts = [array.read(tuple(index.get(a, slice(None)) for a in axes)) for array in arrays]
-        kept = [axis for axis in axes if axis != "sample"]
+        for place, array in enumerate(arrays):
+            factor = self.recording.system.factor(array.units, units.VELOCITY, units.VORTICITY)
+            parts[place] = parts[place] if factor == 1 else parts[place] * float(factor)
+        kept = [axis for axis in axes if axis not in ("sample", UNUSED)]
         order = ["time", "component", *self.space]
         kept += [axis for axis in order if axis not in kept]
         whole = (part.reshape(*part.shape, *[1] * (len(kept) - part.ndim)) for part in parts)
-        turned = [part.transpose([kept.index(axis) for axis in order]) for part in whole]
-        return np.ascontiguousarray(np.concatenate(turned, 1), self.dtype)
+        block = np.concatenate([p.transpose([kept.index(a) for a in order]) for p in whole], 1)
+        if len(self.recording.component_order) == block.shape[1]:
+            block = block[:, self.recording.component_order]
+        falling = tuple(place for place, axis in enumerate(order) if self._falls(axis))
+        return np.ascontiguousarray(np.flip(block, falling), self.dtype)
 
     @property
     # Only the latest reading keeps its snapshots, however many files there are.
@@ -75,22 +106,34 @@ class Reading:
 
     @cached_property
     def inside(self) -> tuple[slice, ...]:
-        """Cuts off ghost cells, or a last row that repeats the first on every axis."""
-        rows = [self.probes.swapaxes(0, axis) for axis in range(2, self.probes.ndim)]
-        repeats = all(np.abs(r[0] - r[-1]).max() < 1e-4 * np.abs(r[0] - r[1]).max() for r in rows)
-        cut = slice(1, -1) if self.recording.ghosts else slice(-1 if repeats else None)
-        return (slice(None), slice(None), *[cut] * len(rows))
+        """Cuts off ghost cells, or a last row that repeats the first."""
+        if self.recording.ghosts:
+            return (slice(None), slice(None), *[slice(1, -1)] * len(self.space))
+        found = [seams.repeats(self.probes.swapaxes(0, a)) for a in range(2, self.probes.ndim)]
+        cuts = [any(found) if repeats is None else repeats for repeats in found]
+        return (slice(None), slice(None), *(slice(-1 if cut else None) for cut in cuts))
+
+    @cached_property
+    def _box(self) -> Sequence[float]:
+        """Empty if it is not known."""
+        shape, spare = self.probes[self.inside].shape[2:], self.recording.spare_lengths
+        steps = [_side(axis, line) for axis in self.space if (line := self.line(axis)) is not None]
+        if stated := self.stated_lengths or self.recording.lengths:
+            return stated
+        if len(steps) == len(shape):
+            return [float(f"{n * h:.6g}") for n, h in zip(shape, steps, strict=True)]
+        return spare[: len(shape)]
+
+    @property
+    def fits_its_box(self) -> bool:
+        return len(self._box) in (1, len(self.space))
 
     @cached_property
     def grid(self) -> Grid:
-        shape, lines = self.probes[self.inside].shape[2:], self.recording.coordinates
-        sides = self.stated_lengths or self.recording.lengths
-        if all(len(lines.get(axis, ())) == self.size(axis) for axis in self.space):
-            steps = [_side(axis, lines[axis]) for axis in self.space]
-            sides = sides or [float(f"{n * h:.6g}") for n, h in zip(shape, steps, strict=True)]
-        if not sides:
+        if not self._box:
             raise InputError("the file does not state the size of the box. Give --lengths.")
-        return Grid(shape, sides[0] if len(sides) == 1 else sides)
+        box = self._box[0] if len(self._box) == 1 else self._box
+        return Grid(self.probes[self.inside].shape[2:], box)
 
     def on_faces(self, values: np.ndarray) -> Tensor:
         """One snapshot, as the file has it, as a velocity `(1, component, *grid)`."""
@@ -99,22 +142,23 @@ class Reading:
             return staggering.velocity_from_vorticity(field, self.grid, self.staggering)
         return staggering.velocity_on_faces(field, self.grid, self.staggering)
 
-    def stream(self, sample: int, project: bool) -> Iterator[dict[str, np.ndarray]]:
-        """Each snapshot's variables in turn, with one small block of the file in memory."""
-        recording = self.recording
-        sources = {"u": recording.arrays}
-        if recording.commutator:
-            sources["commutator"] = [recording.commutator]
+    def snapshot(self, sample: int, index: int) -> np.ndarray:
+        """As the file has it."""
+        if self.recording.initial and not index:
+            return self._block([self.recording.initial], sample, slice(None), self.axes[:-1])[0]
+        index -= bool(self.recording.initial)
+        return self._block(self.recording.arrays, sample, slice(index, index + 1), self.axes)[0]
+
+    def stream(self, sample: int) -> Iterator[dict[str, np.ndarray]]:
+        """Each snapshot's variables as the file has them, with one small block in memory."""
+        sources = {"u": self.recording.arrays}
+        if self.recording.commutator:
+            sources["commutator"] = [self.recording.commutator]
+        if self.recording.initial:
+            yield {"u": self.snapshot(sample, 0)}
         size = max(1, _BLOCK_BYTES // (8 * self.grid.dimension * self.grid.cells))
-        parts = [
-            (sources, slice(i, i + size), self.axes) for i in range(0, self.size("time"), size)
-        ]
-        if recording.initial:
-            parts.insert(0, ({"u": [recording.initial]}, slice(None), self.axes[:-1]))
-        for arrays, times, axes in parts:
-            blocks = [self._block(held, sample, times, axes) for held in arrays.values()]
+        for start in range(0, self.size("time"), size):
+            times = slice(start, start + size)
+            blocks = [self._block(held, sample, times, self.axes) for held in sources.values()]
             for snapshot in zip(*blocks, strict=True):
-                fields = [self.on_faces(values) for values in snapshot]
-                if project:
-                    fields[0] = NavierStokes(self.grid, 0).project(fields[0])
-                yield {name: field[0].numpy() for name, field in zip(arrays, fields, strict=True)}
+                yield dict(zip(sources, snapshot, strict=True))

@@ -3,21 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from ncl.config.fields import suggestion
 from ncl.errors import InputError
-from ncl.exchange.containers import Array, Container
+from ncl.exchange import units
+from ncl.exchange.arrays import Array, Container, as_written
+from ncl.exchange.axes import SPACE, UNUSED
+from ncl.exchange.statements import Statements
 
-SPACE = ("x", "y", "z")
-AXIS_NAMES = {
-    **{name: name for name in SPACE},
-    **dict.fromkeys(("time", "t", "times"), "time"),
-    **dict.fromkeys(("sample", "samples", "trajectory", "batch", "realization"), "sample"),
-    **dict.fromkeys(("component", "components", "c", "channel"), "component"),
-}
 _COMPONENTS = [
     ("u", "v", "w"),
     ("u1", "u2", "u3"),
@@ -25,62 +20,62 @@ _COMPONENTS = [
 ]
 _VORTICITIES = ("vorticity", "omega", "vort", "zeta", "w")
 _VELOCITIES = ("velocity", "vel", "uv", "u")
+_KINDS = {units.VELOCITY: "velocity", units.VORTICITY: "vorticity"}
+_MOST_NAMES = 8
 
 
 @dataclass(frozen=True)
 class Recording:
-    """One array, or one per component. None stands for what the file leaves open."""
+    """One array, or one per component. None, or an empty label, is what the file leaves open."""
 
     name: str
     arrays: Sequence[Array]
     kind: str | None
-    axes: tuple[str, ...] | None = None
-    times: np.ndarray | None = None
-    coordinates: dict[str, np.ndarray] = field(default_factory=dict)
-    lengths: Sequence[float] | None = None
+    labels: tuple[str, ...]
+    system: units.System
+    clock: Array | None = None
+    coordinates: dict[str, Array] = field(default_factory=dict)
+    # Coordinates give way to the first, and come before the second.
+    lengths: Sequence[float] = ()
+    spare_lengths: Sequence[float] = ()
     viscosity: float | None = None
+    # As the top of the file states it, whatever the group says.
+    top_viscosity: float | None = None
     staggering: str | None = None
+    component_order: tuple[int, ...] = ()
     filter: str = "none"
     ghosts: bool = False
     commutator: Array | None = None
     # The snapshot at time zero, where it is stored apart from the others.
     initial: Array | None = None
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    def suspicion(self) -> str:
+        """An addition to a refusal. zarr cannot tell a lost chunk from one of fill values."""
+        lacking = any(array.lacks_chunks() for array in self.arrays)
+        return f" The store lacks chunks of {self.name}, so it may be truncated." * lacking
 
 
-def as_written(numbers: Any) -> np.ndarray:
-    """In double precision, by way of text, so that 0.001 in single precision stays 0.001."""
-    return np.array([float(str(number)) for number in np.ravel(numbers)])
+def _viscosity(said: Statements, system: units.System) -> float | None:
+    stated = said.number("viscosity", "nu")
+    if stated:
+        found = as_written(stated.read()) * float(system.factor(stated.units, units.VISCOSITY))
+    else:
+        found = np.array([1 / n for n in said.values("reynolds", "re", "scalars/reynolds") if n])
+    return float(found[0]) if len(set(found)) == 1 else None
 
 
-def _number(container: Container, *names: str) -> np.ndarray | None:
-    """An attribute or a small array that holds numbers."""
-    for name in names:
-        value: Any = container.attributes.get(name)
-        if value is None and name in container.arrays:
-            array = container.arrays[name]
-            value = array.read() if array.is_real and np.prod(array.shape) <= 3 else None
-        if np.asarray(value).dtype.kind in "fiu":
-            return as_written(value)
-    return None
-
-
-def _viscosity(container: Container) -> float | None:
-    stated = _number(container, "viscosity", "nu")
-    reynolds = _number(container, "reynolds", "re", "scalars/reynolds")
-    found = stated if stated is not None or reynolds is None else 1 / reynolds
-    return float(found[0]) if found is not None and len(set(found)) == 1 else None
-
-
-def _lengths(container: Container) -> list[float] | None:
-    sides = _number(container, "lengths", "domain_size")
-    if sides is None:
-        return None
+def _sides(stated: Array | None, system: units.System) -> list[float]:
+    if not stated:
+        return []
+    sides = as_written(stated.read()) * float(system.factor(stated.units, units.LENGTH))
     # jax-cfd writes a side as one number, or as its two ends.
     return [float(sides[1] - sides[0])] if len(sides) == 2 and sides[0] <= 0 else sides.tolist()
 
 
 def _refuse_other_physics(container: Container) -> None:
-    names = {name.rpartition("/")[2]: array for name, array in container.arrays.items()}
+    names = {name.rpartition("/")[2].lower(): array for name, array in container.arrays.items()}
     for key, value in container.attributes.items():
         if key.endswith("/bc_type") and str(value).lower() != "periodic":
             place = key.removesuffix("/bc_type")
@@ -91,85 +86,154 @@ def _refuse_other_physics(container: Container) -> None:
         raise InputError("it has a density field, so it is compressible; ncl is incompressible.")
 
 
-def _line(container: Container, group: str, names: Sequence[str]) -> np.ndarray | None:
-    """A one-dimensional array, which MATLAB stores as a row or a column."""
-    for name in (f"{folder}{name}" for folder in (group, "dimensions/", "") for name in names):
-        array = container.arrays.get(name)
-        if array and array.is_real and sum(n > 1 for n in array.shape) <= 1:
-            return array.read().ravel()
-    return None
+def _is_field(array: Array) -> bool:
+    return array.is_real and len(array.shape) >= 2
 
 
-def _choose(members: dict[str, Array], variables: Sequence[str]) -> tuple[list[str], str | None]:
+def _fields(container: Container, group: str, names: Sequence[str]) -> list[str]:
+    """Of `u` and `U`, the one that is asked for, unless it is a mere line and the other is not."""
+
+    def is_line(name: str) -> bool:
+        return sum(size > 1 for size in container.arrays[name].shape) < 2
+
+    chosen = []
+    for name in names:
+        spellings = [n for n in container.spellings(group + name) if _is_field(container.arrays[n])]
+        chosen += sorted(spellings, key=is_line)[:1]
+    return chosen
+
+
+def _choose(container: Container, group: str, variables: Sequence[str]) -> tuple[list[str], str]:
     """The names of the field's arrays in one group, and its kind if the names tell."""
     if variables:
-        chosen = [name.lower().rpartition("/")[2] for name in variables]
-        kind = "velocity" if len(chosen) > 1 else None
-        return (chosen if set(chosen) <= members.keys() else []), kind
+        chosen = _fields(container, group, variables)
+        return (chosen if len(chosen) == len(variables) else []), "velocity" * (len(chosen) > 1)
     for names in _COMPONENTS:
-        if set(names[:2]) <= members.keys():
-            return [name for name in names if name in members], "velocity"
-    for names, kind in ((_VORTICITIES, "vorticity"), (_VELOCITIES, "velocity")):
-        if found := [name for name in names if name in members]:
-            return found[:1], kind
-    return (["data"] if "data" in members else []), None
+        if len(_fields(container, group, names[:2])) == 2:
+            # With u, v and a W beside them, the W belongs to some U and V.
+            chosen = _fields(container, group, names)
+            shapes = {container.arrays[name].shape for name in chosen}
+            is_stray = len(shapes) > 1 and chosen[-1][-1:].isupper() > chosen[0][-1:].isupper()
+            return chosen[: 2 if is_stray else 3], "velocity"
+    for names, kind in ((_VORTICITIES, "vorticity"), (_VELOCITIES, "velocity"), (("data",), "")):
+        if found := _fields(container, group, names):
+            unit = units.parse(container.arrays[found[0]].units)
+            return found[:1], _KINDS.get(unit.powers, kind) if unit else kind
+    return [], ""
 
 
-def _staggering(arrays: Sequence[Array]) -> str | None:
-    offsets = [np.ravel(array.attributes.get("offset", [])).tolist() for array in arrays]
-    identity = np.eye(len(arrays))
-    known = {"upper": (1 + identity) / 2, "lower": (1 - identity) / 2}
-    return next((name for name, places in known.items() if places.tolist() == offsets), None)
+def _aligned(said: Statements, names: list[str]) -> list[Array]:
+    """The components with their axes in one order, and without a last face that is the first."""
+    arrays = [said.container.arrays[name] for name in names]
+    labels = [said.labels(array) for array in arrays]
+    keys = [
+        [label.strip(UNUSED) or name for label, name in zip(own, array.dimensions, strict=False)]
+        for own, array in zip(labels, arrays, strict=True)
+    ]
+    for index, (array, own) in enumerate(zip(arrays, keys, strict=True)):
+        if own != keys[0] and sorted(own) == sorted(keys[0]) and len(set(own)) == len(own):
+            arrays[index] = replace(array, order=tuple(map(own.index, keys[0])))
+    shapes = [array.shape for array in arrays]
+    common = tuple(map(min, zip(*shapes, strict=False)))
+    extras = [np.subtract(shape, common) for shape in shapes if len(shape) == len(common)]
+    has_both_ends = all(extra.sum() == 1 for extra in extras) and np.max(sum(extras)) == 1
+    if len(extras) < len(arrays) or (len(set(shapes)) > 1 and not has_both_ends):
+        sizes = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
+        raise InputError(f"the components differ in their shapes: {sizes}. Check --variable.")
+    return [replace(array, cropped=common) for array in arrays]
 
 
-def _describe(container: Container, group: str, names: list[str], kind: str | None) -> Recording:
-    arrays = [container.arrays[group + name] for name in names]
-    if len({(array.shape, array.dimensions) for array in arrays}) > 1:
-        raise InputError(f"the components {', '.join(names)} differ in their shapes or axes.")
-    labels = [AXIS_NAMES.get(name.lower(), "") for name in arrays[0].dimensions or [""]]
-    lines = {axis: _line(container, group, [axis]) for axis in SPACE}
-    fine = _number(container, "simulation_grid_size")
-    recording = Recording(
-        name=", ".join(group + name for name in names),
-        arrays=arrays,
-        kind=kind,
-        axes=tuple(labels) if all(labels) else None,
-        times=_line(container, group, ("time", "t", "times")),
-        coordinates={axis: line for axis, line in lines.items() if line is not None},
-        lengths=_lengths(container),
-        viscosity=_viscosity(container),
-        staggering=_staggering(arrays),
-        filter="face" if fine is not None and fine[0] > arrays[0].shape[-1] else "none",
-    )
-    rank, first = len(arrays[0].shape), container.arrays.get(f"{group}a")
-    if container.format == "JLD2" and names == ["u"] and rank in (4, 5):
-        axes = ("time", "component", *SPACE[: rank - 2][::-1])
-        julia: dict[str, Any] = {"staggering": "upper", "filter": "face", "ghosts": True}
-        return replace(recording, axes=axes, commutator=container.arrays.get(f"{group}c"), **julia)
-    if group == "t1_fields/" and rank in (5, 6):
-        return replace(recording, axes=("sample", "time", *SPACE[: rank - 3], "component"))
-    if names == ["u"] and rank == 4 and first and first.shape == arrays[0].shape[:-1]:
-        axes = ("sample", "x", "y", "time")
-        return replace(recording, kind="vorticity", axes=axes, initial=first)
+def _in_known_layout(recording: Recording, said: Statements, names: list[str]) -> Recording:
+    shape, is_u = recording.arrays[0].shape, names[0].rpartition("/")[2].lower() == "u"
+    first, commutator = ([*said.container.named(said.group + name), None][0] for name in "ac")
+    if len(names) > 1:
+        return recording
+    if said.container.format == "JLD2" and is_u and len(shape) in (4, 5):
+        labels = ("time", "component", *SPACE[: len(shape) - 2][::-1])
+        julia = replace(recording, staggering="upper", filter="face", ghosts=True)
+        return replace(julia, labels=labels, commutator=commutator)
+    if said.group.lower() == "t1_fields/" and len(shape) in (5, 6):
+        return replace(recording, labels=("sample", "time", *SPACE[: len(shape) - 3], "component"))
+    if is_u and len(shape) == 4 and first and first.shape == shape[:-1]:
+        labels = ("sample", "x", "y", "time")
+        return replace(recording, kind="vorticity", labels=labels, initial=first)
     return recording
+
+
+def _remarks(
+    container: Container, names: list[str], texts: list[str]
+) -> tuple[list[str], list[str]]:
+    twins = [n for name in names for n in container.spellings(name) if n != name]
+    twins = [name for name in twins if _is_field(container.arrays[name])]
+    notes = [f"not {', '.join(twins)}, which --variable can name"] * bool(twins)
+    unknown = dict.fromkeys(filter(units.is_unknown, texts))
+    return notes, [
+        f"The unit '{t}' is not known, so nothing was converted from it." for t in unknown
+    ]
+
+
+def _describe(container: Container, names: list[str], kind: str, is_named: bool) -> Recording:
+    said = Statements(container, names[0].removesuffix(names[0].rpartition("/")[2]))
+    first = container.arrays[names[0]]
+    labels = said.labels(first)
+    if len(names) == 3 and all(labels) and "z" not in labels and not is_named:
+        # In a plane, w is a vorticity or a velocity that does not act on the others.
+        names = names[:2]
+    stored = [container.arrays[name] for name in names]
+    lines = {axis: line for axis in SPACE if (line := said.coordinates(first, axis))}
+    clock, box = said.clock(first), said.number("lengths", "domain_size")
+    sides = [said.number(f"l{axis}") for axis in SPACE]
+    measures = [*stored, *lines.values(), box, *sides, said.number("viscosity", "nu")]
+    texts = [array.units for array in measures if array]
+    ticks = clock.units if clock else ""
+    system = units.common_system(texts, ticks)
+    notes, warnings = _remarks(container, names, [*texts, ticks])
+    apart = [length for side in sides for length in _sides(side, system)]
+    top = Statements(container, "")
+    fine = said.values("simulation_grid_size")
+    recording = Recording(
+        name=", ".join(names),
+        arrays=_aligned(said, names),
+        kind=kind or None,
+        labels=labels,
+        system=system,
+        clock=clock,
+        coordinates=lines,
+        lengths=_sides(box, system) if top.number("lengths", "domain_size") else (),
+        spare_lengths=_sides(box, system) or apart * (len(apart) > 1),
+        viscosity=_viscosity(said, system),
+        top_viscosity=_viscosity(top, system),
+        staggering=said.staggering(stored),
+        component_order=said.component_order(first),
+        filter="face" if fine and fine[0] > first.shape[-1] else "none",
+        notes=notes + system.describe([*texts, ticks]),
+        warnings=warnings,
+    )
+    return _in_known_layout(recording, said, names)
 
 
 def find_recordings(container: Container, variables: Sequence[str]) -> list[Recording]:
     _refuse_other_physics(container)
-    fields = {n: a for n, a in container.arrays.items() if a.is_real and len(a.shape) >= 2}
-    groups: dict[str, dict[str, Array]] = {}
-    for name, array in fields.items():
-        member = name.rpartition("/")[2]
-        if all(name.removesuffix(member) in v.lower() or "/" not in v for v in variables):
-            groups.setdefault(name.removesuffix(member), {})[member] = array
+    fields = [name for name, array in container.arrays.items() if _is_field(array)]
+    groups = {name.removesuffix(name.rpartition("/")[2]) for name in fields}
     # Numbered groups come in the order of their numbers.
-    order = sorted(groups, key=lambda group: re.sub(r"\d+", lambda m: m[0].zfill(20), group))
-    choices = [(group, *_choose(groups[group], variables)) for group in order]
-    recordings = [_describe(container, *choice) for choice in choices if choice[1]]
-    if recordings:
-        return recordings
+    order = sorted(groups, key=lambda g: re.sub(r"\d+", lambda m: m[0].zfill(20), g.lower()))
+    if paths := [name.rpartition("/")[0] for name in variables if "/" in name]:
+        order = [""]
+        variables = [(v if "/" in v else f"{paths[0]}/{v}").lstrip("/") for v in variables]
+    choices = {group: _choose(container, group, variables) for group in order}
+    choices = {group: choice for group, choice in choices.items() if choice[0]}
+    # Beside a flow at the top, netCDF's groups and MATLAB's structs hold means and the like.
+    if "" in choices and container.format in ("netCDF", "MATLAB"):
+        choices = {"": choices[""]}
+    if choices:
+        return [_describe(container, *choice, bool(variables)) for choice in choices.values()]
     if not fields:
         raise InputError("it holds no field of real numbers. Pickled objects are never read.")
-    if variables:
-        raise InputError(f"it has no {' and '.join(variables)}. {suggestion(variables[0], fields)}")
-    raise InputError(f"no name says velocity or vorticity. Give --variable: {', '.join(fields)}.")
+    absent = [name for name in variables if not _fields(container, "", [name])]
+    if absent:
+        hint = suggestion(absent[0], fields)
+        raise InputError(f"it has no {' and '.join(absent)}. {hint:.300}")
+    more = f" and {len(fields) - _MOST_NAMES} more" * (len(fields) > _MOST_NAMES)
+    shown = ", ".join(fields[:_MOST_NAMES]) + more
+    raise InputError(f"no name says velocity or vorticity. Give --variable: {shown}.")

@@ -13,8 +13,9 @@ STAGGERINGS = {
     "lower": "on the lower faces",
     "centres": "at the cell centres",
     "nodes": "at the nodes, from 0",
+    "corners": "at the upper corners",
 }
-COLLOCATED = {"nodes": 0.0, "centres": 0.5}
+COLLOCATED = {"nodes": 0.0, "centres": 0.5, "corners": 1.0}
 
 
 def _phases(grid: Grid) -> list[Tensor]:
