@@ -33,8 +33,9 @@ def test_packed_values_are_unpacked(name):
     if name == "plain.h5":
         with h5py.File(name, "w") as file:
             file["velocity"] = np.round((foreign.velocity() - 0.25) * 1e4).astype("i2")
-            file["velocity"].attrs.update(PACKING)
-            file["t"] = TIMES
+            file["velocity"].attrs.update(PACKING, add_offset="0.25")
+            file["t"] = 10 * np.arange(8)
+            file["t"].attrs["units"] = np.array([b"ms"])
     else:
         packing = {"dtype": "int16", "_FillValue": -32768, **PACKING}
         save(dataset(), name, encoding={"u": packing, "v": packing})

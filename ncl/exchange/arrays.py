@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray
 
+from ncl.config.fields import parse_scalar
 from ncl.errors import InputError
 
 # netCDF leaves this in unwritten floats, and no attribute says so.
@@ -27,13 +28,17 @@ def as_written(values: Any) -> np.ndarray:
     return np.array([float(str(number)) for number in np.ravel(values)])
 
 
+def _plain(value: Any) -> Any:
+    """Fortran and Julia write a text as bytes, or as an array of one text."""
+    if isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "SUO":
+        value = value.item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 def folded(attributes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """With keys in lower case. Of `nu` and `Nu`, the one that was so already is kept."""
     pairs = sorted(attributes.items(), key=lambda pair: str(pair[0]).islower())
-    return {
-        f"{prefix}{key}".lower(): v.decode(errors="replace") if isinstance(v, bytes) else v
-        for key, v in pairs
-    }
+    return {f"{prefix}{key}".lower(): _plain(value) for key, value in pairs}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +96,11 @@ class Array:
         encoding: dict[str, Any] = {}
         for key in ("scale_factor", "add_offset"):
             if key in self.attributes:
-                if len(stated := numbers(self.attributes[key])) != 1:
+                if len(stated := numbers(parse_scalar(self.attributes[key]))) != 1:
                     raise InputError(f"the {key} {self.attributes[key]!r:.40} is not one number.")
                 encoding[key] = stated[0]
         for key in ("_FillValue", "missing_value"):
-            stated = numbers(self.attributes.get(key.lower()))
+            stated = numbers(parse_scalar(self.attributes.get(key.lower())))
             if not np.isnan(stated).all():
                 encoding[key] = stated[0] if len(stated) == 1 else stated
         if "_unsigned" in self.attributes:

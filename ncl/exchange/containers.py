@@ -150,8 +150,13 @@ def _zarr_array(path: Path, member: zarr.Array, open_group: Any) -> Array:
 def _zarr(path: Path) -> Container:
     if not any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
         raise InputError("it is a folder, but no zarr store. To import its files, list them.")
-    root = zarr.open(path, mode="r")
-    members = {"data": root} if isinstance(root, zarr.Array) else dict(root.members(max_depth=None))
+    try:
+        root = zarr.open(path, mode="r")
+        members: dict[str, Any] = (
+            dict(root.members(max_depth=None)) if isinstance(root, zarr.Group) else {"data": root}
+        )
+    except KeyError as error:
+        raise InputError(f"{error} is missing, or is a codec that is not installed.") from None
     container = Container("zarr", {}, folded(root.attrs))
     open_group = cache(partial(ZarrStore.open_group, str(path), mode="r", consolidated=False))
     for name, member in sorted(members.items()):

@@ -179,6 +179,8 @@ def _describe(container: Container, names: list[str], kind: str, is_named: bool)
     if len(names) == 3 and all(labels) and "z" not in labels and not is_named:
         # In a plane, w is a vorticity or a velocity that does not act on the others.
         names = names[:2]
+    if 0 in first.shape:
+        raise InputError(f"{names[0]} is empty, with the shape {first.shape}.")
     stored = [container.arrays[name] for name in names]
     lines = {axis: line for axis in SPACE if (line := said.coordinates(first, axis))}
     clock, box = said.clock(first), said.number("lengths", "domain_size")
@@ -228,8 +230,14 @@ def find_recordings(container: Container, variables: Sequence[str]) -> list[Reco
         choices = {"": choices[""]}
     if choices:
         return [_describe(container, *choice, bool(variables)) for choice in choices.values()]
+    spectra = [name for name, array in container.arrays.items() if array.data.dtype.kind == "c"]
+    if spectra and not variables:
+        raise InputError(f"{spectra[0]} is complex. Give --variable a real field, on the grid.")
     if not fields:
-        raise InputError("it holds no field of real numbers. Pickled objects are never read.")
+        raise InputError(
+            "it holds no field of real numbers. Pickled objects are never read, "
+            "nor are links to other files."
+        )
     absent = [name for name in variables if not _fields(container, "", [name])]
     if absent:
         hint = suggestion(absent[0], fields)

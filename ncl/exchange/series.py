@@ -93,7 +93,7 @@ class Series:
         for path, reading in self.parts:
             found = [key for key, v in traits(reading).items() if v != traits(self.reading)[key]]
             stated = None if self.flags.reynolds else reading.recording.viscosity
-            if stated and self.viscosity and not math.isclose(stated, self.viscosity, rel_tol=1e-5):
+            if stated and self.viscosity and abs(stated / self.viscosity - 1) > 1e-5:
                 found.append("viscosity")
             if found:
                 raise InputError(f"{path} has another {found[0]}, so they cannot be joined.")

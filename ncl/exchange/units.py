@@ -1,6 +1,7 @@
 """Brings the lengths, times, velocities and viscosity of a file to one system of units."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
@@ -49,8 +50,9 @@ def parse(text: str) -> Unit | None:
     # Capitals alone, as in D/U or H, stand for the scales of a flow.
     if re.fullmatch(r"[DH](/.*)?", text):
         return None
-    text = re.sub(r"\s+since\s.*|[\^{}\[\]()$]|\*\*", "", text.lower())
-    text = text.translate(str.maketrans("\u00b5\u03bc\u207b\u00b9\u00b2\u00b7", "uu-12 "))
+    text = unicodedata.normalize("NFKC", text).lower().rstrip(".")
+    text = text.translate(str.maketrans("\u03bc\u2212\u00b7", "u- "))
+    text = re.sub(r"\s+since\s.*|[\^{}\[\]()$]|\*\*", "", text)
     # Nobody who writes ms-1 means "per millisecond".
     text = re.sub(r"^([cmk]?m)s-1$", r"\1/s", re.sub(r"^(knots?|kts?)$", "nmi/h", text))
     text = re.sub(r"^(1|rad(ian)?s?)\b", "", re.sub(r"(^|[ _])per[ _]", "/", text))
