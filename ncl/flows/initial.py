@@ -1,4 +1,4 @@
-"""Random divergence-free initial fields."""
+"""Initial fields: random and divergence-free, or the Taylor-Green vortex."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.solver.grid import Grid
+from ncl.solver.operators import total
 
 # At this multiple of the peak wavenumber a mode's energy has fallen by 1e-21.
 _REACH = 3
@@ -65,3 +66,120 @@ def _random_modes(
     modes *= squared * np.exp(-np.pi * squared / peak**2) / (np.linalg.norm(modes, axis=0) + tiny)
     to_faces = np.exp(1j * (half_cell.sum(axis=0) + half_cell))
     return waves, modes * to_faces
+
+
+def taylor_green(
+    grid: Grid,
+    seed: int | Sequence[int] = 0,
+    *,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
+) -> Tensor:
+    """`(sin x cos y cos z, -cos x sin y cos z, 0)`, with one period per side, for any seed."""
+    u = torch.zeros(1, grid.dimension, *grid.shape, dtype=dtype, device=device)
+    for component, sign in enumerate((1, -1)):
+        u[0, component] = sign
+        for axis, n in enumerate(grid.shape):
+            upper = 2 * np.pi * np.arange(1, n + 1) / n
+            wave = np.sin(upper) if axis == component else np.cos(upper - np.pi / n)
+            u[0, component].movedim(axis, -1).mul_(u.new_tensor(wave))
+    return u
+
+
+def from_spectrum(
+    grid: Grid,
+    seed: int | Sequence[int] = 0,
+    *,
+    wavenumbers: Sequence[float],
+    energies: Sequence[float],
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
+) -> Tensor:
+    """One field with random phases, whose full shells have the tabulated `E(k)`.
+
+    Wavenumbers are in radians per length. `E` is a power law between them, `k^4` below the first
+    and zero above the last. A seed gives the same large scales on every grid and device.
+    """
+    unit = 2 * np.pi / max(grid.lengths)
+    whole = min(
+        (n - 1) // 2 * 2 * np.pi / side for n, side in zip(grid.shape, grid.lengths, strict=True)
+    )
+    shells = np.arange(1, int(whole / unit + 1e-9) + 1)
+    wanted = unit * _interpolate(wavenumbers, energies, unit * shells)
+    if not wanted.any():
+        raise InputError(
+            f"the grid {grid.shape} holds wavenumbers from {unit:.3g} to {whole:.3g}, where the "
+            "spectrum has no energy. Give it in the units of the box."
+        )
+    counts = [*(np.fft.ifftshift(np.arange(n) - n // 2) for n in grid.shape[:-1])]
+    counts.append(np.arange(grid.shape[-1] // 2 + 1))
+    modes = _nested_noise(counts, seed, dtype, device)
+    waves = [torch.tensor(w, dtype=torch.float64, device=device) for w in np.ix_(*counts)]
+    half_cell = [np.pi * w / n for w, n in zip(waves, grid.shape, strict=True)]
+    discrete = [(half_cell[a].sin() / grid.spacing[a]).to(dtype) for a in grid.axes]
+    tiny = torch.finfo(dtype).tiny
+    pressure = total(discrete[a] * modes[a] for a in grid.axes)
+    pressure /= total(d.square() for d in discrete).clamp_min(tiny**0.5)
+    for axis in grid.axes:
+        modes[axis] -= discrete[axis] * pressure
+    modes /= torch.view_as_real(modes).square().sum((0, -1)).sqrt().clamp_min(tiny**0.5)
+    modes *= _amplitudes(grid, waves, wanted).to(dtype)
+    for axis in grid.axes:
+        modes[axis] *= torch.exp(1j * (total(half_cell) + half_cell[axis])).to(modes.dtype)
+    return torch.fft.irfftn(modes, s=grid.shape, norm="forward")[None]
+
+
+def _interpolate(
+    wavenumbers: Sequence[float], energies: Sequence[float], wanted: np.ndarray
+) -> np.ndarray:
+    k, energy = np.asarray(wavenumbers, float), np.asarray(energies, float)
+    if k.ndim != 1 or k.shape != energy.shape or len(k) < 2:
+        raise InputError("a spectrum needs two or more wavenumbers, and one energy for each")
+    table = np.array([k, energy])
+    if not (np.isfinite(table).all() and (table > 0).all() and (np.diff(k) > 0).all()):
+        raise InputError(
+            "a spectrum's wavenumbers must increase, and they and its energies must be positive. "
+            "Leave out rows of zeros."
+        )
+    between = np.exp(np.interp(np.log(wanted), *np.log(table)))
+    return between * np.minimum(wanted / k[0], 1) ** 4 * (wanted <= k[-1] * (1 + 1e-9))
+
+
+def _amplitudes(grid: Grid, waves: Sequence[Tensor], energies: np.ndarray) -> Tensor:
+    """Of each mode, so that the shells from the first on share out these energies."""
+    squares = ((waves[a] * max(grid.lengths) / grid.lengths[a]) ** 2 for a in grid.axes)
+    shell = (total(squares).sqrt() + 0.5).long().clamp_max(len(energies) + 1)
+    for axis, n in enumerate(grid.shape):
+        shell.masked_fill_(2 * waves[axis].abs() == n, 0)
+    stored, unpaired = (
+        torch.bincount(part.flatten(), minlength=len(energies) + 2)
+        for part in (shell, shell[..., 0])
+    )
+    wanted = waves[0].new_tensor(np.pad(energies, 1))
+    return (2 * wanted / (2 * stored - unpaired).clamp_min(1)).sqrt()[shell]
+
+
+def _nested_noise(
+    counts: Sequence[np.ndarray],
+    seed: int | Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device | str,
+) -> Tensor:
+    """The modes of a real white noise, each of which depends on its waves and the seed alone."""
+    first, *middle, last = counts
+    place = last
+    if middle:
+        # Ring by ring, so that a larger grid only draws more numbers after the same ones.
+        across = np.abs(middle[0])[:, None]
+        ring = np.maximum(across, last)
+        place = 2 * (ring * (ring + 1) + across - last) + (middle[0] < 0)[:, None]
+    noise = torch.empty(len(counts), *map(len, counts), 2, dtype=dtype, device=device)
+    for index, wave in enumerate(first):
+        stream = np.random.SeedSequence(seed, spawn_key=(abs(wave), int(wave < 0)))
+        size = (place.max() + 1, len(counts), 2)
+        drawn = np.random.default_rng(stream).standard_normal(size, np.float32)
+        noise[:, index] = torch.from_numpy(drawn[place]).to(device).movedim(-2, 0)
+    modes = torch.view_as_complex(noise)
+    dims = tuple(range(1, len(counts)))
+    modes[..., 0] += modes[..., 0].flip(dims).roll([1] * len(dims), dims).conj()
+    return modes

@@ -12,15 +12,14 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.kernels.graphs import Readback
 from ncl.solver.equations import NavierStokes
-from ncl.solver.limits import measure_speeds, stable_step
-from ncl.solver.stepping import make_stepper
+from ncl.solver.schemes import SCHEMES
 
 log = logging.getLogger(__name__)
 # Steps between two measurements of the top speed.
 BLOCK = 32
-# Courant numbers: where Wray's method starts to amplify waves, and where no block survives.
-_STABLE, _HOPELESS = math.sqrt(3), 8
-# How far a block that ends between those two may lie from one with shorter steps.
+# The Courant number at which no block survives.
+_HOPELESS = 8
+# How far a block that ends between that and the scheme's limit may lie from one with shorter steps.
 _AGREEMENT = 0.01
 # A smaller relative change in a speed says nothing of its trend.
 _VISIBLE_CHANGE = 1e-3
@@ -60,14 +59,19 @@ class Simulation:
     That measurement has reached the host by the time it is needed, while the GPU works on the
     block in between. At the start, and while the speed changes fast, the host waits for each
     block instead, and repeats it with a shorter step if the flow has outrun it.
-    The stepper must take up a field that is written into its `u`.
+    `u` is a staggered velocity, or the `state` of an earlier simulation's stepper.
     """
 
     def __init__(
-        self, flow: NavierStokes, u: Tensor, cfl: float, earlier_speeds: list[float] | None = None
+        self,
+        flow: NavierStokes,
+        u: Tensor,
+        cfl: float,
+        earlier_speeds: list[float] | None = None,
+        scheme: str = "staggered",
     ) -> None:
         self.flow, self.cfl = flow, cfl
-        self.stepper = make_stepper(flow, u)
+        self.stepper = SCHEMES[scheme](flow, u)
         now = self._measure()
         count, saved = len(now.get()), earlier_speeds or []
         earlier = Readback(torch.tensor(saved[:count], dtype=u.dtype)) if saved else now
@@ -84,7 +88,7 @@ class Simulation:
         """One block. Returns the time that remains, exactly zero at the end, and the steps."""
         speeds = self._speeds[0].get().tolist()
         check_bounded(sum(speeds))
-        needed = math.ceil(remaining / stable_step(self.flow, speeds, self.cfl))
+        needed = math.ceil(remaining / self.stepper.stable_step(speeds, self.cfl))
         dt, steps = remaining / needed, min(needed, BLOCK)
         older_span, unchecked_step = self._past.last_span, 0.0
         if self._looks_safe(speeds, dt, steps) or self._is_past_mending():
@@ -95,7 +99,10 @@ class Simulation:
             start = self._copy()
             end = self._run(dt, steps)
             courant = self._courant(dt, end)
-            if not (courant <= _STABLE or self._came_through(start, dt, steps, courant)):
+            if not (
+                courant <= self.stepper.courant_limit
+                or self._came_through(start, dt, steps, courant)
+            ):
                 return self._repeat(start, remaining, needed)
             self._speeds.append(end)
             if courant > self._alarm:
@@ -106,26 +113,29 @@ class Simulation:
     @property
     def _alarm(self) -> float:
         """The Courant number from which blocks are checked, which leaves room for surprises."""
-        return (self.cfl + _STABLE) / 2
+        return (self.cfl + self.stepper.courant_limit) / 2
 
     def _looks_safe(self, speeds: list[float], dt: float, steps: int) -> bool:
-        return self._past.older_span > 0 and dt <= stable_step(
-            self.flow, self._past.forecast(speeds, dt * steps), self._alarm
+        return self._past.older_span > 0 and dt <= self.stepper.stable_step(
+            self._past.forecast(speeds, dt * steps), self._alarm
         )
 
     def _is_past_mending(self) -> bool:
         """Shorter steps would only hide what an unchecked block has spoilt."""
-        return self._courant(self._past.last_unchecked_step, self._speeds[1]) > _STABLE
+        return (
+            self._courant(self._past.last_unchecked_step, self._speeds[1])
+            > self.stepper.courant_limit
+        )
 
     def _came_through(self, start: Tensor, dt: float, steps: int, courant: float) -> bool:
         """A short spell beyond the limit often does no harm, which shorter steps then confirm."""
         if courant > _HOPELESS:
             return False
         result, parts = self._copy(), math.ceil(courant / self.cfl)
-        self.stepper.u.copy_(start)
+        self.stepper.state.copy_(start)
         self.stepper.advance(dt / parts, steps * parts)
         finer = self._copy()
-        self.stepper.u.copy_(result)
+        self.stepper.state.copy_(result)
         return bool(torch.dist(result, finer) <= _AGREEMENT * finer.norm())
 
     def _repeat(self, start: Tensor, remaining: float, needed: int) -> tuple[float, int]:
@@ -133,7 +143,7 @@ class Simulation:
         for halvings in range(1, _HALVINGS + 1):
             needed *= 2
             dt, steps = remaining / needed, min(needed, BLOCK)
-            self.stepper.u.copy_(start)
+            self.stepper.state.copy_(start)
             end = self._run(dt, steps)
             if self._courant(dt, end) <= self.cfl:
                 log.info("The flow outran its step, which is now %d times shorter.", 2**halvings)
@@ -149,11 +159,11 @@ class Simulation:
         return self._measure()
 
     def _measure(self) -> Readback:
-        return Readback(measure_speeds(self.flow, self.stepper.u))
+        return Readback(self.stepper.measure_speeds())
 
     def _copy(self) -> Tensor:
-        return self.stepper.u.to("cpu", copy=True)
+        return self.stepper.state.to("cpu", copy=True)
 
     def _courant(self, dt: float, measured: Readback) -> float:
         speeds = measured.get().tolist()
-        return dt / stable_step(self.flow, speeds, 1) if sum(speeds) < 1e15 else math.inf
+        return dt / self.stepper.stable_step(speeds, 1) if sum(speeds) < 1e15 else math.inf

@@ -1,0 +1,1 @@
+"""The stages of the pseudo-spectral scheme on a GPU."""

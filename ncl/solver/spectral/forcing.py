@@ -1,0 +1,77 @@
+"""Forcings as they act on Fourier modes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.errors import InputError
+from ncl.solver.equations import Kolmogorov, NavierStokes
+from ncl.solver.limits import measure_speeds
+from ncl.solver.spectral.faces import from_faces, to_faces
+from ncl.solver.spectral.modes import Modes
+
+
+@dataclass(frozen=True)
+class ModalForcing:
+    """The force `growth * u`, plus one on the modes of up to `reach` waves per side.
+
+    That one is `steady`, or `varying(u)`. Both they and this `u` hold those modes alone.
+    `rate(u)`, of one element, is how fast a varying force acts, and limits the step.
+    """
+
+    reach: tuple[int, ...]
+    growth: float = 0.0
+    steady: Tensor | None = None
+    varying: Callable[[Tensor], Tensor] | None = None
+    rate: Callable[[Tensor], Tensor] | None = None
+
+    def window(self, block: Tensor) -> Tensor:
+        """A view of the forced modes."""
+        for dim, count in enumerate(self.reach[:-1], 2):
+            block = block.narrow(dim, block.shape[dim] // 2 - count, 2 * count + 1)
+        return block[..., : self.reach[-1] + 1]
+
+
+def check_reach(reach: tuple[int, ...], modes: Modes) -> None:
+    if any(count > kept for count, kept in zip(reach, modes.reach, strict=True)):
+        raise InputError(
+            f"the forcing has up to {reach} waves per side, but the spectral scheme keeps "
+            f"{modes.reach} on the grid {modes.grid.shape}. Raise the resolution."
+        )
+
+
+def _kolmogorov(forcing: Kolmogorov, modes: Modes, like: Tensor) -> ModalForcing:
+    waves, dimension = abs(forcing.wavenumber), modes.grid.dimension
+    if not (forcing.amplitude and waves):
+        return ModalForcing((0,) * dimension, -forcing.drag)
+    reach = (0, waves, 0)[:dimension]
+    check_reach(reach, modes)
+    sine = np.zeros(2 * waves + 1, complex)
+    sine[waves + forcing.wavenumber] = -0.5j * forcing.amplitude
+    sine[waves - forcing.wavenumber] = 0.5j * forcing.amplitude
+    profile = sine[waves:] if dimension == 2 else sine[:, None]
+    steady = like.new_zeros(1, dimension, 1, *profile.shape)
+    steady[0, 0, 0] = torch.from_numpy(profile)
+    return ModalForcing(reach, -forcing.drag, steady)
+
+
+def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor) -> ModalForcing:
+    """A forcing's own `on_modes(modes, like)`, or else its force at the faces, transformed."""
+    forcing = flow.forcing
+    if forcing is None or isinstance(forcing, Kolmogorov):
+        return _kolmogorov(forcing or Kolmogorov(0), modes, like)
+    # Not an inherited one, since a subclass may have changed the force.
+    if on_modes := vars(type(forcing)).get("on_modes"):
+        return on_modes(forcing, modes, like)
+
+    def sampled(block: Tensor) -> Tensor:
+        u = to_faces(block, modes, modes.grid.shape)
+        return from_faces(flow.applied_force(u).expand_as(u), modes)
+
+    def rate(block: Tensor) -> Tensor:
+        return measure_speeds(flow, to_faces(block, modes, modes.grid.shape))[-1:]
+
+    return ModalForcing(modes.reach, varying=sampled, rate=rate)
