@@ -20,16 +20,17 @@ _ROUND_OFF = 1e-5
 
 
 def divergence_of(velocity: torch.Tensor, grid: Grid) -> float:
-    u = velocity.double().unbind(1)
-    slopes = [entry for row in operators.velocity_gradient(u, grid) for entry in row]
+    u = velocity.unbind(1)
+    slopes = [entry.norm() for row in operators.velocity_gradient(u, grid) for entry in row]
     divergence = operators.divergence(u, grid).norm()
-    return float(divergence / torch.stack(slopes).norm().clamp_min(1e-300))
+    return float(divergence / torch.stack(slopes).double().norm().clamp_min(1e-300))
 
 
 def divergence_share(reading: Reading) -> float:
     if not np.isfinite(reading.probes).all():
         raise InputError(f"its middle or last snapshot holds {NOT_FINITE}")
-    return divergence_of(torch.cat([reading.on_faces(u) for u in reading.probes]), reading.grid)
+    u = torch.cat([reading.on_faces(values) for values in reading.probes])
+    return divergence_of(u.double(), reading.grid)
 
 
 def _check_periodic(reading: Reading) -> None:
