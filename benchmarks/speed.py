@@ -1,4 +1,7 @@
-"""Times ncl and jax-cfd on the same work in one run, and checks that they agree."""
+"""Times ncl and a peer on the same work in one run, and checks that they agree.
+
+The peer is jax-cfd, or for a channel, which jax-cfd cannot stretch, plain compiled torch.
+"""
 
 import argparse
 import gc
@@ -7,7 +10,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +18,7 @@ import numpy as np
 import torch
 
 import ncl
+from benchmarks import plain_channel
 from benchmarks.measuring import (
     SAVE_INTERVAL,
     hardware,
@@ -26,6 +30,7 @@ from benchmarks.measuring import (
 )
 from ncl.closures.cnn import CNN
 from ncl.config.training import Posterior
+from ncl.flows.channel import stretched_faces
 from ncl.learning.adam import Adam
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
@@ -35,6 +40,7 @@ CASES = {
     "cuda": [
         *("dns:2048x2048:float32", "dns:4096x4096:float32"),
         *("dns:4096x4096:float64", "dns:512x512x512:float32"),
+        "channel:512x256x256:float32",
         *(f"posterior:{n}x{n}:float32" for n in (32, 64, 128, 256)),
     ],
     "cpu": ["dns:512x512:float32", "dns:1024x1024:float32"],
@@ -42,7 +48,11 @@ CASES = {
 TRAINING = Posterior(iterations=1000, windows=5, unroll=10, substeps=5)
 _DT, _PEER_STEPS = 2e-5, 10
 # Both sides run convolutions on tensor cores (TF32), as each does by default.
-_TOLERANCES = {"dns:float32": 1e-5, "dns:float64": 1e-12, "posterior:float32": 1e-2}
+_TOLERANCES = {
+    **{f"{work}:float32": 1e-5 for work in ("dns", "channel")},
+    **{f"{work}:float64": 1e-12 for work in ("dns", "channel")},
+    "posterior:float32": 1e-2,
+}
 
 
 class Prepared(NamedTuple):
@@ -64,6 +74,28 @@ def _dns(flow: ncl.NavierStokes, dtype: torch.dtype, device: torch.device) -> Pr
         from benchmarks import peer
 
         return peer.repeated(peer.make_step(flow, _DT), _PEER_STEPS), (tuple(start),), _PEER_STEPS
+
+    result = simulation.stepper.u.cpu().numpy().copy()
+    return Prepared(partial(simulation.advance, 1.0), BLOCK, result, set_up_peer)
+
+
+def channel_flow(shape: list[int]) -> ncl.NavierStokes:
+    """At a friction Reynolds number of 180."""
+    faces = stretched_faces(shape[1], 2, 1.4)
+    grid = ncl.Grid(shape, (4 * np.pi, 2, 4 * np.pi / 3), walls=True, faces=faces)
+    return ncl.NavierStokes(grid, 1 / 180, ncl.PressureGradient(1))
+
+
+def _channel(flow: ncl.NavierStokes, dtype: torch.dtype, device: torch.device) -> Prepared:
+    u = ncl.channel_start(flow.grid, dtype=dtype, device=device)
+    start = u[0].to("cpu", copy=True)
+    simulation = Simulation(flow, u, cfl=0.9)
+    simulation.stepper.advance(_DT, _PEER_STEPS)
+
+    def set_up_peer() -> tuple[Callable[..., Any], tuple[Any, ...], int]:
+        state = tuple(component.to(device) for component in start)
+        step = plain_channel.make_step(flow, _DT, state[0], compiled=True)
+        return partial(reduce, lambda u, _: step(u), range(_PEER_STEPS)), (state,), _PEER_STEPS
 
     result = simulation.stepper.u.cpu().numpy().copy()
     return Prepared(partial(simulation.advance, 1.0), BLOCK, result, set_up_peer)
@@ -93,8 +125,11 @@ def _posterior(flow: ncl.NavierStokes, dtype: torch.dtype, device: torch.device)
 
 def prepare(case: str, device: torch.device) -> Prepared:
     work, size, precision = case.split(":")
-    flow = published_flow([int(n) for n in size.split("x")])
-    return {"dns": _dns, "posterior": _posterior}[work](flow, getattr(torch, precision), device)
+    flow = (channel_flow if work == "channel" else published_flow)(
+        [int(n) for n in size.split("x")]
+    )
+    set_up = {"dns": _dns, "channel": _channel, "posterior": _posterior}[work]
+    return set_up(flow, getattr(torch, precision), device)
 
 
 def first_use(device: torch.device, case: str) -> float:
@@ -104,7 +139,29 @@ def first_use(device: torch.device, case: str) -> float:
         return seconds(lambda: prepare(case, device))
 
 
-def _time_peer(prepared: Prepared, precision: str, device: torch.device) -> dict[str, float]:
+def _difference(result: np.ndarray, prepared: Prepared) -> float:
+    gap = torch.from_numpy(result - prepared.result.ravel()).square().sum().sqrt()
+    return float(gap / torch.from_numpy(result).square().sum().sqrt())
+
+
+def _time_torch(prepared: Prepared, precision: str, device: torch.device) -> dict[str, float]:
+    function, arguments, repeats = prepared.peer()
+    first_call = seconds(lambda: function(*arguments))
+    result = torch.stack(function(*arguments)).cpu().numpy().ravel()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    milliseconds = median_ms(lambda: function(*arguments), 1, 5)
+    return {
+        "peer_ms": milliseconds / repeats,
+        "difference": _difference(result, prepared),
+        "peer_compile_s": first_call - milliseconds / 1e3,
+        "peer_peak_gb": torch.cuda.max_memory_allocated() / 1e9
+        if device.type == "cuda"
+        else np.nan,
+    }
+
+
+def _time_jax(prepared: Prepared, precision: str, device: torch.device) -> dict[str, float]:
     function, arguments, repeats = prepared.peer()
     import jax
 
@@ -122,10 +179,9 @@ def _time_peer(prepared: Prepared, precision: str, device: torch.device) -> dict
         )
     use = built[0].memory_analysis()
     memory = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
-    difference = torch.from_numpy(result - prepared.result.ravel()).square().sum().sqrt()
     return {
         "peer_ms": milliseconds,
-        "difference": float(difference / torch.from_numpy(result).square().sum().sqrt()),
+        "difference": _difference(result, prepared),
         "peer_compile_s": compile_seconds,
         "peer_peak_gb": memory / 1e9,
     }
@@ -143,7 +199,7 @@ def least_traffic(case: str) -> float:
     work, size, precision = case.split(":")
     shape = [int(n) for n in size.split("x")]
     scalar = float(np.prod(shape)) * np.dtype(precision).itemsize
-    if work == "dns":
+    if work in ("dns", "channel"):
         # Per stage: the stencil, then two transforms and a three-pass elimination.
         return 3 * (3 * len(shape) + 2 + 7) * scalar
     # Per stage: each of four hidden layers is written, read and read again, and its gradient too.
@@ -163,7 +219,7 @@ def measure(device: torch.device, case: str) -> dict[str, Any]:
     if on_gpu:
         gc.collect()
         torch.cuda.empty_cache()
-    theirs = _time_peer(prepared, precision, device)
+    theirs = (_time_torch if work == "channel" else _time_jax)(prepared, precision, device)
     return {
         **{"work": work, "device": device.type, "size": size, "precision": precision},
         **{"ncl_ms": ours, "peer_ms": theirs["peer_ms"], "ratio": theirs["peer_ms"] / ours},

@@ -11,10 +11,13 @@ __version__ = "0.1.0"
 _MODULES = {
     "Grid": "solver.grid",
     "Kolmogorov": "solver.equations",
+    "PressureGradient": "solver.equations",
+    "ConstantFlux": "solver.equations",
     "NavierStokes": "solver.equations",
     "LES": "solver.equations",
     "advance": "solver.stepping",
     "random_field": "flows.initial",
+    "channel_start": "flows.channel",
     "face_average": "solver.filters",
     "volume_average": "solver.filters",
     "spectrum": "solver.diagnostics",
@@ -25,10 +28,13 @@ _MODULES = {
 }
 __all__ = [
     "LES",
+    "ConstantFlux",
     "Grid",
     "Kolmogorov",
     "NavierStokes",
+    "PressureGradient",
     "advance",
+    "channel_start",
     "face_average",
     "fit",
     "load_closure",
@@ -43,11 +49,12 @@ __all__ = [
 if TYPE_CHECKING:
     from ncl import operators
     from ncl.closures.weights import load_closure, load_pretrained
+    from ncl.flows.channel import channel_start
     from ncl.flows.initial import random_field
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum
-    from ncl.solver.equations import LES, Kolmogorov, NavierStokes
+    from ncl.solver.equations import LES, ConstantFlux, Kolmogorov, NavierStokes, PressureGradient
     from ncl.solver.filters import face_average, volume_average
     from ncl.solver.grid import Grid
     from ncl.solver.stepping import advance

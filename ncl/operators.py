@@ -3,6 +3,7 @@
 A velocity `(batch, component, *shape)` lies on the faces, and a scalar `(batch, *shape)` at the
 centres. Entry `[a, b]` of a tensor `(batch, a, b, *shape)` lies at the centres if `a == b`, and
 otherwise on the edge that is upper along both `a` and `b`. With `centred`, all lie at the centres.
+On the row of edges that both walls share, a gradient is 0 and a flux is ignored.
 """
 
 import torch
@@ -25,13 +26,13 @@ __all__ = [
 def to_centres(u: Tensor, grid: Grid) -> Tensor:
     """Each component, interpolated from its faces to the centres."""
     grid.check_velocity(u)
-    return differentiable.to_centres(u)
+    return differentiable.to_centres(u, grid)
 
 
 def to_faces(centred: Tensor, grid: Grid) -> Tensor:
     """Each component, interpolated from the centres to its faces."""
     grid.check_velocity(centred)
-    return differentiable.to_faces(centred)
+    return differentiable.to_faces(centred, grid)
 
 
 def divergence(u: Tensor, grid: Grid) -> Tensor:

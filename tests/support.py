@@ -6,18 +6,28 @@ import pytest
 import torch
 
 import ncl
+from ncl.flows.channel import stretched_faces
 
 ROOT = Path(__file__).parents[1]
 # Unequal sizes and spacings, since cubes hide swapped axes.
 PLANE = ncl.Grid((24, 10), (3.0, 0.7))
 BOX = ncl.Grid((6, 9, 10), (1.0, 2.0, 0.7))
 each_grid = pytest.mark.parametrize("grid", [PLANE, BOX], ids=["2d", "3d"])
+# Lopsided, since symmetric stretching hides swapped walls.
+SLIT = ncl.Grid((12, 7), (3.0, 0.7), walls=True, faces=[0, 0.04, 0.1, 0.22, 0.4, 0.52, 0.63, 0.7])
+DUCT = ncl.Grid((6, 11, 5), (1.0, 2.0, 0.7), walls=True, faces=2 * torch.linspace(0, 1, 12) ** 1.4)
+each_channel = pytest.mark.parametrize("grid", [SLIT, DUCT], ids=["2d walls", "3d walls"])
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 ROUND_OFF = {torch.float32: 2e-5, torch.float64: 1e-12}
 
 
 def forced_flow(grid):
     return ncl.NavierStokes(grid, 3e-3, ncl.Kolmogorov(amplitude=1.5, wavenumber=2, drag=0.1))
+
+
+def channel(shape, lengths, stretching=1.5):
+    faces = stretched_faces(shape[1], lengths[1], stretching)
+    return ncl.Grid(shape, lengths[: len(shape)], walls=True, faces=faces)
 
 
 def noise(grid, batch=2, dtype=torch.float64, device="cpu"):

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,9 @@ from support import (
     PLANE,
     ROOT,
     ROUND_OFF,
+    channel,
     distance,
+    each_channel,
     each_dtype,
     each_grid,
     forced_flow,
@@ -83,6 +86,43 @@ def test_fused_stepper_matches(shape, dtype, device):
             tendency = flow.project(flow.force(truth))
         assert distance(stepper.u, truth) < ROUND_OFF[dtype]
         assert distance(stepper.tendency(), tendency) < ROUND_OFF[dtype]
+
+
+@each_channel
+def test_operators_between_walls_match(grid, device):
+    flow, u = ncl.NavierStokes(grid, 0.1, ncl.ConstantFlux(1)), noise(grid, device=device)
+    for function in (flow.force, flow.project):
+        assert_matches_reference(function, u)
+    for operator in (ncl.operators.to_centres, ncl.operators.to_faces, ncl.operators.gradient):
+        assert_matches_reference(partial(operator, grid=grid), u)
+    flux = torch.cat([u.roll(k, 2) for k in grid.axes], 1)
+    assert_matches_reference(partial(differentiable.inflow, grid=grid), flux)
+
+
+@pytest.mark.parametrize(
+    ("shape", "batch", "forcing", "dtype"),
+    [
+        ((12, 7), 1, ncl.ConstantFlux(0.7), torch.float32),
+        ((5, 2), 2, ncl.Kolmogorov(1, 1, 0.1), torch.float64),
+        ((4, 3, 70), 1, torch.sin, torch.float64),
+        ((6, 17, 5), 1, ncl.PressureGradient(2), torch.float32),
+        ((7, 8, 4), 2, ncl.ConstantFlux(0.7), torch.float64),
+    ],
+    ids=["2d", "two rows", "function", "3d", "3d batch"],
+)
+def test_fused_stepper_between_walls_matches(shape, batch, forcing, dtype, device):
+    grid = channel(shape, (3.0, 0.7, 1.3))
+    flow = ncl.NavierStokes(grid, 3e-3, forcing)
+    with kernels.reference_path():
+        u = solenoidal(grid, batch=batch)
+        truth = ncl.advance(flow, u, 2e-3, 1 if INTERPRETED else 9)
+        tendency = flow.project(flow.force(truth))
+    stepper = make_stepper(flow, u.to(device, dtype))
+    assert isinstance(stepper, FusedStepper)
+    stepper.advance(2e-3, 1 if INTERPRETED else 9)
+    assert distance(stepper.u, truth) < ROUND_OFF[dtype]
+    assert distance(stepper.tendency(), tendency) < ROUND_OFF[dtype]
+    assert not stepper.u[:, 1, :, -1].any()
 
 
 def test_fields_need_not_be_contiguous(device):
@@ -202,6 +242,20 @@ def test_large_grids_match(shape, dtype):
     result = ncl.advance(flow, u, 2e-5, 9)
     with kernels.reference_path():
         truth = ncl.advance(flow, u.double(), 2e-5, 9)
+    assert distance(result, truth) < ROUND_OFF[dtype] / 10
+    assert relative_divergence(result, grid) < 5 * torch.finfo(dtype).eps
+
+
+@pytest.mark.gpu
+@each_dtype
+@pytest.mark.parametrize("shape", [(1200, 450), (96, 70, 100)], ids=str)
+def test_large_channels_match(shape, dtype):
+    grid = channel(shape, (6.0, 2.0, 3.0), 2.0)
+    flow = ncl.NavierStokes(grid, 1e-3, ncl.ConstantFlux(1))
+    u = ncl.channel_start(grid, bulk_velocity=1, dtype=dtype, device="cuda")
+    result = ncl.advance(flow, u, 1e-4, 9)
+    with kernels.reference_path():
+        truth = ncl.advance(flow, u.double(), 1e-4, 9)
     assert distance(result, truth) < ROUND_OFF[dtype] / 10
     assert relative_divergence(result, grid) < 5 * torch.finfo(dtype).eps
 

@@ -28,6 +28,8 @@ def random_field(
 
     A seed gives the same flow on every device, and on every grid that resolves it.
     """
+    if grid.walls:
+        raise InputError("random_field needs a periodic box. With walls, use channel_start.")
     waves, modes = _random_modes(grid, peak_wavenumber, np.random.default_rng(seed))
     unscaled = np.sum(np.abs(modes) ** 2) / 2
     if not unscaled > 0:

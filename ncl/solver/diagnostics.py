@@ -5,20 +5,36 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.constants import constant
-from ncl.solver import operators
+from ncl.solver import operators, rows, volumes
 from ncl.solver.grid import Grid
 
 # The shell of every mode is worked out in slabs this large, which bounds the memory.
 _SLAB_MODES = 2**24
 
 
-def norm(field: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(field, dim=tuple(range(1, field.ndim)))
+def norm(field: Tensor, grid: Grid | None = None) -> Tensor:
+    """Given a grid with walls, it weighs a velocity or a force by volume."""
+    return torch.linalg.vector_norm(volumes.weighted(field, grid), dim=tuple(range(1, field.ndim)))
 
 
-def energy(u: Tensor) -> Tensor:
-    """The mean of `|u|^2 / 2`."""
-    return norm(u).square() / (2 * u[0, 0].numel())
+def energy(u: Tensor, grid: Grid | None = None) -> Tensor:
+    """The mean of `|u|^2 / 2`. Without a grid, the box is taken to be periodic."""
+    return norm(u, grid).square() / (2 * u[0, 0].numel())
+
+
+def bulk_velocity(u: Tensor, grid: Grid) -> Tensor:
+    """The mean along x."""
+    return volumes.mean(u[:, 0], grid)
+
+
+def _wall_gains(grid: Grid) -> np.ndarray:
+    return np.abs(rows.wall_slopes(grid)[[0, -1]]) / 2
+
+
+def wall_shear(u: Tensor, grid: Grid) -> Tensor:
+    """The mean slope of the velocity along x, away from both walls."""
+    beside = u[:, 0, :, :: grid.shape[1] - 1].mean([1 + a for a in grid.axes if a != 1])
+    return (beside * constant(_wall_gains, grid, like=u)).sum(1)
 
 
 def vorticity(u: Tensor, grid: Grid, plane: tuple[int, int] = (0, 1)) -> Tensor:
@@ -28,27 +44,52 @@ def vorticity(u: Tensor, grid: Grid, plane: tuple[int, int] = (0, 1)) -> Tensor:
 
 
 def enstrophy(u: Tensor, grid: Grid) -> Tensor:
-    """The mean of `|curl u|^2 / 2`."""
-    planes = [(a, b) for b in grid.axes for a in range(b)]
-    squares = (vorticity(u, grid, plane).square().flatten(1).mean(1) for plane in planes)
-    return operators.total(squares) / 2
+    """The mean of `|curl u|^2 / 2`. Times twice the viscosity, it is the dissipation."""
+
+    def mean_square(plane: tuple[int, int]) -> Tensor:
+        squares = vorticity(u, grid, plane).square()
+        if not grid.walls:
+            return squares.flatten(1).mean(1)
+        if 1 in plane:
+            on_walls = rows.times(u[:, sum(plane) - 1].square(), rows.wall_drag, grid)
+            squares = operators.mean_down(rows.times(squares, rows.gaps, grid), 1)
+            squares = rows.times(squares, rows.over_heights, grid) + on_walls
+        return volumes.mean(squares, grid)
+
+    return operators.total(mean_square((a, b)) for b in grid.axes for a in range(b)) / 2
+
+
+def _narrowest_sides(grid: Grid) -> np.ndarray:
+    """Of the cells in each row, and weighted for a norm over the volume."""
+    heights = rows.heights(grid)
+    return np.minimum(heights, min(grid.spacing[::2])) * np.sqrt(heights / grid.spacing[1])
 
 
 def relative_divergence(u: Tensor, grid: Grid) -> Tensor:
     """`h |div u| / |u|`: round-off for a divergence-free field, of order one for noise."""
-    divergence = norm(operators.divergence(u.unbind(1), grid))
-    return min(grid.spacing) * divergence / norm(u).clamp_min(torch.finfo(u.dtype).tiny)
+    divergence = operators.divergence(u.unbind(1), grid)
+    if grid.walls:
+        size = norm(rows.times(divergence, _narrowest_sides, grid))
+    else:
+        size = min(grid.spacing) * norm(divergence)
+    return size / norm(u, grid).clamp_min(torch.finfo(u.dtype).tiny)
+
+
+def _longest_period(grid: Grid) -> float:
+    return max(grid.lengths[a] for a in grid.axes if grid.is_periodic(a))
 
 
 def highest_full_shell(grid: Grid) -> int:
-    """The last wavenumber that the grid holds in every direction."""
-    return int(max(grid.lengths) / max(grid.spacing) / 2 + 1e-9)
+    """The last wavenumber that the grid holds in every periodic direction."""
+    widest = max(grid.spacing[a] for a in grid.axes if grid.is_periodic(a))
+    return int(_longest_period(grid) / widest / 2 + 1e-9)
 
 
 def _squared_wavenumbers(grid: Grid, axis: int) -> np.ndarray:
     n, last = grid.shape[axis], axis == grid.dimension - 1
     waves = (np.fft.rfftfreq if last else np.fft.fftfreq)(n, 1 / n)
-    scaled = waves * max(grid.lengths) / grid.lengths[axis]
+    # By Parseval's theorem, to lump the waves between walls is to sum over the rows.
+    scaled = waves * _longest_period(grid) / grid.lengths[axis] * grid.is_periodic(axis)
     return (scaled**2).reshape(-1, *[1] * (grid.dimension - 1 - axis))
 
 
@@ -61,17 +102,18 @@ def _mode_weights(grid: Grid) -> np.ndarray:
 def spectrum(u: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     """Wavenumbers, and the energy `(batch, shell)` in each; it sums to the mean kinetic energy.
 
-    A wavenumber counts waves along the longest side of the box.
+    A wavenumber counts waves along the longest periodic side. Between walls, the shells are rings
+    in the planes parallel to them.
     """
     grid.check_velocity(u)
     shells = int(sum(_squared_wavenumbers(grid, axis).max() for axis in grid.axes) ** 0.5) + 2
     first, *others = (constant(_squared_wavenumbers, grid, axis, like=u) for axis in grid.axes)
     across, weights = operators.total(others), constant(_mode_weights, grid, like=u)
-    rows = max(1, _SLAB_MODES // across.numel())
+    depth = max(1, _SLAB_MODES // across.numel())
     totals = u.new_zeros(len(u), shells, dtype=torch.float64)
-    for component in u.unbind(1):
+    for component in volumes.weighted(u, grid).unbind(1):
         modes = torch.fft.rfftn(component, dim=tuple(range(1, component.ndim)))
-        for slab, along in zip(modes.split(rows, 1), first.split(rows), strict=True):
+        for slab, along in zip(modes.split(depth, 1), first.split(depth), strict=True):
             shell = ((along + across).sqrt() + 0.5).long().flatten()
             power = (slab.real.square() + slab.imag.square()) * weights
             totals = totals.index_add(1, shell, power.flatten(1).double())

@@ -27,13 +27,18 @@ class _Force(Function):
     @staticmethod
     def forward(ctx: Any, u: Tensor, body_force: Tensor, terms: Terms) -> Tensor:
         ctx.save_for_backward(u)
-        ctx.terms = terms
+        ctx.terms, ctx.body_shape = terms, body_force.shape
         return run(stencils.force, terms, u, body_force)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         [u] = ctx.saved_tensors
-        return _run_backward(stencils.force_transpose, ctx.terms, u, gradient)[0], None, None
+        of_u = of_body = None
+        if ctx.needs_input_grad[0]:
+            [of_u] = _run_backward(stencils.force_transpose, ctx.terms, u, gradient)
+        if ctx.needs_input_grad[1]:
+            of_body = gradient.narrow(1, 0, ctx.body_shape[1]).sum_to_size(ctx.body_shape)
+        return of_u, of_body, None
 
 
 def force(u: Tensor, body_force: Tensor, terms: Terms) -> Tensor:
@@ -42,61 +47,67 @@ def force(u: Tensor, body_force: Tensor, terms: Terms) -> Tensor:
     return run_reference(stencils.force, terms, u, body_force)[0]
 
 
-def _project_with(apply: Stencil, u: Tensor, grid: Grid) -> Tensor:
-    [source] = apply(stencils.divergence, grid, u)
-    return apply(stencils.correct, grid, u, solve_poisson(source, grid))[0]
+def _project_with(apply: Stencil, u: Tensor, grid: Grid, transposed: bool) -> Tensor:
+    weighs = transposed and grid.walls
+    first = stencils.divergence_per_volume if weighs else stencils.divergence
+    second = stencils.correct_per_volume if weighs else stencils.correct
+    [source] = apply(first, grid, u)
+    return apply(second, grid, u, solve_poisson(source, grid, compiled=apply is run))[0]
 
 
 class _Project(Function):
     @staticmethod
-    def forward(ctx: Any, u: Tensor, grid: Grid) -> Tensor:
-        ctx.grid = grid
-        return _project_with(run, u, grid)
+    def forward(ctx: Any, u: Tensor, grid: Grid, transposed: bool) -> Tensor:
+        ctx.transpose = (grid, not transposed)
+        return _project_with(run, u, grid, transposed)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return project(gradient, ctx.grid), None
+        return project(gradient, *ctx.transpose), None, None
 
 
-def project(u: Tensor, grid: Grid) -> Tensor:
-    """The orthogonal projection onto divergence-free fields, which is its own transpose."""
-    return _Project.apply(u, grid) if available(u) else _project_with(run_reference, u, grid)
+def project(u: Tensor, grid: Grid, transposed: bool = False) -> Tensor:
+    """The orthogonal projection onto divergence-free fields, which is its own adjoint."""
+    if available(u):
+        return _Project.apply(u, grid, transposed)
+    return _project_with(run_reference, u, grid, transposed)
 
 
 class _Linear(Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, *operator: Any) -> Tensor:
-        stencil, transpose, setting = operator
-        ctx.transposed = (transpose, stencil, setting)
+    def forward(ctx: Any, x: Tensor, stencil: Stencil, setting: Hashable) -> Tensor:
+        other = stencils.linear_transpose if stencil is stencils.linear else stencils.linear
+        ctx.transpose = (setting, other)
         return run(stencil, setting, x)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _linear(gradient, *ctx.transposed), None, None, None
+        return _linear(gradient, *ctx.transpose), None, None
 
 
-def _linear(x: Tensor, stencil: Stencil, transpose: Stencil, setting: Hashable = None) -> Tensor:
+def _linear(x: Tensor, setting: Hashable, stencil: Stencil = stencils.linear) -> Tensor:
     if available(x):
-        return _Linear.apply(x, stencil, transpose, setting)
+        return _Linear.apply(x, stencil, setting)
     return run_reference(stencil, setting, x)[0]
 
 
-def to_centres(u: Tensor) -> Tensor:
-    return _linear(u, stencils.to_centres, stencils.to_faces)
+def to_centres(u: Tensor, grid: Grid | None = None) -> Tensor:
+    """Without a grid, this and `to_faces` take the box to be periodic."""
+    return _linear(u, (stencils.TO_CENTRES, grid))
 
 
-def to_faces(centred: Tensor) -> Tensor:
-    return _linear(centred, stencils.to_faces, stencils.to_centres)
+def to_faces(centred: Tensor, grid: Grid | None = None) -> Tensor:
+    return _linear(centred, (stencils.TO_FACES, grid))
 
 
 def velocity_gradient(u: Tensor, grid: Grid) -> Tensor:
     """The staggered gradient, with entry `[a][b]` in channel `a * dimension + b`."""
-    return _linear(u, stencils.gradient, stencils.inflow, grid)
+    return _linear(u, (stencils.GRADIENT, grid))
 
 
 def inflow(flux: Tensor, grid: Grid) -> Tensor:
     """Minus the divergence of a momentum flux that is laid out like `velocity_gradient`."""
-    return _linear(flux, stencils.inflow, stencils.gradient, grid)
+    return _linear(flux, (stencils.INFLOW, grid))
 
 
 class _Combine(Function):

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from numbers import Real
+from typing import Protocol, TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import differentiable
+from ncl.solver import diagnostics, differentiable, operators
 from ncl.solver.grid import Grid
 from ncl.solver.stencils import Terms
 
@@ -32,10 +34,48 @@ class Kolmogorov:
     drag: float = 0.0
 
 
-def _forcing_profile(grid: Grid, forcing: Kolmogorov) -> np.ndarray:
+def _check_number(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        raise InputError(f"{name} must be a finite number, not {value!r}")
+
+
+@dataclass(frozen=True)
+class PressureGradient:
+    """A uniform `force` along x, which is minus the gradient of the mean pressure."""
+
+    force: float
+
+    def __post_init__(self) -> None:
+        _check_number("the force of a PressureGradient", self.force)
+
+
+@dataclass(frozen=True)
+class ConstantFlux:
+    """Whatever uniform force along x holds the mean velocity at `bulk_velocity`."""
+
+    bulk_velocity: float
+
+    def __post_init__(self) -> None:
+        _check_number("the bulk velocity of a ConstantFlux", self.bulk_velocity)
+
+
+BuiltInForcing: TypeAlias = Kolmogorov | PressureGradient | ConstantFlux
+
+
+def _forcing_profile(grid: Grid, forcing: BuiltInForcing | None) -> np.ndarray:
     rows = grid.shape[1]
-    phase = 2 * np.pi * forcing.wavenumber * (np.arange(rows) + 0.5) / rows
-    return forcing.amplitude * np.sin(phase).reshape(1, 1, 1, rows, *[1] * (grid.dimension - 2))
+    values = np.full(rows, float(forcing.force) if isinstance(forcing, PressureGradient) else 0.0)
+    if isinstance(forcing, Kolmogorov):
+        centres = np.arange(rows) + 0.5
+        if grid.walls:
+            centres = grid.centre_positions(1) / grid.spacing[1]
+        values = forcing.amplitude * np.sin(2 * np.pi * forcing.wavenumber * centres / rows)
+    return values.reshape(1, 1, 1, rows, *[1] * (grid.dimension - 2))
+
+
+def _with_bulk_velocity(u: Tensor, grid: Grid, wanted: float) -> Tensor:
+    missing = wanted - diagnostics.bulk_velocity(u, grid)
+    return torch.cat([u[:, :1] + missing.view(-1, *[1] * (u.ndim - 1)), u[:, 1:]], 1)
 
 
 def _fits(force: Tensor, u: Tensor) -> bool:
@@ -51,12 +91,12 @@ class NavierStokes:
 
     grid: Grid
     viscosity: float
-    forcing: Kolmogorov | Callable[[Tensor], Tensor] | None = None
+    forcing: BuiltInForcing | Callable[[Tensor], Tensor] | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.viscosity < math.inf:
             raise InputError(f"viscosity must be finite and not negative, not {self.viscosity}")
-        known = self.forcing is None or isinstance(self.forcing, Kolmogorov)
+        known = self.forcing is None or isinstance(self.forcing, BuiltInForcing)
         if not (known or callable(self.forcing)) or isinstance(self.forcing, type):
             raise InputError(
                 "forcing must be a function of u, or a built-in one such as Kolmogorov(5, 4), "
@@ -64,16 +104,21 @@ class NavierStokes:
             )
 
     @property
-    def _steady(self) -> Kolmogorov:
-        return self.forcing if isinstance(self.forcing, Kolmogorov) else Kolmogorov(0)
-
-    @property
     def terms(self) -> Terms:
-        return Terms(self.grid, self.viscosity, self._steady.drag)
+        drag = self.forcing.drag if isinstance(self.forcing, Kolmogorov) else 0
+        return Terms(self.grid, self.viscosity, drag)
 
-    def body_force(self, like: Tensor) -> Tensor:
-        """The steady force along x, shaped to broadcast against one component."""
-        return constant(_forcing_profile, self.grid, self._steady, like=like)
+    def body_force(self, u: Tensor) -> Tensor:
+        """The forcing but for a drag. It broadcasts against `u`, or against its first component."""
+        if callable(self.forcing):
+            return self.applied_force(u)
+        if isinstance(self.forcing, ConstantFlux) and self.grid.walls:
+            # Every other term only moves momentum around.
+            friction = diagnostics.wall_shear(u, self.grid) * (
+                2 * self.viscosity / self.grid.lengths[1]
+            )
+            return friction.view(-1, *[1] * (u.ndim - 1))
+        return constant(_forcing_profile, self.grid, self.forcing, like=u)
 
     def applied_force(self, u: Tensor) -> Tensor:
         """What a forcing function gives, checked, in the dtype and on the device of `u`."""
@@ -93,13 +138,18 @@ class NavierStokes:
     def force(self, u: Tensor) -> Tensor:
         """Convection, diffusion and forcing, before projection."""
         self.grid.check_velocity(u)
-        force = differentiable.force(u, self.body_force(u), self.terms)
-        return force + self.applied_force(u) if callable(self.forcing) else force
+        return differentiable.force(u, self.body_force(u), self.terms)
 
     def project(self, u: Tensor) -> Tensor:
         """The divergence-free part of `u`."""
         self.grid.check_velocity(u)
         return differentiable.project(u, self.grid)
+
+    def balance(self, force: Tensor) -> Tensor:
+        """A further force, less the part that a constant flux takes back."""
+        if not isinstance(self.forcing, ConstantFlux):
+            return force
+        return _with_bulk_velocity(force, self.grid, 0)
 
 
 @dataclass(frozen=True)
@@ -110,7 +160,7 @@ class LES:
     closure: Callable[[Tensor], Tensor]
 
     def force(self, u: Tensor) -> Tensor:
-        return self.flow.force(u) + self.closure(u)
+        return self.flow.force(u) + self.flow.balance(self.closure(u))
 
     def project(self, u: Tensor) -> Tensor:
         return self.flow.project(u)
@@ -124,10 +174,22 @@ class InconsistentLES:
     closure: Callable[[Tensor], Tensor]
 
     def force(self, u: Tensor) -> Tensor:
-        return self.flow.project(self.flow.force(u)) + self.closure(u)
+        resolved, added = self.flow.project(self.flow.force(u)), self.closure(u)
+        if self.flow.grid.walls:
+            added = torch.stack(operators.seal(added.unbind(1), self.flow.grid), 1)
+        return resolved + self.flow.balance(added)
 
     def project(self, u: Tensor) -> Tensor:
         return u
+
+
+def hold_flux(equation: Equation, u: Tensor) -> Tensor:
+    """`u` with the bulk velocity that a `ConstantFlux` asks for; the force then keeps it."""
+    flow = getattr(equation, "flow", equation)
+    if isinstance(flow, NavierStokes) and isinstance(flow.forcing, ConstantFlux):
+        flow.grid.check_velocity(u)
+        return _with_bulk_velocity(u, flow.grid, flow.forcing.bulk_velocity)
+    return u
 
 
 FORMULATIONS: dict[str, Callable[[NavierStokes, Callable[[Tensor], Tensor]], Equation]] = {

@@ -1,7 +1,8 @@
 """Filters from a fine staggered grid to a coarse one whose cells it tiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -9,7 +10,14 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
+from ncl.solver.grid import SAME_FACE, Grid
 from ncl.solver.operators import shift
+
+Coarse: TypeAlias = Sequence[int] | Grid
+
+
+def _cells(shape: Coarse) -> Sequence[int]:
+    return shape.shape if isinstance(shape, Grid) else shape
 
 
 def _ratios(u: Tensor, shape: Sequence[int]) -> list[int]:
@@ -21,6 +29,61 @@ def _ratios(u: Tensor, shape: Sequence[int]) -> list[int]:
     return [n // m for n, m in zip(fine, shape, strict=True)]
 
 
+def _coarse_grid(u: Tensor, shape: Coarse, grid: Grid | None) -> Grid | None:
+    """Only between walls does a filter need more than the shapes."""
+    if grid is None:
+        if isinstance(shape, Grid) and shape.walls:
+            raise InputError("a filter between walls needs the fine grid too: pass grid=")
+        return None
+    grid.check_velocity(u)
+    coarse = shape if isinstance(shape, Grid) else grid.coarsened(shape)
+    if (coarse.lengths, coarse.walls) != (grid.lengths, grid.walls):
+        raise InputError(f"the coarse {coarse} does not have the box and the walls of {grid}")
+    return coarse if coarse.walls else None
+
+
+def _shared_faces(fine: Grid, coarse: Grid) -> np.ndarray:
+    """The index of each coarse face along y among the fine ones."""
+    gaps = np.abs(coarse.face_positions(1)[:, None] - fine.face_positions(1))
+    if (strays := gaps.min(1) > SAME_FACE * fine.lengths[1]).any():
+        stray = coarse.face_positions(1)[strays.argmax()]
+        raise InputError(f"the coarse face at y = {stray:g} is not a face of the fine grid")
+    return gaps.argmin(1)
+
+
+def _row_shares(fine: Grid, coarse: Grid, kind: str) -> np.ndarray:
+    """The matrix that averages over the `cells`, over the `volumes` around faces, or on `faces`."""
+    shared, y = _shared_faces(fine, coarse), fine.face_positions(1)
+    if kind == "faces":
+        return np.eye(fine.shape[1])[shared[1:] - 1]
+    old, new = y, y[shared]
+    if kind == "volumes":
+        old, new = (np.append((ends[1:] + ends[:-1]) / 2, y[-1]) for ends in (old, new))
+    overlaps = np.minimum.outer(new[1:], old[1:]) - np.maximum.outer(new[:-1], old[:-1])
+    shares = overlaps.clip(min=0) / np.diff(new)[:, None]
+    if kind == "volumes":
+        shares[-1] = 0
+    return shares
+
+
+def _row_sources(fine: Grid, coarse: Grid, kind: str) -> np.ndarray:
+    """Equally many fine rows for each coarse one, which include all that have a share in it."""
+    shares = _row_shares(fine, coarse, kind)
+    return np.argsort(-shares, 1, kind="stable")[:, : np.count_nonzero(shares, 1).max()]
+
+
+def _source_shares(fine: Grid, coarse: Grid, kind: str) -> np.ndarray:
+    sources = _row_sources(fine, coarse, kind)
+    shares = np.take_along_axis(_row_shares(fine, coarse, kind), sources, 1)
+    return shares.reshape(*shares.shape, *[1] * (fine.dimension - 2))
+
+
+def _average_rows(field: Tensor, *setting: Hashable) -> Tensor:
+    # Not a matrix product, which tensor cores would round if the user has allowed them to.
+    sources, shares = (constant(b, *setting, like=field) for b in (_row_sources, _source_shares))
+    return (field[:, :, sources] * shares).sum(3)
+
+
 def _mean_across(field: Tensor, normal: int, ratios: Sequence[int]) -> Tensor:
     for axis, ratio in enumerate(ratios):
         if axis != normal:
@@ -28,31 +91,44 @@ def _mean_across(field: Tensor, normal: int, ratios: Sequence[int]) -> Tensor:
     return field
 
 
-def face_average(u: Tensor, shape: Sequence[int]) -> Tensor:
-    """The mean of the fine faces that tile each coarse face. It stays divergence-free."""
-    ratios = _ratios(u, shape)
-
-    def component(axis: int) -> Tensor:
-        faces = u[:, axis].unflatten(axis + 1, (-1, ratios[axis])).select(axis + 2, -1)
-        return _mean_across(faces, axis, ratios)
-
-    return torch.stack([component(axis) for axis in range(len(shape))], 1)
+def _on_faces(field: Tensor, axis: int, ratios: Sequence[int]) -> Tensor:
+    faces = field.unflatten(axis + 1, (-1, ratios[axis])).select(axis + 2, -1)
+    return _mean_across(faces, axis, ratios)
 
 
-def volume_average(u: Tensor, shape: Sequence[int]) -> Tensor:
-    """The mean over a coarse cell's volume, centred on each coarse face."""
-    ratios = _ratios(u, shape)
+def _around_faces(field: Tensor, axis: int, ratios: Sequence[int]) -> Tensor:
+    ratio = ratios[axis]
+    aligned = shift(_mean_across(field, axis, ratios), axis, (ratio - 1) // 2)
+    blocks = aligned.unflatten(axis + 1, (-1, ratio))
+    if ratio % 2:
+        return blocks.mean(axis + 2)
+    # An even ratio has a fine face on both ends of the volume.
+    return (blocks.sum(axis + 2) + shift(blocks.select(axis + 2, 0), axis, 1)) / (ratio + 1)
 
-    def component(axis: int) -> Tensor:
-        ratio = ratios[axis]
-        aligned = shift(_mean_across(u[:, axis], axis, ratios), axis, (ratio - 1) // 2)
-        blocks = aligned.unflatten(axis + 1, (-1, ratio))
-        if ratio % 2:
-            return blocks.mean(axis + 2)
-        # An even ratio has a fine face on both ends of the volume.
-        return (blocks.sum(axis + 2) + shift(blocks.select(axis + 2, 0), axis, 1)) / (ratio + 1)
 
-    return torch.stack([component(axis) for axis in range(len(shape))], 1)
+def _average(u: Tensor, shape: Coarse, grid: Grid | None, kind: str) -> Tensor:
+    walled, cells = _coarse_grid(u, shape, grid), _cells(shape)
+    # Between walls the rows need not join evenly, so they are averaged last and by themselves.
+    ratios = _ratios(u, cells if walled is None else (cells[0], u.shape[3], *cells[2:]))
+    average = _on_faces if kind == "faces" else _around_faces
+    fields = [average(u[:, axis], axis, ratios) for axis in range(len(cells))]
+    if walled is not None:
+        kinds = ("cells", kind, "cells")
+        fields = [_average_rows(f, grid, walled, k) for f, k in zip(fields, kinds, strict=False)]
+    return torch.stack(fields, 1)
+
+
+def face_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
+    """The mean of the fine faces that tile each coarse face. It stays divergence-free.
+
+    Between walls it needs the `grid` of `u`. `shape` may then be a grid with any of its faces.
+    """
+    return _average(u, shape, grid, "faces")
+
+
+def volume_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
+    """The mean over a coarse cell's volume, centred on each coarse face; `grid` is as above."""
+    return _average(u, shape, grid, "volumes")
 
 
 def _resampling(old: int, new: int, offset: float, gaussian: bool) -> np.ndarray:
@@ -79,14 +155,20 @@ def resample(
     return field
 
 
-def _fourier_filter(u: Tensor, shape: Sequence[int], gaussian: bool) -> Tensor:
-    _ratios(u, shape)
-    return torch.stack([resample(u[:, a], shape, a, gaussian) for a in range(len(shape))], 1)
+def _fourier_filter(u: Tensor, shape: Coarse, grid: Grid | None = None, *, name: str) -> Tensor:
+    if _coarse_grid(u, shape, grid) is not None:
+        raise InputError(f"the {name} filter needs a periodic box. With walls, use face or volume.")
+    cells = _cells(shape)
+    _ratios(u, cells)
+    return torch.stack(
+        [resample(u[:, a], cells, a, name == "gaussian") for a in range(len(cells))], 1
+    )
 
 
-FILTERS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
+# Each is called like `face_average`.
+FILTERS: dict[str, Callable[..., Tensor]] = {
     "face": face_average,
     "volume": volume_average,
-    "gaussian": partial(_fourier_filter, gaussian=True),
-    "spectral": partial(_fourier_filter, gaussian=False),
+    "gaussian": partial(_fourier_filter, name="gaussian"),
+    "spectral": partial(_fourier_filter, name="spectral"),
 }

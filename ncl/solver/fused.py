@@ -9,14 +9,29 @@ from torch import Tensor
 from ncl.kernels.compiler.backends import path_name, run
 from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
-from ncl.solver import stencils
-from ncl.solver.equations import NavierStokes
+from ncl.kernels.poisson.transforms import RealTransform
+from ncl.solver import diagnostics, stencils
+from ncl.solver.equations import ConstantFlux, NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.poisson import decay_rates, solve_poisson
+from ncl.solver.poisson import decay_rates, solve_poisson, sweep_rows
+
+
+def _solver_between_walls(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
+    transform = RealTransform(source.transpose(2, 3), grid.dimension - 1)
+
+    def solve(source: Tensor, pressure: Tensor) -> None:
+        with torch.cuda.device_of(source):
+            transform.forward(source.transpose(2, 3))
+            sweep_rows(transform.modes, grid)
+            transform.inverse(pressure.transpose(2, 3))
+
+    return solve
 
 
 def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
     """A function that writes the solution for its first argument into its second."""
+    if grid.walls:
+        return _solver_between_walls(grid, source)
     if path_name(source) == "c":
         return RecursivePoisson(source, grid.spacing[0], decay_rates(grid))
     from ncl.kernels.poisson.tridiagonal import TridiagonalPoisson, chunk_sizes
@@ -58,9 +73,9 @@ class _Workspace:
         self.solve(self.source, self.pressure)
 
     def body_force(self, state: Tensor) -> Tensor:
-        if self.projected is None:
-            return self.flow.body_force(state)
-        return self.flow.applied_force(self.correct(state, out=self.projected))
+        if self.projected is not None:
+            state = self.correct(state, out=self.projected)
+        return self.flow.body_force(state)
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
@@ -91,6 +106,11 @@ class FusedStepper:
         work = self._work
         for held, weight in zip(work.stage_steps, (1, 5 / 12, 3 / 4), strict=True):
             held.fill_(weight * dt)
+        if steps and isinstance(work.flow.forcing, ConstantFlux):
+            missing = work.flow.forcing.bulk_velocity - diagnostics.bulk_velocity(
+                self.u, work.flow.grid
+            )
+            self.u[:, 0] += missing.view(-1, *[1] * work.flow.grid.dimension)
         work.pressure.zero_()
         for index in range(steps):
             self._steps[index % 2]()

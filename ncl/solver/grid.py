@@ -1,28 +1,61 @@
-"""The periodic, uniform, staggered grid.
+"""The staggered grid: periodic and uniform, except that y may have walls and be stretched.
 
 Index convention: cell `i` spans `[i h, (i + 1) h]`. Pressure lies at its centre, and
 component `a` of a velocity at index `i` lies on its upper face along axis `a`.
 Velocities are `(batch, component, *shape)` and scalars `(batch, *shape)`; no ghost cells.
+With walls, the last row of the second component lies on the upper wall, and is 0.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ncl.errors import InputError
 
+# Relative to the box's height, faces this close are the same. They may have been through float32.
+SAME_FACE = 1e-6
 
-@dataclass(frozen=True, init=False)
+
+def _checked_faces(faces: Any, cells: int, height: float) -> tuple[float, ...]:
+    wanted = f"faces must be {cells + 1} increasing numbers from 0 to the box's height, {height:g}"
+    try:
+        y = np.array(faces.tolist() if isinstance(faces, Tensor) else faces, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{wanted}, not {faces!r}") from error
+    if y.shape != (cells + 1,):
+        raise InputError(f"{wanted}, not an array of shape {y.shape}")
+    if not np.abs(y[[0, -1]] - [0, height]).max() <= SAME_FACE * height:
+        raise InputError(f"{wanted}, but they run from {y[0]:g} to {y[-1]:g}")
+    y[[0, -1]] = 0, height
+    if not (rises := np.diff(y) > 0).all():
+        raise InputError(f"{wanted}, but {y[rises.argmin() + 1]:g} follows {y[rises.argmin()]:g}")
+    return tuple(y.tolist())
+
+
+@dataclass(frozen=True, init=False, repr=False)
 class Grid:
-    """Cells and box length per axis, in two or three dimensions."""
+    """Cells and box length per axis, in two or three dimensions.
+
+    `walls` are no-slip, at both ends of y. Between them lie the cells' `faces`, evenly by default.
+    """
 
     shape: tuple[int, ...]
     lengths: tuple[float, ...]
+    walls: bool = False
+    faces: tuple[float, ...] | None = None
 
-    def __init__(self, shape: Sequence[int], lengths: float | Sequence[float] = 1.0) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        lengths: float | Sequence[float] = 1.0,
+        walls: bool = False,
+        faces: Sequence[float] | np.ndarray | Tensor | None = None,
+    ) -> None:
         if len(shape) not in (2, 3) or any(n != int(n) or n < 1 for n in shape):
             raise InputError(f"shape must be two or three positive whole numbers, not {shape}")
         sides = [lengths] * len(shape) if isinstance(lengths, int | float) else lengths
@@ -30,6 +63,20 @@ class Grid:
             raise InputError(f"lengths must be one positive number per axis, not {lengths}")
         object.__setattr__(self, "shape", tuple(int(n) for n in shape))
         object.__setattr__(self, "lengths", tuple(float(side) for side in sides))
+        if walls not in (True, False):
+            raise InputError(f"walls must be True or False, not {walls!r}")
+        if faces is not None and not walls:
+            raise InputError("faces need walls=True, since a periodic axis is uniform")
+        if walls:
+            if self.shape[1] < 2:
+                raise InputError(f"walls need at least two cells between them, not {shape}")
+            y = self.face_positions(1) if faces is None else faces
+            object.__setattr__(self, "faces", _checked_faces(y, self.shape[1], self.lengths[1]))
+            object.__setattr__(self, "walls", True)
+
+    def __repr__(self) -> str:
+        walls = f", walls=True, faces=(0, {self.faces[1]:g}, ...)" if self.faces else ""
+        return f"Grid(shape={self.shape}, lengths={self.lengths}{walls})"
 
     @property
     def dimension(self) -> int:
@@ -45,7 +92,46 @@ class Grid:
 
     @property
     def spacing(self) -> tuple[float, ...]:
+        """Between walls, that of y is only a mean: see `heights`."""
         return tuple(side / n for side, n in zip(self.lengths, self.shape, strict=True))
+
+    @property
+    def heights(self) -> Tensor:
+        """Of the cells along y: float64, and broadcasting to `shape`."""
+        return self._along(1, np.diff(self.face_positions(1)))
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether the upper half is the mirror image of the lower."""
+        y = self.face_positions(1)
+        return bool(np.abs(y + y[::-1] - y[-1]).max() <= SAME_FACE * y[-1])
+
+    def is_periodic(self, axis: int) -> bool:
+        return not (self.walls and axis == 1)
+
+    def face_positions(self, axis: int) -> np.ndarray:
+        """One more than there are cells, from 0."""
+        if self.faces and axis == 1:
+            return np.array(self.faces)
+        return np.arange(self.shape[axis] + 1) * self.spacing[axis]
+
+    def centre_positions(self, axis: int) -> np.ndarray:
+        faces = self.face_positions(axis)
+        return (faces[1:] + faces[:-1]) / 2
+
+    def coarsened(self, shape: Sequence[int]) -> "Grid":
+        """The same box, with cells that each join equally many of these."""
+        if len(shape) != self.dimension or any(
+            m < 1 or n % m for n, m in zip(self.shape, shape, strict=True)
+        ):
+            raise InputError(
+                f"the coarse grid {tuple(shape)} does not divide the fine grid {self.shape}"
+            )
+        faces = self.faces and self.faces[:: self.shape[1] // shape[1]]
+        return Grid(shape, self.lengths, self.walls, faces)
+
+    def _along(self, axis: int, line: np.ndarray) -> Tensor:
+        return torch.tensor(line).view([-1 if other == axis else 1 for other in self.axes])
 
     def points(self, component: int | None = None) -> tuple[Tensor, ...]:
         """Where a component lies, or else the centres: float64, and broadcasting to `shape`."""
@@ -53,9 +139,10 @@ class Grid:
             raise InputError(f"component must be 0 to {self.dimension - 1}, not {component!r}")
 
         def along(axis: int) -> Tensor:
-            cells = torch.arange(self.shape[axis], dtype=torch.float64)
-            line = (cells + (1 if axis == component else 0.5)) * self.spacing[axis]
-            return line.view([-1 if other == axis else 1 for other in self.axes])
+            upper_faces = self.face_positions(axis)[1:]
+            return self._along(
+                axis, upper_faces if axis == component else self.centre_positions(axis)
+            )
 
         return tuple(along(axis) for axis in self.axes)
 

@@ -1,7 +1,8 @@
-"""Finite differences on the staggered grid, written once for any dimension.
+"""Finite differences on the staggered grid, written once for any dimension, with or without walls.
 
 A scalar field is anything with arithmetic and `roll`: a tensor `(batch, *shape)`, or a
 symbolic term from which `ncl.kernels` generates code. A vector is a sequence of them.
+An adjoint is a transpose in the inner product that weighs each value by its volume.
 """
 
 import operator
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
+from ncl.solver import rows
 from ncl.solver.grid import Grid
 
 Field: TypeAlias = Any
@@ -34,22 +36,46 @@ def mean_down(field: Field, axis: int) -> Field:
     return (field + shift(field, axis, -1)) * 0.5
 
 
+def volume_mean_up(field: Field, axis: int, grid: Grid | None) -> Field:
+    """From centres to faces, by the volume on either side: the adjoint of `mean_down`."""
+    if grid is None or grid.is_periodic(axis):
+        return mean_up(field, axis)
+    return rows.times(mean_up(rows.times(field, rows.heights, grid), axis), rows.over_gaps, grid)
+
+
+def _per_length(field: Field, axis: int, grid: Grid, table: rows.Table, factor: float = 1) -> Field:
+    if grid.is_periodic(axis):
+        return field * (factor / grid.spacing[axis])
+    return rows.times(field if factor == 1 else field * factor, table, grid)
+
+
 def slope_up(field: Field, axis: int, grid: Grid) -> Field:
-    """The derivative half a cell upward."""
-    return (shift(field, axis, 1) - field) * (1 / grid.spacing[axis])
+    """The derivative half a cell upward, from centres to faces. It is 0 on a wall."""
+    return _per_length(shift(field, axis, 1) - field, axis, grid, rows.over_gaps)
 
 
 def slope_down(field: Field, axis: int, grid: Grid) -> Field:
-    return (field - shift(field, axis, -1)) * (1 / grid.spacing[axis])
+    return _per_length(field - shift(field, axis, -1), axis, grid, rows.over_heights)
 
 
-def to_centres(u: Vector) -> list[Field]:
-    return [mean_down(component, axis) for axis, component in enumerate(u)]
+def _off_wall(field: Field, axis: int, grid: Grid | None) -> Field:
+    if grid is None or grid.is_periodic(axis):
+        return field
+    return rows.times(field, rows.open_faces, grid)
 
 
-def to_faces(centred: Vector) -> list[Field]:
-    """The transpose of `to_centres`."""
-    return [mean_up(component, axis) for axis, component in enumerate(centred)]
+def seal(u: Vector, grid: Grid | None) -> list[Field]:
+    """Without any flow through the walls."""
+    return [_off_wall(component, axis, grid) for axis, component in enumerate(u)]
+
+
+def to_centres(u: Vector, grid: Grid | None) -> list[Field]:
+    return [mean_down(component, axis) for axis, component in enumerate(seal(u, grid))]
+
+
+def to_faces(centred: Vector, grid: Grid | None) -> list[Field]:
+    """The adjoint of `to_centres`."""
+    return [volume_mean_up(component, axis, grid) for axis, component in enumerate(centred)]
 
 
 def divergence(u: Vector, grid: Grid) -> Field:
@@ -61,18 +87,29 @@ def subtract_gradient(u: Vector, pressure: Field, grid: Grid) -> list[Field]:
 
 
 def velocity_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
-    """`d u_a / d x_b` as `[a][b]`: at centres on the diagonal, else on upper edges."""
+    """`d u_a / d x_b` as `[a][b]`: at centres on the diagonal, else on upper edges.
+
+    Both walls share one row of edges, which cannot hold two slopes, and holds 0.
+    """
+    u = seal(u, grid)
     return [
         [(slope_down if a == b else slope_up)(u[a], b, grid) for b in grid.axes] for a in grid.axes
     ]
 
 
 def centred_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
-    """The same with every entry at the centres."""
-    return [
-        [entry if a == b else mean_down(mean_down(entry, a), b) for b, entry in enumerate(row)]
-        for a, row in enumerate(velocity_gradient(u, grid))
-    ]
+    """The same with every entry at the centres, and with the slopes at the walls counted."""
+    staggered = velocity_gradient(u, grid)
+
+    def entry(a: int, b: int) -> Field:
+        if a == b:
+            return staggered[a][b]
+        inside = mean_down(mean_down(staggered[a][b], a), b)
+        if grid.is_periodic(b):
+            return inside
+        return inside + rows.times(mean_down(u[a], a), rows.wall_slopes, grid) * 0.5
+
+    return [[entry(a, b) for b in grid.axes] for a in grid.axes]
 
 
 def to_edges(field: Field, a: int, b: int) -> Field:
@@ -81,29 +118,77 @@ def to_edges(field: Field, a: int, b: int) -> Field:
 
 
 def stress_divergence(stress: Sequence[Vector], grid: Grid) -> list[Field]:
-    """The force on the faces from a tensor that lies where `velocity_gradient` does."""
+    """The force on the faces from a tensor that lies where `velocity_gradient` does.
+
+    It is minus the adjoint of that gradient, so no stress acts through a wall.
+    """
+
+    def term(a: int, b: int) -> Field:
+        if a == b:
+            return slope_up(stress[a][b], b, grid)
+        return slope_down(_off_wall(stress[a][b], b, grid), b, grid)
+
+    return seal([total(term(a, b) for b in grid.axes) for a in grid.axes], grid)
+
+
+# In the momentum equation, the flux `[a][b]` lies half a cell above `u[a]` along `b`.
+
+
+def _slope_at_flux(field: Field, a: int, b: int, grid: Grid, factor: float = 1) -> Field:
+    table = rows.over_next_heights if a == b else rows.over_gaps
+    return _per_length(shift(field, b, 1) - field, b, grid, table, factor)
+
+
+def _slope_of_flux(flux: Field, a: int, b: int, grid: Grid) -> Field:
+    table = rows.over_gaps if a == b else rows.over_heights
+    return _per_length(flux - shift(flux, b, -1), b, grid, table)
+
+
+def _mean_of_flux(flux: Field, a: int, b: int, grid: Grid) -> Field:
+    """The adjoint of `mean_up(u[a], b)`."""
+    if grid.is_periodic(b):
+        return mean_down(flux, b)
+    own, over = (rows.next_heights, rows.over_gaps) if a == b else (rows.gaps, rows.over_heights)
+    return rows.times(mean_down(rows.times(flux, own, grid), b), over, grid)
+
+
+def _carrier(u: Vector, a: int, b: int, grid: Grid) -> Field:
+    """Weighing this velocity by volume, and not the one it carries, conserves energy."""
+    return mean_up(u[b], a) if a == b else volume_mean_up(u[b], a, grid)
+
+
+def _with_wall_drag(force: Vector, u: Vector, grid: Grid, viscosity: float) -> list[Field]:
+    if not grid.walls:
+        return list(force)
     return [
-        total((slope_up if a == b else slope_down)(stress[a][b], b, grid) for b in grid.axes)
+        force[a] if a == 1 else force[a] - rows.times(u[a] * viscosity, rows.wall_drag, grid)
         for a in grid.axes
     ]
 
 
 def momentum(u: Vector, grid: Grid, viscosity: float) -> list[Field]:
-    """Convection in divergence form, plus diffusion."""
-
-    def flux(a: int, b: int) -> Field:
-        viscous = (shift(u[a], b, 1) - u[a]) * (viscosity / grid.spacing[b])
-        return viscous - mean_up(u[a], b) * mean_up(u[b], a)
-
-    return [total(slope_down(flux(a, b), b, grid) for b in grid.axes) for a in grid.axes]
-
-
-def momentum_transpose(u: Vector, weight: Vector, grid: Grid, viscosity: float) -> list[Field]:
-    """The gradient of `<weight, momentum(u)>` with respect to `u`."""
+    """Convection in divergence form, plus diffusion. `u` must be sealed."""
 
     def term(a: int, b: int) -> Field:
-        slope = slope_up(weight[a], b, grid)
-        strain = slope + slope_up(weight[b], a, grid)
-        return mean_down(strain * mean_up(u[b], a), b) + slope_down(slope, b, grid) * viscosity
+        viscous = _slope_at_flux(u[a], a, b, grid, viscosity)
+        return _slope_of_flux(viscous - mean_up(u[a], b) * _carrier(u, a, b, grid), a, b, grid)
 
-    return [total(term(a, b) for b in grid.axes) for a in grid.axes]
+    inside = [total(term(a, b) for b in grid.axes) for a in grid.axes]
+    return _with_wall_drag(inside, u, grid, viscosity)
+
+
+def momentum_adjoint(u: Vector, weight: Vector, grid: Grid, viscosity: float) -> list[Field]:
+    """The adjoint of the derivative of `momentum` at `u`, applied to `weight`."""
+
+    def term(a: int, b: int) -> Field:
+        slope, other = _slope_at_flux(weight[a], a, b, grid), _slope_at_flux(weight[b], b, a, grid)
+        if grid.is_periodic(a) == grid.is_periodic(b):
+            # `u[a]` is averaged alike where it is carried and where it carries.
+            convection = _mean_of_flux((slope + other) * mean_up(u[b], a), a, b, grid)
+        else:
+            carried = _mean_of_flux(slope * _carrier(u, a, b, grid), a, b, grid)
+            convection = carried + mean_down(other * mean_up(u[b], a), b)
+        return convection + _slope_of_flux(slope, a, b, grid) * viscosity
+
+    inside = [total(term(a, b) for b in grid.axes) for a in grid.axes]
+    return _with_wall_drag(inside, weight, grid, viscosity)

@@ -1,12 +1,14 @@
-"""The discrete Poisson equation on a periodic box, by FFT."""
+"""The discrete Poisson equation: by FFT along periodic axes, and by elimination between walls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ncl.kernels.constants import constant
+from ncl.kernels.poisson import bounded
+from ncl.solver import rows
 from ncl.solver.grid import Grid
 
 
@@ -30,8 +32,65 @@ def _inverse_symbol(grid: Grid) -> np.ndarray:
     return (-1 / grid.cells / values)[..., None]
 
 
-def solve_poisson(source: Tensor, grid: Grid) -> Tensor:
-    """The zero-mean field whose Laplacian is `source`, over the trailing axes."""
+def _plane_eigenvalues(grid: Grid) -> np.ndarray:
+    return eigenvalues(grid.shape[::2], grid.spacing[::2]).ravel()
+
+
+def _couplings(grid: Grid) -> np.ndarray:
+    """Of each row to the one below, then to the one above, and the transforms' scale."""
+    above, over_heights = rows.over_gaps(grid), rows.over_heights(grid)
+    scale = -grid.shape[1] / grid.cells
+    return np.concatenate([np.roll(above, 1) * over_heights, above * over_heights, [scale]])
+
+
+def _pivots(grid: Grid) -> np.ndarray:
+    lower, upper = np.split(_couplings(grid)[:-1], 2)
+    return bounded.pivots_of(lower, upper, _plane_eigenvalues(grid))
+
+
+def sweep_rows(modes: Tensor, grid: Grid) -> Tensor:
+    """Solve in place for the modes `(batch, 1, y, *waves)` of each plane, with a kernel."""
+    tables = (constant(table, grid, like=modes.real) for table in (_pivots, _couplings))
+    bounded.sweep(modes, *tables)
+    return modes
+
+
+def _row_modes(grid: Grid) -> np.ndarray:
+    """The matrices that go to the eigenvectors along y, and back."""
+    vectors, roots = np.linalg.eigh(rows.laplacian(grid))[1], np.sqrt(rows.heights(grid))
+    return np.stack([vectors.T * roots, vectors / roots[:, None]])
+
+
+def _inverse_row_symbol(grid: Grid) -> np.ndarray:
+    along_y = np.linalg.eigvalsh(rows.laplacian(grid))
+    along_y[0] = 0
+    values = along_y[:, None] + _plane_eigenvalues(grid)
+    values[0, 0] = np.inf
+    return (-grid.shape[1] / grid.cells / values).repeat(2, 1)
+
+
+def _diagonalise_rows(modes: Tensor, grid: Grid) -> Tensor:
+    """What `sweep_rows` does, up to a constant, by two products that autograd can follow."""
+    values = torch.view_as_real(modes)
+    there, back = constant(_row_modes, grid, like=values)
+    columns = values.reshape(*modes.shape[:3], -1)
+    solved = back @ (there @ columns * constant(_inverse_row_symbol, grid, like=values))
+    return torch.view_as_complex(solved.reshape(values.shape).contiguous())
+
+
+def _solve_between_walls(source: Tensor, grid: Grid, solve: Callable[..., Tensor]) -> Tensor:
+    axes = tuple(range(1 - grid.dimension, 0))
+    modes = solve(torch.fft.rfftn(source.transpose(2, 3), dim=axes).contiguous(), grid)
+    return torch.fft.irfftn(modes, s=grid.shape[::2], dim=axes, norm="forward").transpose(2, 3)
+
+
+def solve_poisson(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:
+    """A field `(batch, 1, *shape)` whose Laplacian is `source`.
+
+    `compiled` allows a kernel that autograd does not see.
+    """
+    if grid.walls:
+        return _solve_between_walls(source, grid, sweep_rows if compiled else _diagonalise_rows)
     axes = tuple(range(-grid.dimension, 0))
     modes = torch.view_as_real(torch.fft.rfftn(source, dim=axes))
     modes = torch.view_as_complex(modes * constant(_inverse_symbol, grid, like=source))

@@ -1,9 +1,10 @@
 """The fused stencils. Each maps vectors to vectors, and runs on tensors or on symbolic terms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ncl.solver import operators
+from ncl.solver import operators, volumes
 from ncl.solver.grid import Grid
 from ncl.solver.operators import Vector
 
@@ -23,40 +24,76 @@ class Terms:
 
 
 def force(terms: Terms, u: Vector, body_force: Vector) -> Outputs:
+    return _sealed_force(terms, operators.seal(u, terms.grid), body_force)
+
+
+def _sealed_force(terms: Terms, u: Vector, body_force: Vector) -> Outputs:
     """`body_force` may leave out its last components."""
     result = terms.damp(operators.momentum(u, terms.grid, terms.viscosity), u)
     forced = [value + push for value, push in zip(result, body_force, strict=False)]
     return [[*forced, *result[len(forced) :]]]
 
 
-def force_transpose(terms: Terms, u: Vector, weight: Vector) -> Outputs:
-    transposed = operators.momentum_transpose(u, weight, terms.grid, terms.viscosity)
-    return [terms.damp(transposed, weight)]
+def force_transpose(terms: Terms, u: Vector, gradient: Vector) -> Outputs:
+    grid = terms.grid
+    weight = volumes.divide(gradient, volumes.faces, grid)
+    adjoint = operators.momentum_adjoint(operators.seal(u, grid), weight, grid, terms.viscosity)
+    return [volumes.multiply(terms.damp(adjoint, weight), volumes.faces, grid)]
 
 
 def divergence(grid: Grid, u: Vector) -> Outputs:
-    return [[operators.divergence(u, grid)]]
+    return [[operators.divergence(operators.seal(u, grid), grid)]]
 
 
 def correct(grid: Grid, u: Vector, pressure: Vector) -> Outputs:
-    return [operators.subtract_gradient(u, pressure[0], grid)]
+    return [operators.subtract_gradient(operators.seal(u, grid), pressure[0], grid)]
 
 
-def to_centres(_: None, u: Vector) -> Outputs:
-    return [operators.to_centres(u)]
+def divergence_per_volume(grid: Grid, gradient: Vector) -> Outputs:
+    """This and `correct_per_volume` make the projection's transpose."""
+    return divergence(grid, volumes.divide(gradient, volumes.faces, grid))
 
 
-def to_faces(_: None, centred: Vector) -> Outputs:
-    return [operators.to_faces(centred)]
+def correct_per_volume(grid: Grid, gradient: Vector, pressure: Vector) -> Outputs:
+    [corrected] = correct(grid, volumes.divide(gradient, volumes.faces, grid), pressure)
+    return [volumes.multiply(corrected, volumes.faces, grid)]
 
 
-def gradient(grid: Grid, u: Vector) -> Outputs:
-    return [[entry for row in operators.velocity_gradient(u, grid) for entry in row]]
+def _gradient(u: Vector, grid: Grid) -> Vector:
+    return [entry for row in operators.velocity_gradient(u, grid) for entry in row]
 
 
-def inflow(grid: Grid, flux: Vector) -> Outputs:
+def _inflow(flux: Vector, grid: Grid) -> Vector:
     rows = [flux[a * grid.dimension : (a + 1) * grid.dimension] for a in grid.axes]
-    return [[component * -1.0 for component in operators.stress_divergence(rows, grid)]]
+    return [component * -1.0 for component in operators.stress_divergence(rows, grid)]
+
+
+class Linear(NamedTuple):
+    """An operator from one layout to another, and its adjoint."""
+
+    apply: Callable[[Vector, Any], Vector]
+    adjoint: Callable[[Vector, Any], Vector]
+    source: volumes.Layout
+    target: volumes.Layout
+
+    def reversed(self) -> "Linear":
+        return Linear(self.adjoint, self.apply, self.target, self.source)
+
+
+TO_CENTRES = Linear(operators.to_centres, operators.to_faces, volumes.faces, volumes.centres)
+GRADIENT = Linear(_gradient, _inflow, volumes.faces, volumes.edges)
+TO_FACES, INFLOW = TO_CENTRES.reversed(), GRADIENT.reversed()
+
+
+def linear(setting: tuple[Linear, Grid | None], x: Vector) -> Outputs:
+    operator, grid = setting
+    return [operator.apply(x, grid)]
+
+
+def linear_transpose(setting: tuple[Linear, Grid | None], gradient: Vector) -> Outputs:
+    operator, grid = setting
+    adjoint = operator.adjoint(volumes.divide(gradient, operator.target, grid), grid)
+    return [volumes.multiply(adjoint, operator.source, grid)]
 
 
 def combine(weights: tuple[float, ...], u: Vector, dt: Vector, *slopes: Vector) -> Outputs:
@@ -76,7 +113,7 @@ def first_stage(terms: Terms, w: Vector, pressure: Vector, body: Vector, dt: Vec
     It gives the next such state, the sum that both later stages start from, and the divergence.
     """
     [u] = correct(terms.grid, w, pressure)
-    [slope] = force(terms, u, body)
+    [slope] = _sealed_force(terms, u, body)
     [following] = combine((8 / 15,), u, dt, slope)
     return [following, *combine((1 / 4,), u, dt, slope), *divergence(terms.grid, following)]
 
@@ -86,6 +123,6 @@ def later_stage(
 ) -> Outputs:
     """Like `first_stage`; `step` is the time step times the stage's weight."""
     [u] = correct(terms.grid, w, pressure)
-    [slope] = force(terms, u, body)
+    [slope] = _sealed_force(terms, u, body)
     following = [value + rate * step[0] for value, rate in zip(base, slope, strict=True)]
     return [following, *divergence(terms.grid, following)]

@@ -8,7 +8,7 @@ from torch import Tensor
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver import differentiable
-from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.equations import Equation, NavierStokes, hold_flux
 from ncl.solver.fused import FusedStepper
 from ncl.solver.limits import stable_step as stable_step
 
@@ -22,6 +22,7 @@ TABLEAUS: dict[str, Tableau] = {
 
 def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray") -> Tensor:
     """One step. A tensor `dt` holds one step size, or one per member of the batch."""
+    u = hold_flux(equation, u)
     stage, slopes = u, []
     for row in TABLEAUS[method]:
         slopes.append(equation.force(stage))

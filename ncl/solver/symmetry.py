@@ -26,7 +26,12 @@ def swap(u: Tensor, a: int, b: int) -> Tensor:
 
 
 def generators(grid: Grid) -> list[Callable[[Tensor], Tensor]]:
-    """Maps whose products are all the rotations and reflections that keep the grid."""
+    """Maps whose products are all the rotations and reflections that keep the grid.
+
+    In a channel they also keep the direction of the flow, x.
+    """
+    if grid.walls:
+        return [partial(reflect, axis=a) for a in grid.axes[1:] if a == 2 or grid.is_mirrored]
     axes = list(zip(grid.shape, grid.lengths, strict=True))
     swaps = [partial(swap, a=a, b=b) for a, b in combinations(grid.axes, 2) if axes[a] == axes[b]]
     return [*(partial(reflect, axis=axis) for axis in grid.axes), *swaps]

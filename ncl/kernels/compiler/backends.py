@@ -87,11 +87,17 @@ def available(like: Tensor) -> bool:
 
 @cache
 def _compile(
-    stencil: Stencil, setting: Hashable, shapes: tuple[Shape, ...], dtype: torch.dtype, device: str
-) -> Any:
-    backend = _backend(device)
+    stencil: Stencil,
+    setting: Hashable,
+    shapes: tuple[Shape, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> tuple[Any, list[Tensor]]:
+    """The kernel, and the tables that it reads after its inputs."""
+    backend = _backend(device.type)
     assert backend is not None
-    return backend.Kernel(partial(stencil, setting), shapes, dtype)
+    kernel = backend.Kernel(partial(stencil, setting), shapes, dtype)
+    return kernel, [torch.tensor(table, dtype=dtype, device=device) for table in kernel.tables]
 
 
 def run(
@@ -100,9 +106,9 @@ def run(
     """Apply a stencil as one compiled kernel, which autograd does not see."""
     first = inputs[0]
     shapes = tuple(tuple(tensor.shape) for tensor in inputs)
-    kernel = _compile(stencil, setting, shapes, first.dtype, first.device.type)
+    kernel, tables = _compile(stencil, setting, shapes, first.dtype, first.device)
     outputs = out or [first.new_empty(shape) for shape in kernel.outputs]
-    kernel([tensor.contiguous() for tensor in inputs], outputs)
+    kernel([tensor.contiguous() for tensor in inputs] + tables, outputs)
     return outputs
 
 

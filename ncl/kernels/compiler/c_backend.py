@@ -150,7 +150,7 @@ class Kernel:
     ) -> None:
         program = trace(stencil, shapes)
         batch, _, *grid = shapes[0]
-        self.outputs = program.outputs
+        self.outputs, self.tables = program.outputs, program.tables
         self._function = library(_source(program, real_type(dtype))).kernel
         self._sizes = (ctypes.c_longlong * (1 + len(grid)))(batch, *grid)
         self._constants = (ctypes.c_double * len(program.constants))(*program.constants)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 Offset: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int, ...]
 
@@ -19,9 +21,13 @@ class Access(NamedTuple):
 
 @dataclass
 class Program:
-    """Loads, then arithmetic, then stores. Equal expressions share one variable."""
+    """Loads, then arithmetic, then stores. Equal expressions share one variable.
 
-    inputs: Sequence[Shape]
+    `tables` are arrays that the stencil itself brings. They are the last of the inputs.
+    """
+
+    inputs: list[Shape]
+    tables: list[np.ndarray] = field(default_factory=list)
     outputs: list[Shape] = field(default_factory=list)
     constants: list[float] = field(default_factory=list)
     loads: dict[Access, str] = field(default_factory=dict)
@@ -33,6 +39,15 @@ class Program:
             self.constants.append(value)
         name = f"c{self.constants.index(value)}"
         return Term(self, lambda offset: name)
+
+    def table(self, values: np.ndarray) -> "Term":
+        """Fixed values that broadcast to the grid."""
+        for index, known in enumerate(self.tables):
+            if np.array_equal(known, values):
+                return self.load(index - len(self.tables) + len(self.inputs), 0)
+        self.tables.append(values)
+        self.inputs.append((1, 1, *values.shape))
+        return self.load(len(self.inputs) - 1, 0)
 
     def load(self, array: int, component: int) -> "Term":
         def at(offset: Offset) -> str:
@@ -85,7 +100,7 @@ def trace(
 
     Inputs are `(batch, component, *grid)`. The outputs take their batch and grid from the first.
     """
-    program = Program(inputs)
+    program = Program(list(inputs))
     vectors = [[program.load(i, c) for c in range(shape[1])] for i, shape in enumerate(inputs)]
     results = stencil(*vectors)
     batch, _, *grid = inputs[0]

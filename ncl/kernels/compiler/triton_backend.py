@@ -106,7 +106,7 @@ class Kernel:
         rows = math.gcd(rows, first) if batch * first * plane >= _CELLS_THAT_FILL_A_GPU else 1
         block = min(block, max(32, 1 << (plane - 1).bit_length()))
         program = trace(stencil, shapes, rows)
-        self.outputs = program.outputs
+        self.outputs, self.tables = program.outputs, program.tables
         self.function = _load(_source(program, rows, block, f"float{8 * dtype.itemsize}"))
         self._blocks = batch * (first // rows) * math.ceil(plane / block)
         self._warps = block // 32

@@ -9,6 +9,7 @@ import math
 import weakref
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -36,16 +37,33 @@ def _pointer(tensor: Tensor) -> ctypes.c_void_p:
     return ctypes.c_void_p(tensor.data_ptr())
 
 
+def _layouts(field: Tensor, rank: int) -> list[tuple[object, ...]]:
+    """Of the field and of its modes: extents in memory, the last stride, and that of the batch."""
+    long = ctypes.c_longlong
+    if field.is_contiguous():
+        return [(None, long(1), long(0))] * 2
+
+    def layout(sizes: Sequence[int], strides: Sequence[int]) -> tuple[object, ...]:
+        extents = [sizes[0], *(outer // inner for outer, inner in pairwise(strides[1:]))]
+        return (long * rank)(*extents), long(strides[-1]), long(strides[0])
+
+    waves = (*field.shape[-rank:-1], field.shape[-1] // 2 + 1)
+    packed = [math.prod(waves[axis:]) for axis in range(rank + 1)]
+    return [layout(field.shape[-rank:], field.stride()[-rank - 1 :]), layout(waves, packed)]
+
+
 class _Plan:
-    def __init__(self, kind: str, sizes: Sequence[int], batch: int) -> None:
+    def __init__(self, kind: str, field: Tensor, rank: int) -> None:
+        sizes, batch = field.shape[-rank:], math.prod(field.shape[:-rank])
         self.kind, self.handle = kind, ctypes.c_int()
         _call("cufftCreate", ctypes.byref(self.handle))
         weakref.finalize(self, _call, "cufftDestroy", self.handle).atexit = False
         _call("cufftSetAutoAllocation", self.handle, 0)
         long, needed = ctypes.c_longlong, ctypes.c_size_t()
-        packed = (None, long(1), long(0))
+        real, modes = _layouts(field, rank)
         shape = (len(sizes), (long * len(sizes))(*sizes))
-        layout = (*packed, *packed, _KINDS[kind], long(batch))
+        sides = (*real, *modes) if kind in ("R2C", "D2Z") else (*modes, *real)
+        layout = (*sides, _KINDS[kind], long(batch))
         _call("cufftMakePlanMany64", self.handle, *shape, *layout, ctypes.byref(needed))
         self.work_bytes = needed.value
 
@@ -57,17 +75,22 @@ class _Plan:
 
 
 class RealTransform:
-    """Unnormalised transforms over the last `rank` axes, between a field and `modes`."""
+    """Unnormalised transforms over the last `rank` axes, between a field and `modes`.
+
+    The field may be a transposed view, in which its planes are interleaved.
+    """
 
     def __init__(self, field: Tensor, rank: int) -> None:
         self._sizes, self._axes = field.shape[-rank:], tuple(range(-rank, 0))
         shape = (*field.shape[:-1], field.shape[-1] // 2 + 1)
         self.modes = field.new_empty(shape, dtype=field.dtype.to_complex())
         self._plans: list[_Plan] = []
-        if field.is_cuda and _library():
+        # A plan has one stride from each plane to the next.
+        even = field.is_contiguous() or math.prod(field.shape[: -rank - 1]) == 1
+        if field.is_cuda and even and _library():
             kinds = ("R2C", "C2R") if field.dtype == torch.float32 else ("D2Z", "Z2D")
             with torch.cuda.device_of(field):
-                self._plans = [_Plan(k, self._sizes, math.prod(field.shape[:-rank])) for k in kinds]
+                self._plans = [_Plan(kind, field, rank) for kind in kinds]
             size = max(1, *(plan.work_bytes for plan in self._plans))
             self._work = field.new_empty(size, dtype=torch.uint8)
 

@@ -1,0 +1,81 @@
+"""A channel's stretched faces, and a start that becomes turbulent."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.errors import InputError
+from ncl.solver import diagnostics, differentiable
+from ncl.solver.grid import Grid
+
+# Between independent values of the noise, per axis and in units of the half height.
+_NOISE_SPACING = (0.4, 0.125, 0.2)
+
+
+def stretched_faces(cells: int, height: float, stretching: float) -> np.ndarray:
+    """`height / 2 * (1 + tanh(s t) / tanh(s))` for `t` from -1 to 1; even if `s` is 0."""
+    if not 0 <= stretching < math.inf:
+        raise InputError(f"stretching must be finite and not negative, not {stretching}")
+    t = np.linspace(-1, 1, cells + 1)
+    return height / 2 * (1 + (np.tanh(stretching * t) / np.tanh(stretching) if stretching else t))
+
+
+def _interpolation(grid: Grid, component: int, axis: int) -> np.ndarray:
+    """The matrix from evenly spaced values of the noise to where a component lies."""
+    side, points = grid.lengths[axis], grid.points(component)[axis].flatten().numpy()
+    count = round(side / (_NOISE_SPACING[axis] * grid.lengths[1] / 2))
+    count = max(2, min(count, grid.shape[axis] // 2))
+    nodes, units = np.arange(count) * side / count, np.eye(count)
+    # The first value lies on both walls.
+    units[0, 0] = grid.is_periodic(axis)
+    return np.stack([np.interp(points, nodes, unit, period=side) for unit in units], 1)
+
+
+def _noise(grid: Grid, generator: np.random.Generator, like: Tensor) -> Tensor:
+    """Divergence-free, with no mean in any plane, and an rms of 1 per component."""
+
+    def component(index: int) -> Tensor:
+        matrices = [torch.tensor(_interpolation(grid, index, a)).to(like) for a in grid.axes]
+        values = torch.tensor(generator.standard_normal([m.shape[1] for m in matrices])).to(like)
+        for matrix in matrices:
+            values = torch.tensordot(values, matrix, ([0], [1]))
+        return values - values.mean(tuple(grid.axes[::2]), keepdim=True)
+
+    noise = differentiable.project(torch.stack([component(a) for a in grid.axes])[None], grid)
+    size = (2 * diagnostics.energy(noise, grid) / grid.dimension).sqrt()
+    return noise.div_(size.clamp_min(torch.finfo(size.dtype).tiny))
+
+
+def start(
+    grid: Grid,
+    seed: int | Sequence[int] = 0,
+    *,
+    bulk_velocity: float = 15.7,
+    noise: float = 0.15,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
+) -> Tensor:
+    """The blunt profile `1 - (y / h - 1)^8`, plus noise whose rms is a share of the bulk velocity.
+
+    A seed gives the same flow on every device, and on every grid that resolves the noise.
+    """
+    if not grid.walls:
+        raise InputError("a channel's start needs a grid with walls")
+    if not (math.isfinite(bulk_velocity) and 0 <= noise < math.inf):
+        raise InputError(
+            "bulk_velocity and noise must be finite, and noise not negative, "
+            f"not {bulk_velocity} and {noise}"
+        )
+    u = _noise(grid, np.random.default_rng(seed), torch.empty(0, dtype=dtype, device=device))
+    profile = 1 - (2 * grid.points(0)[1] / grid.lengths[1] - 1) ** 8
+    profile *= grid.lengths[1] / (profile * grid.heights).sum()
+    u *= noise
+    u[:, 0] += profile.to(u)
+    return u.mul_(bulk_velocity)
+
+
+# Its public name.
+channel_start = start
