@@ -2,10 +2,11 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
-from support import PLANE, distance, each_grid, forced_flow, noise, slopes, solenoidal
+from support import BOX, PLANE, distance, forced_flow, noise, slopes, solenoidal
 
 import ncl
 from ncl import kernels
@@ -16,7 +17,7 @@ from ncl.solver.limits import measure_speeds, stable_step
 from ncl.solver.stepping import make_stepper
 
 
-@each_grid
+@pytest.mark.parametrize("grid", [PLANE, pytest.param(BOX, marks=pytest.mark.slow)], ids=str)
 def test_kolmogorov_written_by_hand_is_the_built_in_one(grid, device):
     u, push = solenoidal(grid, device=device), torch.zeros_like(noise(grid, batch=1))
     push[0, 0] = 1.5 * (4 * math.pi * grid.points(0)[1] / grid.lengths[1]).sin()
@@ -115,3 +116,12 @@ def test_the_step_limit_holds_from_rest():
     flow = ncl.NavierStokes(PLANE, 0, lambda u: torch.full_like(u, 50))
     dt = stable_step(flow, measure_speeds(flow, 0 * noise(PLANE)).tolist(), 0.9)
     assert 0.1 < 50 * dt**2 / min(PLANE.spacing) < 1
+
+
+def test_an_les_may_wrap_any_equation():
+    flow, u = ncl.NavierStokes(PLANE, 0.1, ncl.ConstantFlux(2)), solenoidal(PLANE)
+    nested = ncl.advance(ncl.LES(ncl.LES(flow, torch.cos), torch.cos), u, 1e-3)
+    assert distance(nested, ncl.advance(ncl.LES(flow, lambda v: 2 * v.cos()), u, 1e-3)) < 1e-14
+    assert nested[:, 0].mean() == pytest.approx(2)
+    own = SimpleNamespace(force=torch.sin, project=lambda v: v)
+    assert torch.equal(ncl.LES(own, torch.cos).force(u), u.sin() + u.cos())

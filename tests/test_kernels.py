@@ -89,7 +89,7 @@ def test_fused_stepper_matches(shape, dtype, device):
 
 
 @each_channel
-def test_operators_between_walls_match(grid, device):
+def test_operators_between_walls_agree_with_the_reference(grid, device):
     flow, u = ncl.NavierStokes(grid, 0.1, ncl.ConstantFlux(1)), noise(grid, device=device)
     for function in (flow.force, flow.project):
         assert_matches_reference(function, u)
@@ -99,16 +99,22 @@ def test_operators_between_walls_match(grid, device):
     assert_matches_reference(partial(differentiable.inflow, grid=grid), flux)
 
 
+CHANNELS = [
+    pytest.param((12, 11), 1, ncl.ConstantFlux(0.7), torch.float32, id="2d"),
+    *(
+        pytest.param(*case, id=name, marks=pytest.mark.slow)
+        for name, *case in [
+            ("two rows", (5, 2), 2, ncl.Kolmogorov(1, 1, 0.1), torch.float64),
+            ("function", (4, 3, 70), 1, torch.sin, torch.float64),
+            ("3d", (6, 17, 5), 1, ncl.PressureGradient(2), torch.float32),
+            ("3d batch", (7, 8, 4), 2, ncl.ConstantFlux(0.7), torch.float64),
+        ]
+    ),
+]
+
+
 @pytest.mark.parametrize(
-    ("shape", "batch", "forcing", "dtype"),
-    [
-        ((12, 7), 1, ncl.ConstantFlux(0.7), torch.float32),
-        ((5, 2), 2, ncl.Kolmogorov(1, 1, 0.1), torch.float64),
-        ((4, 3, 70), 1, torch.sin, torch.float64),
-        ((6, 17, 5), 1, ncl.PressureGradient(2), torch.float32),
-        ((7, 8, 4), 2, ncl.ConstantFlux(0.7), torch.float64),
-    ],
-    ids=["2d", "two rows", "function", "3d", "3d batch"],
+    ("shape", "batch", "forcing", "dtype"), CHANNELS[:1] if INTERPRETED else CHANNELS
 )
 def test_fused_stepper_between_walls_matches(shape, batch, forcing, dtype, device):
     grid = channel(shape, (3.0, 0.7, 1.3))

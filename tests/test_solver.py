@@ -15,8 +15,8 @@ import ncl
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver import diagnostics
+from ncl.solver.limits import stable_step
 from ncl.solver.simulation import Simulation
-from ncl.solver.stepping import stable_step
 from ncl.solver.symmetry import generators
 
 

@@ -30,7 +30,7 @@ def inner(u, v, grid):
 
 
 @pytest.mark.parametrize("forcing", [ncl.PressureGradient(2), ncl.ConstantFlux(2 / 3)], ids=str)
-@pytest.mark.parametrize("dimension", [2, 3])
+@pytest.mark.parametrize("dimension", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_second_order_convergence_to_poiseuille_flow(forcing, dimension):
     errors = []
     for n in (8, 16, 32):
@@ -83,9 +83,16 @@ def test_energy_is_conserved_without_viscosity(grid):
     flow, u = ncl.NavierStokes(grid, 0), solenoidal(grid)
     force = flow.force(u)
     assert inner(u, force, grid).abs().max() < 1e-14 * inner(force, force, grid).min().sqrt()
-    later = ncl.advance(flow, u, 1e-4, 800)
+    assert distance(diagnostics.energy(u, grid), inner(u, u, grid) / 2) < 1e-14
+
+
+@pytest.mark.slow
+@each_channel
+def test_energy_stays_over_time_without_viscosity(grid):
+    u = solenoidal(grid)
+    later = ncl.advance(ncl.NavierStokes(grid, 0), u, 1e-4, 800)
     assert distance(later, u) > 0.1
-    assert distance(diagnostics.energy(later, grid), inner(u, u, grid) / 2) < 1e-8
+    assert distance(inner(later, later, grid), inner(u, u, grid)) < 1e-8
 
 
 @each_channel
@@ -160,6 +167,15 @@ def test_rollouts_match_finite_differences(settings, device):
     assert exact == pytest.approx(estimate, rel=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_function_transforms_agree_with_the_written_transposes():
+    flow = ncl.NavierStokes(SLIT, 0.1, ncl.ConstantFlux(1))
+    u, direction, weight = noise(SLIT).requires_grad_(), noise(SLIT), noise(SLIT)
+    _, forward = torch.func.jvp(lambda v: ncl.advance(flow, v, 1e-3), (u.detach(),), (direction,))
+    [backward] = torch.autograd.grad(ncl.advance(flow, u, 1e-3), u, weight)
+    assert distance((forward * weight).sum(), (backward * direction).sum()) < 1e-12
+
+
 def test_the_centred_gradient_counts_the_shear_at_the_walls():
     grid = channel((2, 64), (1.0, 2.0))
     u, y = 0 * noise(grid, batch=1), grid.points()[1]
@@ -169,6 +185,7 @@ def test_the_centred_gradient_counts_the_shear_at_the_walls():
 
 
 @pytest.mark.parametrize("shape", [(6, 7), (6, 8, 6)], ids=str)
+@kernels.reference_path()
 def test_a_driven_channel_commutes_with_its_symmetries(shape):
     grid = channel(shape, (2.0, 2.0, 2.0))
     flow, u = ncl.NavierStokes(grid, 0.01, ncl.PressureGradient(3)), solenoidal(grid)
@@ -198,6 +215,7 @@ def test_the_step_follows_the_cells_that_a_speed_crosses():
 
 
 @each_channel
+@kernels.reference_path()
 def test_the_viscous_step_limit_is_sharp(grid):
     flow, u = ncl.NavierStokes(grid, 100.0), 1e-9 * solenoidal(grid)
     dt = stable_step(flow, measure_speeds(flow, u).tolist(), 1.2)

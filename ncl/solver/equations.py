@@ -74,6 +74,7 @@ def _forcing_profile(grid: Grid, forcing: BuiltInForcing | None) -> np.ndarray:
 
 
 def _with_bulk_velocity(u: Tensor, grid: Grid, wanted: float) -> Tensor:
+    grid.check_velocity(u)
     missing = wanted - diagnostics.bulk_velocity(u, grid)
     return torch.cat([u[:, :1] + missing.view(-1, *[1] * (u.ndim - 1)), u[:, 1:]], 1)
 
@@ -145,12 +146,6 @@ class NavierStokes:
         self.grid.check_velocity(u)
         return differentiable.project(u, self.grid)
 
-    def balance(self, force: Tensor) -> Tensor:
-        """A further force, less the part that a constant flux takes back."""
-        if not isinstance(self.forcing, ConstantFlux):
-            return force
-        return _with_bulk_velocity(force, self.grid, 0)
-
 
 @dataclass(frozen=True)
 class LES:
@@ -160,7 +155,7 @@ class LES:
     closure: Callable[[Tensor], Tensor]
 
     def force(self, u: Tensor) -> Tensor:
-        return self.flow.force(u) + self.flow.balance(self.closure(u))
+        return self.flow.force(u) + _balanced(self, self.closure(u))
 
     def project(self, u: Tensor) -> Tensor:
         return self.flow.project(u)
@@ -177,19 +172,30 @@ class InconsistentLES:
         resolved, added = self.flow.project(self.flow.force(u)), self.closure(u)
         if self.flow.grid.walls:
             added = torch.stack(operators.seal(added.unbind(1), self.flow.grid), 1)
-        return resolved + self.flow.balance(added)
+        return resolved + _balanced(self, added)
 
     def project(self, u: Tensor) -> Tensor:
         return u
 
 
+def _driven_at_constant_flux(equation: Equation) -> tuple[Grid, ConstantFlux] | None:
+    if isinstance(equation, LES | InconsistentLES):
+        return _driven_at_constant_flux(equation.flow)
+    if isinstance(equation, NavierStokes) and isinstance(equation.forcing, ConstantFlux):
+        return equation.grid, equation.forcing
+    return None
+
+
+def _balanced(equation: Equation, force: Tensor) -> Tensor:
+    """A closure's force, less the part that a constant flux takes back."""
+    driven = _driven_at_constant_flux(equation)
+    return _with_bulk_velocity(force, driven[0], 0) if driven else force
+
+
 def hold_flux(equation: Equation, u: Tensor) -> Tensor:
     """`u` with the bulk velocity that a `ConstantFlux` asks for; the force then keeps it."""
-    flow = getattr(equation, "flow", equation)
-    if isinstance(flow, NavierStokes) and isinstance(flow.forcing, ConstantFlux):
-        flow.grid.check_velocity(u)
-        return _with_bulk_velocity(u, flow.grid, flow.forcing.bulk_velocity)
-    return u
+    driven = _driven_at_constant_flux(equation)
+    return _with_bulk_velocity(u, driven[0], driven[1].bulk_velocity) if driven else u
 
 
 FORMULATIONS: dict[str, Callable[[NavierStokes, Callable[[Tensor], Tensor]], Equation]] = {
