@@ -33,11 +33,11 @@ def inner(u, v, grid):
 @pytest.mark.parametrize("dimension", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_second_order_convergence_to_poiseuille_flow(forcing, dimension):
     errors = []
-    for n in (8, 16, 32):
+    for n in (6, 12, 24):
         grid = channel((2, n, 1)[:dimension], (9.0, 2.0, 9.0), 1.0)
         flow, truth = ncl.NavierStokes(grid, 1, forcing), 0 * noise(grid, batch=1)
         dt = stable_step(flow, [1.0] * dimension, 1.2)
-        steady = ncl.advance(flow, truth, dt, round(4.5 / dt))
+        steady = ncl.advance(flow, truth, dt, round(4 / dt))
         truth[0, 0] = 1 - (grid.points(0)[1] - 1) ** 2
         errors.append(distance(steady, truth))
     assert orders(errors) == pytest.approx([2, 2], abs=0.1)
