@@ -11,7 +11,7 @@ from benchmarks.measuring import SAVE_INTERVAL, hardware, published_flow, report
 from ncl.closures.building import build_closure
 from ncl.config.loading import load_config
 from ncl.evaluation.cost import step_milliseconds
-from ncl.pipeline.recipes import recipe
+from ncl.pipeline.plan import recipe
 from ncl.solver.equations import Equation
 
 CONFIGS = Path(__file__).parents[1] / "config"

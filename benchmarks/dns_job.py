@@ -51,7 +51,6 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         experiment = Experiment(Config.model_validate(settings))
-        experiment.open()
         # The first job fills the compile cache.
         first, row = (timed(job) for job in experiment.up_to("dns")[:2])
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -20,8 +20,9 @@ SAVE_INTERVAL = 0.0025
 # The peak in /proc is this process's own, where getrusage would count its parent's too.
 _JOB = """
 import re, sys, torch
+from importlib import import_module
 from ncl.stages.runner import main
-main(sys.argv[1], "job.log")
+main(import_module(f"ncl.stages.{sys.argv[1]}").run, sys.argv[2], "job.log")
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
 print(torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0)
 """
@@ -59,11 +60,11 @@ def median_ms(work: Callable[[], object], warmups: int = 3, repeats: int = 7) ->
 
 
 def run_job(job: Job) -> dict[str, float]:
-    """Run a frozen job in a process of its own, which logs to `job.log`."""
+    """Run a job in a process of its own, which logs to `job.log`."""
     paths = filter(None, [str(Path(ncl.__file__).parents[1]), os.environ.get("PYTHONPATH")])
     started = time.perf_counter()
     printed = subprocess.check_output(
-        [sys.executable, "-c", _JOB, str(job.marker)],
+        [sys.executable, "-c", _JOB, job.stage, job.freeze()],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
     )
     host, gpu = (int(number) / 1e9 for number in printed.split())

@@ -20,7 +20,6 @@ def main() -> None:
             dns = {"duration": factor * Dns().duration, "trajectories": {"train": 0, "valid": 0}}
             experiment = Experiment(Config.model_validate({"dns": dns, "models": []}))
             for job in experiment.up_to("filter"):
-                job.freeze()
                 memory, output = run_job(job)["peak_host_gb"], job.artifact().output
                 figures = {"seconds": read_json(output / "record.json")["seconds"]}
                 figures.update(disk_mb=disk_use(output) / 1e6, peak_memory_mb=1e3 * memory)

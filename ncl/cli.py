@@ -8,25 +8,46 @@ from pathlib import Path
 
 import ncl
 from ncl.errors import InputError
+from ncl.pipeline import SNAKEFILE, WORKFLOW
 
+_RUN_HELP = """\
+usage: ncl run [TARGET ...] [OPTION ...]
 
-def workflow_folder() -> Path:
-    """The wheel's copy of the workflow, or the checkout's own."""
-    package = Path(ncl.__file__).parent
-    return package / "_workflow" if (package / "_workflow").is_dir() else package.parent
+Runs the experiment in config/config.yaml, or the default one, into results/<name>/.
+What is already done is kept, and an interrupted job goes on from its checkpoint.
+
+targets (all, if none is named):
+  dns, filter, prior, posterior, evaluate, plots
+                        everything up to that stage
+  results/<name>/...    one result, such as results/default/dns/test_0.zarr
+
+options, which follow the targets:
+  --configfile FILE     settings on top of the defaults, such as config/smoke.yaml
+  --config KEY=VALUE    one setting, such as name=trial or 'prior={iterations: 500}'
+  --cores N             cores to use (default: all)
+  -n, --dry-run         list the jobs that would run, and change nothing
+  --forcerun STAGE      compute a stage again, and what follows it
+  --profile DIR         submit to a cluster, such as profiles/slurm
+  --snakefile FILE      a workflow of your own that includes ncl's
+  -p                    also print Snakemake's own account of each job
+
+Every other option of Snakemake works too: see `snakemake --help`."""
 
 
 def _packaged(value: str) -> str:
     """Lets `config/smoke.yaml` and `profiles/slurm` name the packaged ones from any folder."""
     option, equals, path = value.rpartition("=") if value.startswith("--") else ("", "", value)
-    shipped = workflow_folder() / path
+    shipped = WORKFLOW / path
     if path.startswith(("config/", "profiles/")) and not Path(path).exists() and shipped.exists():
         return f"{option}{equals}{shipped}"
     return value
 
 
 def _run(arguments: Sequence[str]) -> None:
-    snakefile = ["--snakefile", str(workflow_folder() / "Snakefile")]
+    if {"-h", "--help"} & set(arguments):
+        print(_RUN_HELP)
+        sys.exit()
+    snakefile = ["--snakefile", SNAKEFILE]
     command = [sys.executable, "-m", "snakemake", *snakefile, *map(_packaged, arguments)]
     os.execv(sys.executable, command)
 
@@ -36,7 +57,7 @@ def _init(arguments: argparse.Namespace) -> None:
     if path.exists():
         raise InputError(f"{path} exists, and is left as it is.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes((workflow_folder() / "config" / "config.yaml").read_bytes())
+    path.write_bytes((WORKFLOW / "config" / "config.yaml").read_bytes())
     print(f"Wrote {path}. Edit it, then start it from {path.parents[1].resolve()} with `ncl run`.")
 
 
@@ -83,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ncl", description="Learn closure models for LES.")
     parser.add_argument("--version", action="version", version=ncl.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("run", help="run the workflow here; all arguments are Snakemake's")
+    commands.add_parser("run", help="run an experiment in this folder")
 
     init = commands.add_parser("init", help="write a commented config/config.yaml")
     init.add_argument("folder", nargs="?", default=".")

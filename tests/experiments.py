@@ -4,6 +4,7 @@ import csv
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import yaml
@@ -12,10 +13,12 @@ from support import ROOT
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.pipeline.experiment import Experiment
+from ncl.pipeline.job import Job
 from ncl.stages import runner
 from ncl.store.files import read_json
 
 SMOKE = ROOT / "config" / "smoke.yaml"
+NOTHING = "Nothing to be done"
 SMALL_CNN = {"name": "cnn", "closure": "cnn", "options": {"channels": [8, 8]}}
 
 
@@ -29,9 +32,12 @@ def compute(config, stage="evaluate"):
     """Runs the jobs up to a stage in the current folder, and returns the experiment."""
     experiment = Experiment(config)
     for job in experiment.up_to(stage):
-        job.freeze()
-        runner.run(job)
+        run(job)
     return experiment
+
+
+def run(job):
+    runner.run(import_module(f"ncl.stages.{job.stage}").run, Job.thaw(job.freeze()))
 
 
 def output(experiment, stage, label=""):
@@ -74,6 +80,10 @@ def call(words, folder, succeeds=True, **options):
     return done.stdout
 
 
+def ncl(folder, *arguments, succeeds=True):
+    return call([sys.executable, "-m", "ncl", *arguments], folder, succeeds)
+
+
 def snakemake(folder, *arguments, succeeds=True, cores=2):
     return call(command(*arguments, cores=cores), folder, succeeds)
 
@@ -87,6 +97,18 @@ def computed(folder):
     """When each result in the store was made."""
     records = Path(folder, "results", "_store").glob("*/*/output/record.json")
     return {"/".join(path.parts[-4:-2]): path.stat().st_mtime_ns for path in records}
+
+
+def tree(folder):
+    """Every path under a folder, with its time, and its bytes or a link's target."""
+    entries = (Path(top, name) for top, dirs, files in os.walk(folder) for name in dirs + files)
+    return {
+        path: (
+            path.lstat().st_mtime_ns,
+            path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes(),
+        )
+        for path in entries
+    }
 
 
 def recomputed_stages(folder, before):

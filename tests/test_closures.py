@@ -10,6 +10,7 @@ import ncl
 from ncl.closures.building import build_closure
 from ncl.closures.weights import save_closure
 from ncl.config.closures import BUILT_INS
+from ncl.config.parts import Recipe
 from ncl.solver.filters import resample
 from ncl.solver.symmetry import generators
 
@@ -41,9 +42,9 @@ def each(names):
 
 
 def built(name, grid, **options):
-    recipe = {"closure": name, "options": {**SMALL.get(name, {}), **options}}
+    recipe = Recipe(closure=name, options={**SMALL.get(name, {}), **options})
     closure = build_closure(recipe, forced_flow(grid)).double()
-    if BUILT_INS[name].kind == "learned":
+    if BUILT_INS[name].training == "learned":
         for parameter in closure.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
     return closure
@@ -83,7 +84,7 @@ def test_saving_and_loading_keeps_the_closure_and_it_moves_to_another_grid(name,
     closure, u = built(name, grid), noise(grid)
     forcing = {"amplitude": 1.5, "wavenumber": 2, "drag": 0.1}
     physics = {"shape": grid.shape, "lengths": grid.lengths, "viscosity": 3e-3, "forcing": forcing}
-    recipe = {"closure": name, "options": SMALL.get(name, {})}
+    recipe = Recipe(closure=name, options=SMALL.get(name, {}))
     save_closure(tmp_path, closure, recipe, {"physics": physics, "precision": "float64"})
     assert torch.equal(ncl.load_closure(tmp_path)(u), closure(u))
     other = noise(EVEN[size])

@@ -10,9 +10,10 @@ from support import distance
 
 import ncl
 from ncl.cli import main
-from ncl.closures.building import build_closure, write_sources
+from ncl.closures.building import build_closure
 from ncl.closures.weights import save_closure
 from ncl.config.closures import BUILT_INS
+from ncl.config.parts import Recipe
 from ncl.config.physics import Physics
 from ncl.flows.building import build_flow
 
@@ -49,8 +50,11 @@ def exported(model, suffix, u):
 def untrained(folder, shape, closure, **recipe):
     """Saves a closure, and returns a field for it."""
     physics = {"shape": shape, "lengths": [2, 1, 1][: len(shape)], "viscosity": 0.01, "forcing": {}}
-    flow, recipe = build_flow(Physics(**physics)), {"closure": closure, "options": {}, **recipe}
-    module = build_closure(recipe, flow, write_sources(recipe, folder))
+    flow, recipe = (
+        build_flow(Physics(**physics)),
+        Recipe(**{"closure": closure, "options": {}, **recipe}),
+    )
+    module = build_closure(recipe, flow)
     save_closure(folder, module, recipe, {"physics": physics})
     return ncl.random_field(flow.grid, seed=9)
 

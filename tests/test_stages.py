@@ -9,19 +9,18 @@ import pytest
 import torch
 import xarray
 from experiments import SMALL_CNN, compute, numbers, output, result, smoke, summary
-from support import distance, noise
+from support import distance
 
 import ncl
 from ncl.config.training import Posterior
 from ncl.errors import InputError
-from ncl.evaluation.metrics import energy_transfer
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.building import build_flow
+from ncl.flows.data import open_data
 from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss
 from ncl.learning.sampling import posterior_batch
 from ncl.pipeline.job import VERSIONS
-from ncl.stages.evaluate import survival_time
 from ncl.store.trajectory import Trajectory
 
 
@@ -105,21 +104,6 @@ def test_errors_follow_their_definitions(cached):
     assert metrics["energy_transfer"] == pytest.approx((u * force).sum(1).mean().item(), rel=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(64, 48), (16, 12, 20)])
-def test_energy_transfer_does_not_depend_on_the_order_of_sums(device, shape):
-    """`backscatter` is a ratio of its parts, so any rounding of a zero would show at full size."""
-    grid = ncl.Grid(shape)
-    u, force = (noise(grid, batch=8, device=device) for _ in range(2))
-    assert not energy_transfer(u, torch.zeros_like(u), grid).any()
-    assert np.array_equal(energy_transfer(u, force, grid), energy_transfer(u, force, grid))
-
-
-def test_survival_ends_at_the_first_failure_of_the_worst_trajectory():
-    times, reference = np.tile(np.arange(5.0), (2, 1)), np.ones((2, 5))
-    assert survival_time(times, reference, reference) == 4
-    assert survival_time(times, np.array([[1, 1, 1, 1, np.nan], [1, 1, 2.1, 1, 1]]), reference) == 1
-
-
 def test_changed_numerics_need_a_new_stage_version(cached):
     """If a figure here moves on purpose, raise that stage's version, so that caches are redone."""
     experiment = compute(smoke())
@@ -136,7 +120,7 @@ def test_changed_numerics_need_a_new_stage_version(cached):
         ("filter", 1): 3.9624,
         ("prior", 1): 0.97817,
         ("posterior", 1): 0.3104,
-        ("evaluate", 2): 0.24265,
+        ("evaluate", 3): 0.24265,
     }
     assert {(stage, VERSIONS[stage]): value for stage, value in found.items()} == pytest.approx(
         recorded, rel=1e-3
@@ -178,9 +162,9 @@ def test_every_way_of_training_lowers_its_own_loss(way, precision, device, cache
 
     # Batches differ too much to compare, so the same settings are also run on one fixed batch.
     training, dtype = Posterior(**settings), getattr(torch, precision)
-    train = Trajectory(output(experiment, "filter", "16x16_face_train") / "data.zarr")
+    train = open_data(output(experiment, "filter", "16x16_face_train") / "data.zarr")
     batch = posterior_batch(Snapshots([train], ["u"], device, dtype, math.inf), training, 0, 11)
-    flow = build_flow(train.header.physics)
+    flow = train.flow
     closure = ncl.load_closure(output(experiment, "prior")).to(device)
     loss = partial(posterior_loss, ncl.LES(flow, closure), flow.grid, training)
     losses = Loop(closure, loss, training, cuda_graph=True).run(lambda _: batch).losses
@@ -214,7 +198,7 @@ def test_every_way_of_prior_training_lowers_its_loss(way, device, cached):
 def test_windows_stay_inside_one_trajectory_and_segments_join(cached):
     experiment = compute(smoke(), "filter")
     stores = [
-        Trajectory(job.artifact().output / "data.zarr")
+        open_data(job.artifact().output / "data.zarr")
         for job in experiment.jobs
         if job.stage == "filter"
     ]

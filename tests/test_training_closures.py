@@ -9,12 +9,15 @@ from support import ROOT, distance
 import ncl
 from ncl.config.closures import BUILT_INS
 from ncl.errors import InputError
+from ncl.flows.building import build_flow
 from ncl.pipeline.experiment import Experiment
-from ncl.stages.preflight import check_own_closure
+from ncl.pipeline.trials import trials_for
+from ncl.stages.preflight import try_out
+from ncl.store.trajectory import Trajectory
 
 EXAMPLE = f"{ROOT / 'examples' / 'my_closure.py'}:MyClosure"
 OPTIONS = {"attention": {"channels": [8, 8]}, "skew_symmetric": {"channels": [8, 8]}}
-LEARNED = [name for name, built_in in BUILT_INS.items() if built_in.kind == "learned"]
+LEARNED = [name for name, built_in in BUILT_INS.items() if built_in.training == "learned"]
 
 
 @pytest.mark.parametrize("closure", [*LEARNED, pytest.param(EXAMPLE, id="example")])
@@ -34,21 +37,41 @@ def test_each_learned_closure_lowers_its_loss_in_the_smoke_workflow(closure, dev
     )
 
 
-def test_classical_constants_are_fitted_and_never_lose_on_their_training_data(device, cached):
+@torch.no_grad()
+def training_error(experiment, equation):
+    """Over the eight windows of 15 intervals on which the smoke config fits a constant."""
+    u = torch.tensor(training_data(experiment).read("u"))
+    starts, errors = np.linspace(0, 15, 8).round().astype(int), []
+    v = u[starts]
+    for step in range(1, 16):
+        v = ncl.advance(equation, v, 0.005, 2)
+        errors += map(distance, v, u[starts + step])
+    return np.mean(errors)
+
+
+def training_data(experiment):
+    return Trajectory(output(experiment, "filter", "16x16_face_train") / "data.zarr")
+
+
+def test_classical_constants_are_fitted_and_beat_no_closure_on_their_training_data(device, cached):
     names = [name for name in BUILT_INS if name not in LEARNED]
     models = [{"name": name, "closure": name} for name in names]
     seed = int(device.type == "cuda")
     experiment = compute(smoke(device=device.type, seed=seed, models=models))
+    flow = build_flow(training_data(experiment).header.physics)
     for name in names:
         assert np.isfinite(result(experiment, "evaluate", name, "metrics")["error_mean"])
-        if BUILT_INS[name].kind == "fitted":
+        if BUILT_INS[name].training == "fitted":
             history = result(experiment, "posterior", name, "history")
             errors = dict(
                 zip(history["constants"], dict(history["validation"]).values(), strict=True)
             )
             constant = result(experiment, "evaluate", name, "metrics")["constant"]
             assert constant == pytest.approx(min(errors, key=errors.get))
-            assert min(errors.values()) <= errors[0]
+            closure = ncl.load_closure(output(experiment, "posterior", name))
+            fitted = training_error(experiment, ncl.LES(flow, closure))
+            assert fitted == pytest.approx(min(errors.values()), rel=1e-3)
+            assert fitted < 0.995 * training_error(experiment, flow)
 
 
 def test_weights_of_an_own_closure_outlive_its_file_and_take_second_derivatives(cached):
@@ -105,10 +128,9 @@ def faulty(folder, result):
 )
 def test_a_faulty_closure_is_named_with_its_fault(result, message, here):
     experiment = Experiment(smoke(models=faulty(here, result)))
-    for job in experiment.jobs:
-        job.freeze()
+    [trial] = trials_for(experiment.jobs, experiment.jobs)
     with pytest.raises(InputError, match=rf"closure bad\.py:Bad: .*{message}"):
-        check_own_closure(experiment.up_to("prior")[-1])
+        try_out(trial)
 
 
 def test_that_check_comes_before_any_job(tmp_path):

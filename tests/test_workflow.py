@@ -3,23 +3,22 @@
 import os
 import re
 import shutil
-import sys
 
 import pytest
 from experiments import (
+    NOTHING,
     SMOKE,
-    call,
     computed,
+    ncl,
     numbers,
     recomputed_stages,
     snakemake,
     summary,
+    tree,
     write_config,
 )
 
 from ncl.store import locks
-
-NOTHING = "Nothing to be done"
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +28,7 @@ def finished(tmp_path_factory):
     # As Notepad saves it.
     text = f"\ufeff{SMOKE.read_text()}device: cpu\n".replace("\n", "\r\n")
     (folder / "experiment.yaml").write_bytes(text.encode())
-    snakemake(folder)
+    (folder / "printed.txt").write_text(snakemake(folder))
     return folder
 
 
@@ -38,14 +37,10 @@ def copy(finished, tmp_path):
     """The results alone in another folder, with modification times in the worst order."""
     shutil.copytree(finished / "results", tmp_path / "results", symlinks=True)
     for age, stage in enumerate(["dns", "filter", "prior", "posterior", "evaluate", "plots"]):
-        for marker in (tmp_path / "results" / "smoke" / ".jobs" / stage).iterdir():
-            os.utime(marker, (1e9 - age, 1e9 - age))
+        for path in (tmp_path / "results" / "_store" / stage).rglob("*"):
+            os.utime(path, (1e9 - age, 1e9 - age))
     write_config(tmp_path)
     return tmp_path
-
-
-def ncl(folder, *arguments, succeeds=True):
-    return call([sys.executable, "-m", "ncl", *arguments], folder, succeeds)
 
 
 def assert_learned(rows):
@@ -73,6 +68,52 @@ def test_the_smoke_workflow_in_2d(finished):
     for log in results.glob("logs/*/*.log"):
         assert "Finished in" in log.read_text()
         assert not re.search("[\x1b\r]", log.read_bytes().decode())
+
+
+def test_a_run_prints_a_line_per_job_then_the_ranking_and_the_report(finished):
+    printed = (finished / "printed.txt").read_text()
+    assert re.findall(r"^\[(\d+)/14\] ", printed, re.MULTILINE) == [str(n) for n in range(1, 15)]
+    assert not re.search(r"[0-9a-f]{16}|jobid", printed)
+    assert len(printed.splitlines()) < 35
+    best = min(float(row["error_mean"]) for row in summary(finished))
+    assert re.search(rf"Mean error.*\n.* {best:.3g} .*\n.*\n.*\n  no closure", printed)
+    assert printed.endswith(f"Report: {finished}/results/smoke/report.html\n")
+
+
+def test_snakemakes_detail_is_one_flag_away_and_the_help_is_ncls(copy):
+    assert "Would run prior cnn_prior_16x16_face_seed0" in (
+        printed := snakemake(copy, "-np", "--forcerun", "prior")
+    )
+    assert "rule run_prior:" in printed
+    assert ncl(copy, "run", "--help").startswith("usage: ncl run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "succeeds"),
+    [
+        (["--list-rules", "--config", "seed=5"], True),
+        (["--summary", "--config", "name=other"], True),
+        (["-n", "--forcerun", "dns", "--config", "prior={iterations: 7}"], True),
+        (["--config", "threads=3", "prior={iterations: 7}"], False),
+    ],
+    ids=["rules", "summary", "dry", "refused"],
+)
+def test_looking_and_being_refused_change_no_result(arguments, succeeds, copy):
+    before = tree(copy / "results")
+    snakemake(copy, *arguments, succeeds=succeeds)
+    assert tree(copy / "results") == before
+
+
+def test_a_result_is_asked_for_by_its_path(copy):
+    wanted = ["dns/test_0.zarr", "models/cnn_prior_16x16_face_seed0", "summary.csv"]
+    wanted += ["data/16x16_face/valid_0.zarr", "metrics/none_16x16_face_consistent.json"]
+    wanted += ["models/smagorinsky_posterior_16x16_face_consistent"]
+    before, original = computed(copy), numbers(copy)
+    shutil.rmtree(copy / "results" / "smoke")
+    snakemake(copy, *(f"results/smoke/{path}" for path in wanted))
+    assert (numbers(copy), computed(copy)) == (original, before)
+    printed = snakemake(copy, "results/smoke/dns/test_7.zarr", succeeds=False)
+    assert "no dns job of this experiment makes results/smoke/dns/test_7.zarr" in printed
 
 
 def test_the_smoke_workflow_in_3d(tmp_path):
@@ -152,7 +193,10 @@ def test_a_damaged_result_is_made_again(finished, copy):
 def test_a_copy_that_followed_links_still_counts(finished, tmp_path):
     shutil.copytree(finished / "results", tmp_path / "results")
     write_config(tmp_path)
-    assert NOTHING in snakemake(tmp_path)
+    before = computed(tmp_path)
+    snakemake(tmp_path, "all", "results/smoke/dns/test_0.zarr")
+    assert recomputed_stages(tmp_path, before) == set()
+    assert (tmp_path / "results" / "smoke" / "dns" / "test_0.zarr.copy1" / "u").is_dir()
 
 
 @pytest.mark.parametrize(

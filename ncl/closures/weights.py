@@ -12,25 +12,28 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from ncl.closures.building import build_closure
+from ncl.config.parts import Recipe
 from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.flows.building import build_flow
+from ncl.parts.loading import write_sources
 from ncl.solver.equations import NavierStokes
-from ncl.store.files import FORMAT_VERSION, check_version, write_bytes
+from ncl.store.files import FORMAT_VERSIONS, check_version, write_bytes
 from ncl.store.layout import STAGGERING
 
 WEIGHTS = "weights.safetensors"
+_SOURCE = "source"
 _PRETRAINED = Path(__file__).with_name("pretrained")
 
 
 def save_closure(
-    folder: Path, closure: nn.Module, recipe: Mapping[str, Any], details: Mapping[str, Any]
+    folder: Path, closure: nn.Module, recipe: Recipe, details: Mapping[str, Any]
 ) -> None:
     """`details` holds at least the `physics` that the closure was built on."""
     description = {
-        "format_version": FORMAT_VERSION,
-        "closure": recipe["closure"],
-        "options": recipe["options"],
+        "format_version": FORMAT_VERSIONS["weights"],
+        "closure": recipe.kind,
+        "options": recipe.options,
         "staggering": STAGGERING,
         **details,
     }
@@ -38,6 +41,7 @@ def save_closure(
     state = {
         name: t.detach().cpu().contiguous().clone() for name, t in closure.state_dict().items()
     }
+    write_sources(recipe, folder / _SOURCE)
     write_bytes(folder / WEIGHTS, save(state, {"ncl": json.dumps(description)}))
 
 
@@ -54,7 +58,7 @@ def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
             description: dict[str, Any] = json.loads((weights.metadata() or {}).get("ncl", "{}"))
     except (SafetensorError, ValueError) as error:
         raise InputError(f"{file} is damaged, or is not a weights file ({error}).") from None
-    check_version(description, file)
+    check_version(description, file, "weights")
     return description
 
 
@@ -66,9 +70,10 @@ def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None)
     file, description = weights_file(path), read_description(path)
     flow = flow or build_flow(Physics(**description["physics"]))
     state = load_file(file)
+    recipe = Recipe(closure=description["closure"], options=description["options"])
     # Building draws starting weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        closure = build_closure(description, flow, file.parent / "source")
+        closure = build_closure(recipe, flow, file.parent / _SOURCE)
     closure.to(getattr(torch, description.get("precision", "float32")))
     try:
         closure.load_state_dict(state)

@@ -1,10 +1,12 @@
 """The built-in closures and their options, known here so that planning needs no torch."""
 
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from ncl.config.fields import Count, Listed, NonNegative, Section, Some, Whole
+from ncl.config.parts import BuiltIn
 
 Activation = Literal["identity", "tanh", "relu", "gelu", "silu"]
 
@@ -75,28 +77,32 @@ class StressOptions(Section):
     blocks: Count = 4
 
 
-class BuiltIn(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Closure(BuiltIn):
     """`learned` closures train in both stages, `fitted` ones have a constant, `fixed` neither."""
 
-    class_name: str
-    kind: Literal["learned", "fitted", "fixed"]
-    options: type[Section]
+    training: Literal["learned", "fitted", "fixed"] = "learned"
     dimensions: tuple[int, ...] = (2, 3)
 
 
-# Each lives in the module of its name, in `ncl.closures`.
 BUILT_INS = {
-    "smagorinsky": BuiltIn("Smagorinsky", "fitted", ConstantOptions),
-    "dynamic_smagorinsky": BuiltIn("DynamicSmagorinsky", "fixed", DynamicOptions),
-    "leith": BuiltIn("Leith", "fitted", ConstantOptions, dimensions=(2,)),
-    "clark": BuiltIn("Clark", "fitted", ConstantOptions),
-    "vreman": BuiltIn("Vreman", "fitted", ConstantOptions),
-    "cnn": BuiltIn("CNN", "learned", CNNOptions),
-    "fno": BuiltIn("FNO", "learned", FNOOptions),
-    "cno": BuiltIn("CNO", "learned", CNOOptions),
-    "attention": BuiltIn("AttentionCNN", "learned", AttentionOptions),
-    "equivariant": BuiltIn("EquivariantCNN", "learned", EquivariantOptions),
-    "tensor_basis": BuiltIn("TensorBasis", "learned", TensorBasisOptions),
-    "skew_symmetric": BuiltIn("SkewSymmetric", "learned", CNNOptions),
-    "stress": BuiltIn("Stress", "learned", StressOptions),
+    "smagorinsky": Closure(
+        "ncl.closures.smagorinsky:Smagorinsky", ConstantOptions, training="fitted"
+    ),
+    "dynamic_smagorinsky": Closure(
+        "ncl.closures.dynamic_smagorinsky:DynamicSmagorinsky", DynamicOptions, training="fixed"
+    ),
+    "leith": Closure(
+        "ncl.closures.leith:Leith", ConstantOptions, training="fitted", dimensions=(2,)
+    ),
+    "clark": Closure("ncl.closures.clark:Clark", ConstantOptions, training="fitted"),
+    "vreman": Closure("ncl.closures.vreman:Vreman", ConstantOptions, training="fitted"),
+    "cnn": Closure("ncl.closures.cnn:CNN", CNNOptions),
+    "fno": Closure("ncl.closures.fno:FNO", FNOOptions),
+    "cno": Closure("ncl.closures.cno:CNO", CNOOptions),
+    "attention": Closure("ncl.closures.attention:AttentionCNN", AttentionOptions),
+    "equivariant": Closure("ncl.closures.equivariant:EquivariantCNN", EquivariantOptions),
+    "tensor_basis": Closure("ncl.closures.tensor_basis:TensorBasis", TensorBasisOptions),
+    "skew_symmetric": Closure("ncl.closures.skew_symmetric:SkewSymmetric", CNNOptions),
+    "stress": Closure("ncl.closures.stress:Stress", StressOptions),
 }

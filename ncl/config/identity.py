@@ -50,7 +50,7 @@ def identity(value: Any) -> Any:
         stated = _ALWAYS_STATED.get(type(value).__name__, "").split()
         fields = type(value).model_fields
         return {
-            name: identity(item)
+            fields[name].alias or name: identity(item)
             for name, item in value
             if name in stated or item != fields[name].get_default(call_default_factory=True)
         }

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from ncl.config.fields import Count, NonNegative, Positive, Section, Whole
 
@@ -49,8 +49,7 @@ class Integration(Section):
 
 class Training(Optimisation):
     loss: Literal["relative", "squared"] = "relative"
-    # Left out when off, so that it is no part of the keys of results that do not use it.
-    noise: NonNegative = Field(default=0, exclude_if=lambda amplitude: not amplitude)
+    noise: NonNegative = 0
 
 
 class Prior(Training):

@@ -3,9 +3,10 @@
 import statistics
 import time
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from ncl.evaluation.snapshots import Snapshots
 from ncl.kernels.graphs import Graphed
 from ncl.solver.equations import Equation
 from ncl.solver.stepping import advance
@@ -14,8 +15,9 @@ _ROUNDS = 9
 
 
 @torch.no_grad()
-def step_milliseconds(equation: Equation, u: Tensor, dt: Tensor) -> float:
+def step_milliseconds(equation: Equation, data: Snapshots) -> float:
     """The median time of one step, as a forecast takes it."""
+    u, dt = data.on_device("u", np.array([0])), data.intervals(np.array([0, 1])).to(data.device)
     step = Graphed(lambda v, span: advance(equation, v, span), u.device)
     # On a GPU the wait that ends a round costs about as much as a small step.
     steps = 20 if u.is_cuda else 5

@@ -1,4 +1,4 @@
-"""Measures of a closure on fixed snapshots, with no time stepping."""
+"""Measures of a closure that need no time stepping."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -15,6 +15,7 @@ from ncl.solver.grid import Grid
 from ncl.solver.symmetry import generators
 
 Closure: TypeAlias = Callable[[Tensor], Tensor]
+_ROUND_OFF_SHARE = 1e-10
 
 
 def _blocks(data: Snapshots, indices: np.ndarray) -> Iterator[np.ndarray]:
@@ -42,6 +43,25 @@ def energy_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
     # Energy is quadratic, so this central difference is exact.
     gained, lost = (diagnostics.spectrum(u + sign * force, grid)[1] for sign in (1, -1))
     return ((gained - lost) / 2).mean(0).numpy()
+
+
+def backscatter(transfer: np.ndarray) -> float:
+    """The share of all exchange with the shells that feeds them."""
+    return float(transfer.clip(min=0).sum() / max(np.abs(transfer).sum(), 1e-300))
+
+
+def spectrum_error(spectrum: np.ndarray, reference: np.ndarray) -> float:
+    """The mean distance in decades, over the shells in which the reference is above round-off."""
+    occupied = 1 + np.flatnonzero(reference[1:] > _ROUND_OFF_SHARE * reference.sum())
+    with np.errstate(all="ignore"):
+        decades = np.abs(np.log10(spectrum[occupied] / reference[occupied])).sum() / len(occupied)
+    return float(decades) if np.isfinite(decades) else np.inf
+
+
+def survival_time(times: np.ndarray, energy: np.ndarray, reference: np.ndarray) -> float:
+    """The last time up to which every `(trajectory, time)` rollout is finite and bounded."""
+    alive = np.logical_and.accumulate(energy < 2 * reference.max(1, keepdims=True), axis=1)
+    return float(np.where(alive, times, 0).max(1).min())
 
 
 def symmetry_error(closure: Closure, u: Tensor, grid: Grid) -> float:

@@ -8,17 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.errors import InputError
 from ncl.kernels.graphs import upload
+from ncl.solver.equations import NavierStokes
 
 Batch = TypeVar("Batch")
 _READ_BYTES = 2**27
+# Stored times may be off by this share of an interval, as those saved in single precision are.
+_TIME_SLACK = 1e-2
 
 
 class Series(Protocol):
     """One trajectory, wherever it is kept."""
 
     times: np.ndarray
-    shape: tuple[int, ...]
+
+    @property
+    def flow(self) -> NavierStokes: ...
 
     def __len__(self) -> int: ...
 
@@ -34,7 +40,10 @@ def spread(candidates: np.ndarray, count: int) -> np.ndarray:
 
 
 class Snapshots:
-    """Holds `variables` on the device if they fit in `budget` bytes, and else reads on demand."""
+    """Holds those of `variables` that it has on the device if they fit in `budget` bytes.
+
+    Otherwise it reads them on demand.
+    """
 
     def __init__(
         self,
@@ -45,17 +54,26 @@ class Snapshots:
         budget: float,
     ) -> None:
         self.trajectories, self.device, self.dtype = trajectories, device, dtype
+        self.flow = trajectories[0].flow
         self.times = np.concatenate([trajectory.times for trajectory in trajectories])
         self.ends = np.cumsum([len(trajectory) for trajectory in trajectories])
         self.firsts = self.ends - [len(trajectory) for trajectory in trajectories]
-        shape = trajectories[0].shape
+        shape = self.flow.grid.shape
         self.field_shape = (len(shape), *shape)
         self._field_bytes = int(np.prod(self.field_shape)) * dtype.itemsize
+        variables = [name for name in variables if name in self]
         self.streamed = len(self) * len(variables) * self._field_bytes > budget
         self._held = {} if self.streamed else {name: self._load(name) for name in variables}
 
     def __len__(self) -> int:
         return len(self.times)
+
+    def __contains__(self, variable: str) -> bool:
+        return all(variable in trajectory for trajectory in self.trajectories)
+
+    @property
+    def mean_interval(self) -> float:
+        return float(np.mean([np.diff(t.times).mean() for t in self.trajectories]))
 
     def _load(self, variable: str) -> Tensor:
         held = torch.empty(len(self), *self.field_shape, dtype=self.dtype, device=self.device)
@@ -93,6 +111,23 @@ class Snapshots:
     def windows(self, count: int, length: int) -> np.ndarray:
         """The indices of up to `count` windows of `length` intervals, evenly spread."""
         return spread(self.starts(length), count)[:, None] + np.arange(length + 1)
+
+    def windows_lasting(self, span: float, count: int) -> np.ndarray:
+        """Up to `count` windows of each trajectory. A shorter one repeats its last index."""
+        bounds = []
+        for first, times in zip(self.firsts, (t.times for t in self.trajectories), strict=True):
+            gaps = np.diff(times)
+            reach = times + span + _TIME_SLACK * gaps.min()
+            lasts = np.searchsorted(times, reach) - 1
+            whole = (lasts > np.arange(len(times))) & (reach < times[-1] + gaps[-1])
+            if not whole.any():
+                raise InputError(
+                    f"a horizon of {span:g} does not fit the data. "
+                    f"Use from {gaps.min():g} to {gaps.sum():g}."
+                )
+            bounds += [(first + i, first + lasts[i]) for i in spread(np.flatnonzero(whole), count)]
+        starts, ends = np.array(bounds).T[..., None]
+        return np.minimum(starts + np.arange((ends - starts).max() + 1), ends)
 
 
 class Prefetched(Generic[Batch]):

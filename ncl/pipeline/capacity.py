@@ -1,5 +1,6 @@
 """Refuses, before any job starts, a run that this machine cannot carry out."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,8 +11,11 @@ from pathlib import Path
 
 import psutil
 
+from ncl.config.identity import identity
 from ncl.errors import InputError
+from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import RESULTS, Job
+from ncl.pipeline.trials import Trials, trials_for
 from ncl.store.files import disk_use, readable_size
 
 _REMEDIES = {
@@ -43,9 +47,9 @@ def _gpu_memory() -> int:
 
 
 def check_memory(jobs: Sequence[Job]) -> None:
-    gpu = _gpu_memory() if any(job.runtime["device"] != "cpu" for job in jobs) else 0
+    gpu = _gpu_memory() if any(job.wants_gpu for job in jobs) else 0
     for job in jobs:
-        on_gpu = gpu and job.cost.gpu_seconds is not None
+        on_gpu = gpu and job.wants_gpu
         place, limit = ("the GPU", gpu) if on_gpu else ("this machine", _host_memory())
         if job.cost.memory > limit:
             raise InputError(
@@ -56,7 +60,7 @@ def check_memory(jobs: Sequence[Job]) -> None:
 
 def check_disk(jobs: Sequence[Job]) -> None:
     needed = sum(max(0, job.cost.disk - disk_use(job.artifact().partial)) for job in jobs)
-    free = shutil.disk_usage(RESULTS).free
+    free = shutil.disk_usage(RESULTS if RESULTS.exists() else ".").free
     if needed > free:
         raise InputError(
             f"this run will write {readable_size(needed)}, and the disk has {readable_size(free)} "
@@ -65,12 +69,24 @@ def check_disk(jobs: Sequence[Job]) -> None:
         )
 
 
-def check_with_torch(jobs: Sequence[Job], local: bool) -> None:
-    """Try the requested GPU and each closure of the user's own, in one process of their own."""
-    device = jobs[0].runtime["device"] if jobs and local else "cpu"
-    own = [str(job.marker) for job in jobs if "sources" in (job.settings.get("recipe") or {})]
-    if own or device.startswith("cuda"):
-        command = [sys.executable, "-m", "ncl.stages.preflight", device, *own]
-        result = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+def check_with_torch(experiment: Experiment, jobs: Sequence[Job], local: bool) -> None:
+    """Try the requested GPU and each part of the user's own, in one process of their own."""
+    device = experiment.config.device if jobs and local else "cpu"
+    trials = Trials(device=device, trials=trials_for(jobs, experiment.jobs))
+    if trials.trials or device.startswith("cuda"):
+        command = [sys.executable, "-m", "ncl.stages.preflight"]
+        given = json.dumps(identity(trials))
+        result = subprocess.run(command, input=given, stderr=subprocess.PIPE, text=True)
         if result.returncode:
             raise InputError(result.stderr.strip())
+
+
+def check(experiment: Experiment, jobs: Sequence[Job], cores: int | None) -> None:
+    """`cores` are those of a local run, and None on a cluster."""
+    threads = experiment.config.threads
+    if cores is not None:
+        if jobs and threads > cores:
+            raise InputError(f"threads: {threads} is more than --cores. Lower it, or raise that.")
+        check_memory(jobs)
+    check_disk(jobs)
+    check_with_torch(experiment, jobs, local=cores is not None)

@@ -5,12 +5,13 @@ The rates are those of a modest GPU and of one CPU core, so they err toward aski
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ncl.config.training import UNROLLED, Posterior
+from ncl.config.parts import Recipe
+from ncl.config.training import UNROLLED
 from ncl.pipeline.job import Cost
+from ncl.pipeline.settings import Evaluate, FitConstant, RandomStart, Simulate, Train, TrainPrior
 
 _SOLVER_CELL_STEPS_PER_SECOND = {"cpu": 2e7, "gpu": 2e9}
 _NETWORK_CELL_PASSES_PER_SECOND = {"cpu": 1e5, "gpu": 1e7}
@@ -18,18 +19,18 @@ _GPU_SECONDS_PER_PASS = 1e-3
 _DISK_BYTES_PER_SECOND = 2e7
 
 
-def dns(settings: dict[str, Any]) -> Cost:
-    physics, itemsize = settings["physics"], np.dtype(settings["precision"]).itemsize
-    shape = physics["shape"]
+def dns(settings: Simulate) -> Cost:
+    physics, itemsize = settings.physics, np.dtype(settings.precision).itemsize
+    shape = physics.shape
     scalar = math.prod(shape) * itemsize
-    stored = [settings["store_shape"], *(grid for _, grid in settings["extra_filters"])]
-    output = settings["snapshots"] * 2 * len(shape) * sum(map(math.prod, stored)) * itemsize
+    stored = [settings.store_shape, *(grid for _, grid in settings.extra_filters)]
+    output = settings.snapshots * 2 * len(shape) * sum(map(math.prod, stored)) * itemsize
 
-    spacing = min(side / n for side, n in zip(physics["lengths"], shape, strict=True))
-    speed = 4 * math.sqrt(settings["initial"].get("energy", 1))
-    rate = max(speed / spacing, 2 * len(shape) * physics["viscosity"] / spacing**2)
-    duration = settings["burn_in"] + settings["snapshots"] * settings["save_interval"]
-    steps = duration * rate / settings["cfl"]
+    spacing = min(side / n for side, n in zip(physics.lengths, shape, strict=True))
+    energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
+    rate = max(4 * math.sqrt(energy) / spacing, 2 * len(shape) * physics.viscosity / spacing**2)
+    duration = settings.burn_in + settings.snapshots * settings.save_interval
+    steps = duration * rate / settings.cfl
     cpu, gpu = (
         steps * (1e-4 + scalar / 4 / speed) + output / _DISK_BYTES_PER_SECOND
         for speed in _SOLVER_CELL_STEPS_PER_SECOND.values()
@@ -42,7 +43,7 @@ def filtering(fine: Sequence[int], coarse: Sequence[int], snapshots: int, itemsi
     return Cost(read, snapshots * written, snapshots * read / _DISK_BYTES_PER_SECOND)
 
 
-def network(shape: Sequence[int], batch: int, passes: float, kept_fields: float) -> Cost:
+def _network(shape: Sequence[int], batch: int, passes: float, kept_fields: float) -> Cost:
     """`passes` evaluations of a closure on `batch` fields, keeping scalar fields for each."""
     cells = batch * math.prod(shape)
     work = passes * cells * 5 ** (len(shape) - 2)
@@ -50,15 +51,26 @@ def network(shape: Sequence[int], batch: int, passes: float, kept_fields: float)
     return Cost(4 * cells * kept_fields, 0, cpu, gpu + passes * _GPU_SECONDS_PER_PASS)
 
 
-def activations(recipe: dict[str, Any], dimension: int) -> int:
+def _activations(recipe: Recipe, dimension: int) -> int:
     """At least this many scalar fields are kept for the backward pass of one evaluation."""
-    channels = recipe["options"].get("channels") if "sources" not in recipe else None
+    channels = None if recipe.sources else recipe.options.get("channels")
     return 2 * dimension + int(np.sum(channels or 0))
 
 
-def posterior(recipe: dict[str, Any], shape: Sequence[int], training: Posterior) -> Cost:
-    stages = 3 if training.solver in UNROLLED else 6
-    steps = training.unroll * (training.substeps or 1)
-    fields = activations(recipe, len(shape))
-    kept = steps * fields if training.gradient == "direct" else fields
-    return network(shape, training.windows, 1.5 * training.iterations * steps * stages, 3 * kept)
+def training(settings: Train, shape: Sequence[int]) -> Cost:
+    fields = _activations(settings.recipe, len(shape))
+    if isinstance(settings, FitConstant):
+        passes = 10 * settings.fit.unroll * settings.substeps
+        return _network(shape, settings.fit.windows, passes, 20)
+    if isinstance(settings, TrainPrior):
+        return _network(shape, settings.training.batch_size, settings.training.iterations, fields)
+    plan = settings.training
+    stages = 3 if plan.solver in UNROLLED else 6
+    steps = plan.unroll * (plan.substeps or 1)
+    kept = steps * fields if plan.gradient == "direct" else fields
+    return _network(shape, plan.windows, 1.5 * plan.iterations * steps * stages, 3 * kept)
+
+
+def evaluation(settings: Evaluate, shape: Sequence[int], trajectories: int, intervals: int) -> Cost:
+    steps = (settings.windows * settings.horizon + intervals) * settings.substeps
+    return _network(shape, trajectories, steps, 50)

@@ -1,22 +1,28 @@
 """One unit of work, with everything that it needs to run frozen in a file."""
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from ncl.config.fields import Record
+from ncl.config.identity import identity
+from ncl.config.schema import Runtime
+from ncl.pipeline.settings import Settings
 from ncl.store.artifact import STORE, Artifact
-from ncl.store.files import digest, read_json, replacing, write_bytes, write_json
+from ncl.store.files import digest, read_json, write_json
 
 RESULTS = Path("results")
+# Snakemake deletes and recreates what it knows as a job's output, so that is only a marker.
+# The markers mirror the store, and are made afresh whenever the workflow is read.
+MARKER = ".snakemake/ncl/{experiment}/{stage}/{job}.done"
+FROZEN = "results/{experiment}/.jobs/{stage}/{job}.json"
+LOG = "results/{experiment}/logs/{stage}/{job}.log"
 # Raise a stage's version when its results change for the same settings.
-VERSIONS = {"dns": 1, "filter": 1, "prior": 1, "posterior": 1, "evaluate": 2, "plots": 1}
+VERSIONS = {"dns": 1, "filter": 1, "prior": 1, "posterior": 1, "evaluate": 3, "plots": 2}
 STAGES = tuple(VERSIONS)
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     """Rough needs, in bytes and seconds. Memory is a lower bound."""
 
     memory: float = 0
@@ -25,92 +31,81 @@ class Cost:
     gpu_seconds: float | None = None
 
 
-@dataclass
-class Job:
-    """`settings` and `inputs` decide the result, and nothing else is hashed into the key."""
+class Entry(Record):
+    """A job as a plan lists it: enough to name it, and to find its result."""
 
-    experiment: str
     stage: str
     label: str
     key: str
-    settings: dict[str, Any]
-    inputs: dict[str, list[str]]
     ancestors: list[str]
-    needs: list[str]
-    cost: Cost
-    runtime: dict[str, Any]
-    # Outside files, which the settings identify by their content.
-    paths: dict[str, str] = field(default_factory=dict)
-    # Where parts of the output appear in the experiment's folder.
-    links: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def create(
-        cls,
-        stage: str,
-        settings: dict[str, Any],
-        inputs: Mapping[str, Sequence["Job"]],
-        **details: Any,
-    ) -> "Job":
-        addresses = {role: [job.address for job in jobs] for role, jobs in inputs.items()}
-        upstream = [job for jobs in inputs.values() for job in jobs]
-        return cls(
-            stage=stage,
-            key=digest([stage, VERSIONS[stage], settings, addresses]),
-            settings=settings,
-            inputs=addresses,
-            ancestors=sorted({name for job in upstream for name in (job.address, *job.ancestors)}),
-            needs=sorted({job.marker.as_posix() for job in upstream}),
-            **details,
-        )
-
-    @classmethod
-    def thaw(cls, marker: Path) -> "Job":
-        values = read_json(marker.with_suffix(".json"))
-        return cls(**{**values, "cost": Cost(**values["cost"])})
-
-    def freeze(self) -> None:
-        write_json(self.marker.with_suffix(".json"), asdict(self))
+    @property
+    def title(self) -> str:
+        return f"{self.stage} {self.label}"
 
     @property
     def address(self) -> str:
         return f"{self.stage}/{self.key}"
 
     @property
-    def marker(self) -> Path:
-        """The only file that Snakemake knows as this job's output, and so may delete."""
-        return RESULTS / self.experiment / ".jobs" / self.stage / f"{self.label}-{self.key}.done"
+    def output(self) -> Path:
+        return RESULTS / STORE / self.address / "output"
 
     def artifact(self) -> Artifact:
         return Artifact(RESULTS, self.address, self.ancestors)
 
+
+class Job(Entry):
+    """`settings` and `inputs` decide the result, and nothing else is hashed into the key."""
+
+    experiment: str
+    settings: Settings
+    # The jobs before it, by role: their addresses in the store, and their markers.
+    inputs: dict[str, list[str]]
+    needs: dict[str, list[str]]
+    cost: Cost
+    runtime: Runtime
+    deterministic: bool
+    # An outside store, which the settings identify by its fingerprint.
+    outside: str | None = None
+    # Where parts of the output appear in the experiment's folder.
+    links: dict[str, str]
+
+    @classmethod
+    def create(
+        cls, stage: str, settings: Settings, inputs: Mapping[str, Sequence["Job"]], **details: Any
+    ) -> Self:
+        addresses = {role: [job.address for job in jobs] for role, jobs in inputs.items()}
+        upstream = [job for jobs in inputs.values() for job in jobs]
+        return cls(
+            stage=stage,
+            key=digest([stage, VERSIONS[stage], identity(settings), addresses]),
+            settings=settings,
+            inputs=addresses,
+            ancestors=sorted({name for job in upstream for name in (job.address, *job.ancestors)}),
+            needs={role: [job.marker for job in jobs] for role, jobs in inputs.items()},
+            **details,
+        )
+
+    @classmethod
+    def thaw(cls, path: str) -> Self:
+        return cls.model_validate(read_json(Path(path), "plan"))
+
+    def freeze(self) -> str:
+        write_json(Path(self.file(FROZEN)), identity(self), "plan")
+        return self.file(FROZEN)
+
+    def file(self, pattern: str) -> str:
+        name = f"{self.label}-{self.key}"
+        return pattern.format(experiment=self.experiment, stage=self.stage, job=name)
+
+    @property
+    def marker(self) -> str:
+        return self.file(MARKER)
+
+    @property
+    def wants_gpu(self) -> bool:
+        return self.cost.gpu_seconds is not None and self.runtime.device != "cpu"
+
     def input_folders(self, role: str) -> list[Path]:
         return [RESULTS / STORE / address / "output" for address in self.inputs.get(role, [])]
-
-    def views(self) -> dict[Path, Path]:
-        """Each place in the experiment's folder, and what it shows."""
-        output, folder = RESULTS / STORE / self.address / "output", RESULTS / self.experiment
-        if self.stage == "plots":
-            files = (p for p in output.rglob("*") if p.is_file() and p.name != "record.json")
-            return {folder / path.relative_to(output): path for path in files}
-        return {folder / place: output / part for place, part in self.links.items()}
-
-    def show(self) -> None:
-        for place, source in self.views().items():
-            target = Path(os.path.relpath(source, place.parent))
-            if self.stage == "plots":
-                # Copies, since people mail these files and open them in spreadsheets.
-                write_bytes(place, source.read_bytes())
-            elif place.is_symlink() or not place.exists():
-                if not place.is_symlink() or place.readlink() != target:
-                    with replacing(place) as draft:
-                        draft.symlink_to(target)
-            else:
-                _set_aside(place)
-                place.symlink_to(target)
-
-
-def _set_aside(place: Path) -> None:
-    """A copy that followed links has left a real folder here; it may be all that someone has."""
-    names = (place.with_name(f"{place.name}.copy{number}") for number in range(1, 10_000))
-    place.rename(next(name for name in names if not name.exists()))

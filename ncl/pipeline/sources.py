@@ -2,14 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from ncl.config.physics import Physics
 from ncl.config.schema import SPLITS, Dns, Flow, Stored
 from ncl.errors import InputError
+from ncl.pipeline.settings import (
+    Coarsen,
+    CoarsenImported,
+    RandomStart,
+    Shape,
+    Simulate,
+    SnapshotStart,
+)
 from ncl.store.layout import Header, read_header, shape_label
 
 Value = TypeVar("Value")
@@ -41,37 +52,102 @@ def whole_intervals(span: float, interval: float) -> int:
 
 
 @dataclass(frozen=True)
-class Source:
-    """A trajectory before filtering. `settings` are those of its DNS, or of the part to read."""
+class Simulated:
+    """A trajectory that a DNS will give. `start` is the store that holds its initial field."""
 
-    settings: dict[str, Any]
-    shape: tuple[int, ...]
-    filter: str
-    snapshots: int
-    interval: float
-    itemsize: int
-    has_target: bool = True
-    imported: Header | None = None
-    paths: dict[str, str] = field(default_factory=dict)
+    settings: Simulate
+    start: str | None
+    has_target = True
 
-    def store_for(self, kind: str, shape: tuple[int, ...], key: str) -> str:
-        """The name of the DNS's store that this filter and grid derive from exactly."""
-        if [kind, list(shape)] in self.settings.get("extra_filters", []):
-            return f"{kind}_{shape_label(shape)}.zarr"
-        fine_key = f"the grid of {self.imported.path}" if self.imported else "dns.store_resolution"
-        composes = self.filter == "none" or self.filter == kind == "face"
-        if composes or (self.filter, self.shape) == (kind, shape):
-            check_divides(shape, self.shape, key, fine_key)
-            return "dns.zarr"
-        remedy = (
-            f"Set les.filters to [{self.filter}] and les.resolutions to [{list(self.shape)}]."
-            if self.imported
-            else "Set dns.store_resolution to dns.resolution, or add "
-            f"{{filter: {kind}, resolutions: [{list(shape)}]}} to dns.extra_filters."
+    @property
+    def shape(self) -> Shape:
+        return self.settings.store_shape
+
+    @property
+    def snapshots(self) -> int:
+        return self.settings.snapshots
+
+    @property
+    def interval(self) -> float:
+        return self.settings.save_interval
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.settings.precision).itemsize
+
+    def coarsening(self, kind: str, shape: Shape, key: str) -> Coarsen:
+        physics, store = self.settings.physics, f"{kind}_{shape_label(shape)}.zarr"
+        if (kind, shape) not in self.settings.extra_filters:
+            remedy = (
+                "Set dns.store_resolution to dns.resolution, or add "
+                f"{{filter: {kind}, resolutions: [{list(shape)}]}} to dns.extra_filters."
+            )
+            stored = "none" if self.shape == physics.shape else "face"
+            _check_derives(kind, shape, stored, self.shape, remedy)
+            check_divides(shape, self.shape, key, "dns.store_resolution")
+            store = "dns.zarr"
+        return Coarsen(filter=kind, physics=physics.on_grid(shape), store=store)
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The snapshots of an imported store from `first` up to `end`."""
+
+    header: Header
+    first: int
+    end: int
+
+    @property
+    def fingerprint(self) -> str:
+        return str(self.header.attributes["fingerprint"])
+
+    @property
+    def shape(self) -> Shape:
+        return self.header.shape
+
+    @property
+    def snapshots(self) -> int:
+        return self.end - self.first
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return self.header.times[self.first : self.end]
+
+    @property
+    def interval(self) -> float:
+        return float(self.times[-1] - self.times[0]) / (self.snapshots - 1)
+
+    @property
+    def itemsize(self) -> int:
+        return self.header.dtype.itemsize
+
+    @property
+    def has_target(self) -> bool:
+        unfiltered = self.header.attributes["filter"] == "none"
+        return unfiltered or bool({"commutator", "tendency"} & self.header.arrays.keys())
+
+    def coarsening(self, kind: str, shape: Shape, key: str) -> CoarsenImported:
+        stored = self.header.attributes["filter"]
+        remedy = f"Set les.filters to [{stored}] and les.resolutions to [{list(self.shape)}]."
+        _check_derives(kind, shape, stored, self.shape, remedy)
+        check_divides(shape, self.shape, key, f"the grid of {self.header.path}")
+        return CoarsenImported(
+            filter=kind,
+            physics=self.header.physics.on_grid(shape),
+            store="dns.zarr",
+            fingerprint=self.fingerprint,
+            range=(self.first, self.end),
         )
+
+
+Source: TypeAlias = Simulated | Imported
+
+
+def _check_derives(kind: str, shape: Shape, stored: str, fine: Shape, remedy: str) -> None:
+    if not (stored == "none" or stored == kind == "face" or (stored, fine) == (kind, shape)):
         raise InputError(
             f"les.filters: the {kind} filter at {shape_label(shape)} cannot be derived exactly "
-            f"from {self.filter}-filtered data at {shape_label(self.shape)}. {remedy}"
+            f"from {stored}-filtered data at {shape_label(fine)}. {remedy}"
         )
 
 
@@ -85,13 +161,10 @@ def _read(path: str, key: str) -> Header:
     return header
 
 
-def _start(
-    flow: Flow, shape: tuple[int, ...], lengths: Any
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The settings of the initial field, and the file that they refer to."""
+def _start(flow: Flow, shape: Shape, lengths: Sequence[float]) -> RandomStart | SnapshotStart:
     initial = flow.initial
     if initial.snapshot is None:
-        return {"peak_wavenumber": initial.peak_wavenumber, "energy": initial.energy}, {}
+        return RandomStart(peak_wavenumber=initial.peak_wavenumber, energy=initial.energy)
     header = _read(initial.snapshot, "flow.initial.snapshot")
     stored = header.attributes["lengths"]
     if header.shape != shape or not np.allclose(stored, lengths, rtol=1e-4):
@@ -100,12 +173,10 @@ def _start(
             f"Set dns.resolution to {list(header.shape)} and flow.lengths to {stored}."
         )
     settings = initial.model_dump(include={"peak_wavenumber", "perturbation"})
-    return {**settings, "snapshot": header.attributes["fingerprint"]}, {
-        "snapshot": str(header.path)
-    }
+    return SnapshotStart(snapshot=header.attributes["fingerprint"], **settings)
 
 
-def simulated(flow: Flow, dns: Dns, seed: int, split: str) -> list[Source]:
+def simulated(flow: Flow, dns: Dns, seed: int, split: str) -> list[Simulated]:
     def grid(values: Sequence[int], key: str) -> tuple[int, ...]:
         coarse = per_axis(values, flow.dimension, key)
         check_divides(coarse, shape, key, "dns.resolution")
@@ -127,36 +198,23 @@ def simulated(flow: Flow, dns: Dns, seed: int, split: str) -> list[Source]:
     extras = {
         (e.filter, grid(r, "dns.extra_filters")) for e in dns.extra_filters for r in e.resolutions
     }
-    initial, paths = _start(flow, shape, lengths)
-    snapshots = whole_intervals(dns.duration, dns.save_interval) + 1
-    settings = {
-        "physics": {
-            "shape": list(shape),
-            "lengths": list(lengths),
-            "viscosity": 1 / flow.reynolds,
-            "forcing": flow.forcing.model_dump(),
-        },
-        "initial": initial,
-        "store_shape": list(stored),
-        "snapshots": snapshots,
-        "extra_filters": [[kind, list(coarse)] for kind, coarse in sorted(extras)],
+    settings = Simulate(
+        physics=Physics(
+            shape=shape, lengths=lengths, viscosity=1 / flow.reynolds, forcing=flow.forcing
+        ),
+        initial=_start(flow, shape, lengths),
+        seed=(seed, SPLITS.index(split)),
+        snapshots=whole_intervals(dns.duration, dns.save_interval) + 1,
+        store_shape=stored,
+        extra_filters=sorted(extras),
         **dns.model_dump(include={"burn_in", "save_interval", "cfl", "precision"}),
-    }
-    return [
-        Source(
-            settings={**settings, "seed": [seed, SPLITS.index(split), index]},
-            shape=stored,
-            filter="none" if stored == shape else "face",
-            snapshots=snapshots,
-            interval=dns.save_interval,
-            itemsize=np.dtype(dns.precision).itemsize,
-            paths=paths,
-        )
-        for index in range(getattr(dns.trajectories, split))
-    ]
+    )
+    seeds = [(*settings.seed, index) for index in range(getattr(dns.trajectories, split))]
+    start = flow.initial.snapshot and str(Path(flow.initial.snapshot).expanduser())
+    return [Simulated(settings.model_copy(update={"seed": seed}), start) for seed in seeds]
 
 
-def imported(entry: Stored, key: str) -> Source:
+def imported(entry: Stored, key: str) -> Imported:
     header = _read(entry.path, key)
     times = header.times
     slack = 1e-3 * np.diff(times).min() if len(times) > 1 else 0
@@ -168,44 +226,36 @@ def imported(entry: Stored, key: str) -> Source:
             f"{times[0]:g} to {times[-1]:g}. Widen start and stop; a single snapshot can only "
             "start a DNS, as flow.initial.snapshot."
         )
-    kind = header.attributes["filter"]
-    return Source(
-        settings={"fingerprint": header.attributes["fingerprint"], "range": [first, end]},
-        shape=header.shape,
-        filter=kind,
-        snapshots=end - first,
-        interval=float(times[end - 1] - times[first]) / (end - first - 1),
-        itemsize=header.dtype.itemsize,
-        has_target=kind == "none" or bool({"commutator", "tendency"} & header.arrays.keys()),
-        imported=header,
-        paths={"store": str(header.path)},
-    )
+    return Imported(header, first, end)
 
 
 def check_same_flow(sources: Sequence[Source]) -> None:
     """Imported trajectories are batched together, so they must obey one equation."""
-    first, *others = (source.imported for source in sources if source.imported)
-    for header in others:
-        for name in ("lengths", "viscosity", "forcing"):
-            if header.attributes[name] != first.attributes[name]:
+    headers = [source.header for source in sources if isinstance(source, Imported)]
+    for first, header in pairwise(headers):
+        for name, value in header.physics.attributes().items():
+            if value != (other := first.physics.attributes().get(name)):
                 raise InputError(
-                    f"data: {header.path} has {name} {header.attributes[name]}, but {first.path} "
-                    f"has {first.attributes[name]}. List trajectories of one flow."
+                    f"data: {header.path} has {name} {value}, but {first.path} has {other}. "
+                    "List trajectories of one flow."
                 )
 
 
 def leaks(splits: dict[str, list[Source]]) -> list[str]:
     """Reasons why the test data are not independent of the training data."""
     found = set()
+    used = [s for s in (*splits["train"], *splits["valid"]) if isinstance(s, Imported)]
     for test in splits["test"]:
-        if "snapshot" in test.settings.get("initial", {}) and splits["train"]:
-            found.add(
-                "Every trajectory starts from one perturbed snapshot. The test data are "
-                "independent only if the burn-in is long enough for them to drift apart."
-            )
-        for seen in (*splits["train"], *splits["valid"]):
-            if test.imported and test.settings["fingerprint"] == seen.settings["fingerprint"]:
-                firsts, ends = zip(test.settings["range"], seen.settings["range"], strict=True)
-                if max(firsts) < min(ends) - 1:
-                    found.add("The test data overlap the training or validation data.")
+        if isinstance(test, Simulated):
+            if test.start and splits["train"]:
+                found.add(
+                    "Every trajectory starts from one perturbed snapshot. The test data are "
+                    "independent only if the burn-in is long enough for them to drift apart."
+                )
+        elif any(
+            test.fingerprint == seen.fingerprint
+            and max(test.first, seen.first) < min(test.end, seen.end) - 1
+            for seen in used
+        ):
+            found.add("The test data overlap the training or validation data.")
     return sorted(found)

@@ -6,24 +6,22 @@ from collections import Counter
 from pathlib import Path
 
 from ncl.errors import InputError
-from ncl.pipeline.experiment import linked_outputs
-from ncl.pipeline.job import RESULTS, STAGES, Job
+from ncl.pipeline.experiment import LOCK, PLAN, read_plan
+from ncl.pipeline.job import RESULTS, STAGES, Entry
+from ncl.pipeline.views import links_under
 from ncl.store import locks
 from ncl.store.artifact import STORE
-from ncl.store.files import disk_use, read_json, readable_size
+from ncl.store.files import disk_use, readable_size
 
 _STATES = ("done", "running", "paused", "missing")
 
 
-def _experiments() -> dict[Path, list[Job]]:
-    plans = {path.parents[1]: path for path in sorted(RESULTS.glob("*/.jobs/plan.json"))}
-    return {
-        folder: [Job.thaw(folder / marker) for marker in read_json(path)["markers"]]
-        for folder, path in plans.items()
-    }
+def _experiments() -> dict[Path, list[Entry]]:
+    folders = [path.parents[1] for path in sorted(RESULTS.glob(f"*/{PLAN}"))]
+    return {folder: read_plan(folder) for folder in folders}
 
 
-def _state(job: Job) -> str:
+def _state(job: Entry) -> str:
     artifact = job.artifact()
     if locks.is_held(artifact.lock):
         return "running"
@@ -32,10 +30,13 @@ def _state(job: Job) -> str:
     return "paused" if artifact.partial.exists() else "missing"
 
 
-def _unused(experiments: dict[Path, list[Job]]) -> list[Path]:
+def _unused(experiments: dict[Path, list[Entry]]) -> list[Path]:
     used = {job.artifact().folder.resolve() for jobs in experiments.values() for job in jobs}
     used |= {
-        top for folder in experiments for path in linked_outputs(folder) for top in path.parents
+        top
+        for folder in experiments
+        for path in links_under(folder)
+        for top in path.resolve().parents
     }
     folders = sorted((RESULTS / STORE).glob("*/*"))
     return [f for f in folders if f.resolve() not in used and not locks.is_held(f / "lock")]
@@ -54,9 +55,7 @@ def describe() -> str:
             size = sum(map(disk_use, {job.artifact().folder for job in jobs if job.stage == stage}))
             cells = [*(counts[state] for state in _STATES), readable_size(size)]
             lines.append(f"  {stage:<10}" + "".join(f"{cell:>9}" for cell in cells))
-        lines += [
-            f"  {s}: {job.stage} {job.label}" for job, s in states if s in ("running", "paused")
-        ]
+        lines += [f"  {s}: {job.title}" for job, s in states if s in ("running", "paused")]
         lines.append("")
     lines.append(f"The store holds {readable_size(disk_use(RESULTS / STORE))}.")
     if unused := _unused(experiments):
@@ -70,7 +69,7 @@ def describe() -> str:
 def prune() -> str:
     experiments = _experiments()
     for folder in experiments:
-        if locks.is_held(folder / ".jobs" / "lock"):
+        if locks.is_held(folder / LOCK):
             raise InputError(f"experiment '{folder.name}' is running. Prune when it has ended.")
     unused = _unused(experiments)
     size = sum(map(disk_use, unused))

@@ -40,6 +40,8 @@ def write_report(study: Study, folder: Path) -> None:
     # A finer grid without models is there for the plot of cost alone.
     ranked = [case for case in cases if len(case.entries) > 1] or cases
 
+    (folder / "summary.txt").write_text(tables.findings(study, ranked), encoding="utf-8")
+
     def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
         path = folder / "figures" / f"{name}.png"
         figure.savefig(path, dpi=130, metadata={"Software": "ncl"})

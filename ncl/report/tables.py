@@ -27,6 +27,7 @@ RANKING = {
     "parameters": "Para\u00admeters",
     "step_ms": "ms per step",
 }
+_HEADLINE = ("error_mean", "survival_time", "step_ms")
 FILTER_ANALYSIS = {
     "divergence": "Divergence",
     "divergent_part": "Divergent part of u",
@@ -79,6 +80,20 @@ def _cell(entry: Entry, key: str) -> str:
 def ranking(case: Case) -> list[list[str]]:
     rows = [[entry.title, *(_cell(entry, key) for key in RANKING)] for entry in case.entries]
     return [["Model", *RANKING.values()], *rows]
+
+
+def findings(study: Study, cases: Sequence[Case]) -> str:
+    """The ranking and every warning, for a terminal."""
+    lines = []
+    for case in cases:
+        rows = [["", *(RANKING[key] for key in _HEADLINE)]]
+        rows += [[entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in case.entries]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        cautions = (f"Warning: {text}" for text in case.cautions())
+        lines += [case.title, *(f"  {row}" for row in table), case.verdict(), *cautions, ""]
+    lines += [f"Warning: {text}" for text in study.cautions()]
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def filter_analysis(study: Study) -> list[list[str]]:

@@ -1,56 +1,68 @@
 """What a stage is given, and how it reports progress."""
 
 import logging
+import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tqdm import tqdm
 
+from ncl.config.identity import identity
+from ncl.errors import InputError
 from ncl.pipeline.job import Job
+from ncl.pipeline.settings import Settings
 from ncl.store.checkpoint import Checkpoints
 from ncl.store.layout import Header, read_header
 from ncl.store.provenance import software
 
 log = logging.getLogger(__name__)
 _LOG_SECONDS = 10
+Stated = TypeVar("Stated", bound=Settings, covariant=True)
 
 
-@dataclass
-class Context:
+@dataclass(frozen=True)
+class Context(Generic[Stated]):
     job: Job
+    settings: Stated
     output: Path
     checkpoints: Checkpoints
     # The device and the path that ran; filled in by the stage.
     facts: dict[str, Any] = field(default_factory=lambda: {"device": "cpu"})
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.job.settings
-
     def header(self, role: str) -> Header:
         """What the coarse data of a role say about themselves."""
         return read_header(self.job.input_folders(role)[0] / "data.zarr")
 
+    def outside(self, fingerprint: str) -> Path:
+        """The store outside `results/` that this job reads."""
+        header = read_header(Path(self.job.outside or ""))
+        if header.attributes["fingerprint"] != fingerprint:
+            raise InputError(f"{header.path} has changed since this run began. Start it again.")
+        return header.path
+
     def provenance(self) -> dict[str, Any]:
         job = self.job
-        identity = {
+        origin = {
             "stage": job.stage,
             "key": job.key,
-            "settings": job.settings,
+            "settings": identity(job.settings),
             "inputs": job.inputs,
         }
-        return {**identity, **software(), "threads": job.runtime["threads"], **self.facts}
+        return {**origin, **software(), "threads": job.runtime.threads, **self.facts}
 
 
 class Progress:
-    """A bar with the time left in a terminal, and a plain line in the log now and then."""
+    """A bar with the time left in a terminal, and a plain line in the log now and then.
 
-    def __init__(self, context: Context, total: float) -> None:
-        self.title, self.total = f"{context.job.stage} {context.job.label}", total
+    Where no bar can be drawn, a long job prints such a line at each quarter.
+    """
+
+    def __init__(self, context: Context[Settings], total: float) -> None:
+        self.title, self.total = context.job.title, total
         self._bar: tqdm | None = None
-        self._done = 0.0
+        self._done = self._printed = 0.0
 
     def __call__(self, done: float, note: str = "") -> None:
         now, self._done = time.monotonic(), done
@@ -65,9 +77,12 @@ class Progress:
         self._bar.update(min(done, self.total) - self._bar.n)
         if now - self._logged >= _LOG_SECONDS and done > self._first:
             left = (self.total - done) * (now - self._started) / (done - self._first)
-            log.info(
-                "%.0f%%, %s left. %s", 100 * done / self.total, tqdm.format_interval(left), note
-            )
+            share = done / self.total
+            line = f"{share:.0%}, {tqdm.format_interval(left)} left. {note}".strip()
+            log.info("%s", line)
+            if self._bar.disable and share >= self._printed + 0.25:
+                print(f"{self.title}: {line}", file=sys.stderr, flush=True)
+                self._printed = share
             self._logged = now
 
     def tick(self) -> None:

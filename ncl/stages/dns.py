@@ -4,18 +4,17 @@ import logging
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.config.physics import Physics
 from ncl.evaluation.snapshots import spread
 from ncl.flows.building import build_flow
 from ncl.flows.initial import random_field
 from ncl.kernels.graphs import Graphed, Readback
+from ncl.pipeline.settings import RandomStart, Simulate
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import FILTERS
@@ -36,17 +35,17 @@ _VARIABLES = ("u", "tendency")
 _SNAPSHOTS_IN_FLIGHT = 4
 
 
-def initial_field(context: Context, flow: NavierStokes, device: torch.device) -> Tensor:
+def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.device) -> Tensor:
     settings = context.settings
-    initial, dtype = settings["initial"], getattr(torch, settings["precision"])
-    common = {"seed": settings["seed"], "dtype": dtype, "device": device}
-    if "snapshot" not in initial:
-        return random_field(flow.grid, **initial, **common)
-    stored = Trajectory(Path(context.job.paths["snapshot"])).read("u", slice(0, 1))
+    initial, dtype = settings.initial, getattr(torch, settings.precision)
+    common: dict[str, Any] = {"seed": settings.seed, "dtype": dtype, "device": device}
+    if isinstance(initial, RandomStart):
+        return random_field(flow.grid, **dict(initial), **common)
+    stored = Trajectory(context.outside(initial.snapshot)).read("u", slice(0, 1))
     u = flow.project(torch.from_numpy(stored).to(device, dtype))
-    energy = initial["perturbation"] ** 2 * diagnostics.energy(u).item()
+    energy = initial.perturbation**2 * diagnostics.energy(u).item()
     return u + random_field(
-        flow.grid, peak_wavenumber=initial["peak_wavenumber"], energy=energy, **common
+        flow.grid, peak_wavenumber=initial.peak_wavenumber, energy=energy, **common
     )
 
 
@@ -61,24 +60,24 @@ class Recorder:
     """Filters snapshots on the device, and writes them from another thread."""
 
     def __init__(
-        self, context: Context, grid: Grid, stepper: Stepper, resumed: State | None
+        self, context: Context[Simulate], grid: Grid, stepper: Stepper, resumed: State | None
     ) -> None:
         settings = context.settings
         self.context, self.grid, self.stepper = context, grid, stepper
-        self.times = np.arange(settings["snapshots"]) * settings["save_interval"]
+        self.times = np.arange(settings.snapshots) * settings.save_interval
         self.count = resumed.values["snapshots"] if resumed else 0
         self.energy = resumed.arrays["energy"].copy() if resumed else np.zeros(len(self.times))
         self.spectra = list(resumed.arrays["spectra"]) if resumed else []
         self.sampled = set(spread(np.arange(len(self.times)), SPECTRUM_SAMPLES).tolist())
-        self.targets = {"dns.zarr": ("face", settings["store_shape"])}
-        for kind, shape in settings["extra_filters"]:
+        self.targets = {"dns.zarr": ("face", settings.store_shape)}
+        for kind, shape in settings.extra_filters:
             self.targets[f"{kind}_{shape_label(shape)}.zarr"] = (kind, shape)
         self.writers = [
             TrajectoryWriter(
                 context.output / name,
                 self.times,
                 shape,
-                settings["precision"],
+                settings.precision,
                 _VARIABLES,
                 self.count,
             )
@@ -127,7 +126,7 @@ class Recorder:
     def finish(self) -> None:
         self.flush()
         self._thread.shutdown()
-        physics, spectrum = self.context.settings["physics"], np.mean(self.spectra, 0)
+        physics, spectrum = self.context.settings.physics, np.mean(self.spectra, 0)
         tail, warnings = tail_share(spectrum, self.grid), []
         if tail > LARGEST_TAIL:
             warnings.append(
@@ -139,10 +138,10 @@ class Recorder:
         for writer, (name, (kind, shape)) in zip(self.writers, self.targets.items(), strict=True):
             writer.add("dns_energy", self.energy, ["time"])
             writer.add("dns_spectrum", spectrum, ["wavenumber"])
-            attributes = {key: physics[key] for key in ("lengths", "viscosity", "forcing")}
+            attributes = physics.attributes()
             attributes.update(
-                filter="none" if name == "dns.zarr" and shape == physics["shape"] else kind,
-                dns_shape=physics["shape"],
+                filter="none" if name == "dns.zarr" and shape == physics.shape else kind,
+                dns_shape=physics.shape,
                 dissipation_in_last_octave=tail,
                 warnings=warnings,
                 fingerprint=f"{self.context.job.key}/{name}",
@@ -151,10 +150,10 @@ class Recorder:
             writer.finish(attributes)
 
 
-def run(context: Context) -> None:
+def run(context: Context[Simulate]) -> None:
     settings, checkpoints = context.settings, context.checkpoints
-    device, flow = hardware.set_up(context), build_flow(Physics(**settings["physics"]))
-    interval, burn_in = settings["save_interval"], settings["burn_in"]
+    device, flow = hardware.set_up(context), build_flow(settings.physics)
+    interval, burn_in = settings.save_interval, settings.burn_in
     resumed = checkpoints.load()
     clock: dict[str, Any] = resumed.values if resumed else {"remaining": burn_in, "steps": 0}
     remaining, steps = clock["remaining"], clock["steps"]
@@ -165,13 +164,13 @@ def run(context: Context) -> None:
         if resumed
         else initial_field(context, flow, device)
     )
-    simulation = Simulation(flow, u, settings["cfl"], clock.get("speeds"))
+    simulation = Simulation(flow, u, settings.cfl, clock.get("speeds"))
     del u
     recorder = Recorder(context, flow.grid, simulation.stepper, resumed)
 
     started = time.perf_counter()
-    with Progress(context, burn_in + (settings["snapshots"] - 1) * interval) as progress:
-        while recorder.count < settings["snapshots"]:
+    with Progress(context, burn_in + (settings.snapshots - 1) * interval) as progress:
+        while recorder.count < settings.snapshots:
             if remaining == 0:
                 recorder.record()
                 remaining = interval

@@ -2,16 +2,14 @@
 
 import math
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.config.physics import Physics
-from ncl.errors import InputError
 from ncl.evaluation.snapshots import spread
 from ncl.flows.building import build_flow
+from ncl.pipeline.settings import Coarsen, CoarsenImported
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
@@ -24,17 +22,15 @@ from ncl.store.layout import shape_label
 from ncl.store.trajectory import Trajectory, TrajectoryWriter
 
 _BLOCK_BYTES = 2**21
+_INHERITED = ("dns_shape", "warnings")
 
 
-def _open_source(context: Context) -> tuple[Trajectory, range]:
+def _open_source(context: Context[Coarsen]) -> tuple[Trajectory, range]:
     settings = context.settings
-    if "fingerprint" not in settings:
-        source = Trajectory(context.job.input_folders("dns")[0] / settings["store"])
-        return source, range(len(source))
-    source = Trajectory(Path(context.job.paths["store"]))
-    if source.header.attributes["fingerprint"] != settings["fingerprint"]:
-        raise InputError(f"{source.header.path} has changed since this run began. Start it again.")
-    return source, range(*settings["range"])
+    if isinstance(settings, CoarsenImported):
+        return Trajectory(context.outside(settings.fingerprint)), range(*settings.range)
+    source = Trajectory(context.job.input_folders("dns")[0] / settings.store)
+    return source, range(len(source))
 
 
 def _tendency(source: Trajectory, block: slice, u: Tensor) -> Tensor:
@@ -68,14 +64,14 @@ def _shares(
     return shares
 
 
-def run(context: Context) -> None:
+def run(context: Context[Coarsen]) -> None:
     hardware.set_up(context)
     settings = context.settings
     source, snapshots = _open_source(context)
     header, flow, kind = (
         source.header,
-        build_flow(Physics(**settings["physics"])),
-        settings["filter"],
+        build_flow(settings.physics),
+        settings.filter,
     )
     shape, unfiltered = flow.grid.shape, header.attributes["filter"] == "none"
     has_target = unfiltered or "tendency" in source or "commutator" in source
@@ -117,8 +113,8 @@ def run(context: Context) -> None:
                 )
             progress(block.stop - snapshots.start)
 
-    kept = ("lengths", "viscosity", "forcing", "dns_shape", "warnings")
-    attributes = {key: header.attributes[key] for key in kept if key in header.attributes}
+    kept = {key: value for key, value in header.attributes.items() if key in _INHERITED}
+    attributes = {**header.physics.attributes(), **kept}
     provenance = {**context.provenance(), "source": header.attributes["provenance"]}
     writer.finish(
         {**attributes, "filter": kind, "fingerprint": context.job.key, "provenance": provenance}

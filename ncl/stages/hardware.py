@@ -14,9 +14,10 @@ import torch
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
+from ncl.flows.data import open_data
+from ncl.pipeline.settings import Evaluate, Settings, Train
 from ncl.stages.context import Context
 from ncl.store import locks
-from ncl.store.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
 # Bare descriptors, which nothing closes until the process ends and its GPU memory is free again.
@@ -56,14 +57,14 @@ def _lock_file(index: int) -> Path:
     return Path(tempfile.gettempdir(), f"ncl-{os.getuid()}", name)
 
 
-def set_up(context: Context) -> torch.device:
+def set_up(context: Context[Settings]) -> torch.device:
     """Fix the threads and determinism, and claim a GPU if this job uses one."""
     job = context.job
     # The thread count changes the rounding of sums, so it never follows `--cores`.
-    torch.set_num_threads(job.runtime["threads"])
+    torch.set_num_threads(job.runtime.threads)
     device, name = torch.device("cpu"), f"cpu ({platform.machine()})"
-    if job.cost.gpu_seconds is not None and (gpus := usable_gpus(job.runtime["device"])):
-        if job.runtime["deterministic"]:
+    if job.wants_gpu and (gpus := usable_gpus(job.runtime.device)):
+        if job.deterministic:
             os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
@@ -75,12 +76,12 @@ def set_up(context: Context) -> torch.device:
     return device
 
 
-def open_data(
-    context: Context, role: str, variables: Sequence[str], device: torch.device
+def snapshots(
+    context: Context[Train | Evaluate], role: str, variables: Sequence[str], device: torch.device
 ) -> Snapshots:
     """A split's coarse data, with those of `variables` that it has."""
-    trajectories = [Trajectory(folder / "data.zarr") for folder in context.job.input_folders(role)]
-    limit = context.job.runtime["data_cache_gb"]
+    trajectories = [open_data(folder / "data.zarr") for folder in context.job.input_folders(role)]
+    limit = context.job.runtime.data_cache_gb
     if limit is not None:
         budget = limit * 1e9
     elif device.type == "cuda":
@@ -89,10 +90,8 @@ def open_data(
         # A cluster grants a job less than the machine has free.
         granted = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 1e6
         budget = 0.25 * min(psutil.virtual_memory().available, granted)
-    present = [name for name in variables if all(name in trajectory for trajectory in trajectories)]
-    data = Snapshots(
-        trajectories, present, device, getattr(torch, context.settings["precision"]), budget
-    )
+    dtype = getattr(torch, context.settings.precision)
+    data = Snapshots(trajectories, variables, device, dtype, budget)
     if data.streamed:
         log.info("Streaming the %s data from disk.", role)
     return data

@@ -1,27 +1,28 @@
 """Gathers every result of an experiment into its summary and report."""
 
+from ncl.pipeline.settings import Report
 from ncl.report.page import write_report
 from ncl.report.study import Study
 from ncl.stages.context import Context
 from ncl.store.files import read_json
 
 
-def run(context: Context) -> None:
+def run(context: Context[Report]) -> None:
     settings, folders = context.settings, context.job.input_folders
     rows = []
-    for labels, folder in zip(settings["rows"], folders("evaluations"), strict=True):
+    for labels, folder in zip(settings.rows, folders("evaluations"), strict=True):
         record = read_json(folder / "record.json")
         timing = {key: record[key] for key in ("step_ms", "device")}
-        rows.append({**labels, **read_json(folder / "metrics.json"), **timing})
-    trainings = zip(settings["trainings"], folders("trainings"), strict=True)
+        rows.append({**dict(labels), **read_json(folder / "metrics.json"), **timing})
+    trainings = zip(settings.trainings, folders("trainings"), strict=True)
     study = Study(
-        config=settings["config"],
+        config=settings.config,
         rows=rows,
         trainings=[
-            {**labels, **read_json(folder / "history.json")} for labels, folder in trainings
+            {**dict(labels), **read_json(folder / "history.json")} for labels, folder in trainings
         ],
         analyses=[read_json(folder / "analysis.json") for folder in folders("data")],
-        warnings=settings["warnings"],
+        warnings=settings.warnings,
         software=context.provenance(),
     )
     write_report(study, context.output)

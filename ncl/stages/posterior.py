@@ -12,11 +12,11 @@ from ncl.closures.classical import ConstantClosure
 from ncl.config.training import Posterior
 from ncl.evaluation.forecast import Forecaster
 from ncl.evaluation.snapshots import Snapshots
-from ncl.flows.building import build_flow
 from ncl.learning.loop import History
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
 from ncl.learning.sampling import posterior_batch
+from ncl.pipeline.settings import FitConstant, Train, TrainPosterior
 from ncl.solver.equations import FORMULATIONS
 from ncl.stages import hardware, training
 from ncl.stages.context import Context, Progress
@@ -26,7 +26,7 @@ _SCAN, _REFINEMENTS = 11, 5
 
 
 def fit_constant(
-    context: Context, closure: ConstantClosure, error: Callable[[], float]
+    context: Context[Train], closure: ConstantClosure, error: Callable[[], float]
 ) -> dict[float, float]:
     """Scan the range, then halve the step around the best. The error may be infinite in places."""
     errors: dict[float, float] = {}
@@ -37,7 +37,7 @@ def fit_constant(
             for constant in trials:
                 closure.constant.fill_(constant)
                 errors[constant] = error()
-                progress.tick()
+                progress(len(errors), f"lowest error {min(errors.values()):.4g}")
             best, step = min(errors, key=errors.__getitem__), step / 2
             trials = [c for c in (best - step, best + step) if 0 < c < closure.largest_constant]
         closure.constant.fill_(best)
@@ -60,34 +60,34 @@ def adjoint_distance(
     return float((gradients[0] - gradients[1]).norm() / gradients[1].norm())
 
 
-def run(context: Context) -> None:
+def run(context: Context[TrainPosterior | FitConstant]) -> None:
     device, given = hardware.set_up(context), context.settings
-    train = hardware.open_data(context, "train", ["u"], device)
-    flow = build_flow(context.header("train").physics)
-    closure = training.starting_closure(context, flow, train)
-    equation = FORMULATIONS[given["formulation"]](flow, closure)
+    train = hardware.snapshots(context, "train", ["u"], device)
+    flow = train.flow
+    closure = training.starting_closure(context, train)
+    equation = FORMULATIONS[given.formulation](flow, closure)
 
     def window_error(data: Snapshots, count: int, length: int) -> Callable[[], float]:
         forecaster, windows = (
-            Forecaster(equation, given["substeps"], data),
+            Forecaster(equation, given.substeps, data),
             data.windows(count, length),
         )
         return lambda: float(np.mean(forecaster.errors(windows)))
 
-    if "fit" in given:
+    if isinstance(given, FitConstant):
         assert isinstance(closure, ConstantClosure)
         errors = fit_constant(
-            context, closure, window_error(train, given["fit"]["windows"], given["fit"]["unroll"])
+            context, closure, window_error(train, given.fit.windows, given.fit.unroll)
         )
         history = History(validation=list(enumerate(errors.values())))
         training.save(context, closure, history, constants=list(errors))
         return
 
-    settings = Posterior(**given["training"])
+    settings = given.training
     assert settings.validation_unroll is not None
-    valid = hardware.open_data(context, "valid", ["u"], device)
+    valid = hardware.snapshots(context, "valid", ["u"], device)
     loss = partial(posterior_loss, equation, flow.grid)
-    batches = partial(posterior_batch, train, settings, given["seed"])
+    batches = partial(posterior_batch, train, settings, given.seed)
     if settings.gradient == "adjoint":
         distance = context.facts["adjoint_distance"] = adjoint_distance(
             closure, loss, settings, batches(0)
@@ -98,6 +98,6 @@ def run(context: Context) -> None:
         )
     validate = window_error(valid, settings.validation_windows, settings.validation_unroll)
     history = training.train(
-        context, closure, flow, settings, partial(loss, settings), batches, validate, train.streamed
+        context, closure, flow, given, partial(loss, settings), batches, validate, train.streamed
     )
     training.save(context, closure, history)

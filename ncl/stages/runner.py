@@ -1,34 +1,36 @@
 """Runs one frozen job: take its lock, resume or compute, publish, then mark it done."""
 
 import logging
-import os
 import signal
 import sys
 import time
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from ncl.errors import InputError
 from ncl.pipeline.job import Job
+from ncl.pipeline.views import show
+from ncl.stages.context import Context
 from ncl.store import locks
 from ncl.store.artifact import Artifact
 from ncl.store.checkpoint import Checkpoints, Interrupted
+from ncl.store.files import write_bytes
 
 log = logging.getLogger("ncl")
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+Stage: TypeAlias = Callable[[Context[Any]], None]
 
 
-def main(marker: str, log_file: str) -> None:
-    job = Job.thaw(Path(marker))
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(job.runtime["threads"])))
+def main(stage: Stage, frozen: str, log_file: str) -> None:
+    job = Job.thaw(frozen)
     plain, terminal = logging.FileHandler(log_file, encoding="utf-8"), logging.StreamHandler()
     plain.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    terminal.setFormatter(logging.Formatter(f"{job.stage} {job.label}: %(message)s"))
+    terminal.setFormatter(logging.Formatter(f"{job.title}: %(message)s"))
     terminal.setLevel(logging.WARNING)
     logging.basicConfig(handlers=[plain, terminal], force=True)
     log.setLevel(logging.INFO)
     try:
-        run(job, handle_signals=True)
+        run(stage, job, handle_signals=True)
     except Interrupted:
         log.warning("Stopped. The same command goes on from the last checkpoint.")
     except InputError as error:
@@ -40,11 +42,12 @@ def main(marker: str, log_file: str) -> None:
     except Exception:
         log.exception("The job failed.")
     else:
+        write_bytes(Path(job.marker), b"")
         return
     sys.exit(1)
 
 
-def run(job: Job, handle_signals: bool = False) -> None:
+def run(stage: Stage, job: Job, handle_signals: bool = False) -> None:
     path = job.artifact().lock
     lock = locks.acquire(path)
     if lock is None:
@@ -56,19 +59,16 @@ def run(job: Job, handle_signals: bool = False) -> None:
         if not artifact.is_current():
             artifact.remove_partials(keep_current=True)
             if not artifact.is_sealed():
-                _compute(job, artifact, handle_signals)
+                _compute(stage, job, artifact, handle_signals)
             artifact.publish()
         artifact.remove_partials()
-        job.show()
-        job.marker.touch()
+        show(job)
 
 
-def _compute(job: Job, artifact: Artifact, handle_signals: bool) -> None:
-    from ncl.stages.context import Context
-
+def _compute(stage: Stage, job: Job, artifact: Artifact, handle_signals: bool) -> None:
     started = time.perf_counter()
     artifact.draft.mkdir(parents=True, exist_ok=True)
-    checkpoints = Checkpoints(artifact.partial, job.runtime["checkpoint_seconds"])
+    checkpoints = Checkpoints(artifact.partial, job.runtime.checkpoint_seconds)
 
     def stop(*_: object) -> None:
         if not checkpoints.in_use:
@@ -78,8 +78,8 @@ def _compute(job: Job, artifact: Artifact, handle_signals: bool) -> None:
     if handle_signals:
         signal.signal(signal.SIGTERM, stop)
         signal.signal(signal.SIGINT, stop)
-    context = Context(job, artifact.draft, checkpoints)
-    import_module(f"ncl.stages.{job.stage}").run(context)
+    context = Context(job, job.settings, artifact.draft, checkpoints)
+    stage(context)
     seconds = round(time.perf_counter() - started, 1)
     artifact.seal({**context.provenance(), "seconds": seconds})
     log.info("Finished in %.1f s.", seconds)

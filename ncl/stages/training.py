@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ncl.closures.building import build_closure, write_sources
+from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure, save_closure
 from ncl.config.identity import identity
-from ncl.config.training import Training
 from ncl.evaluation.snapshots import Prefetched, Snapshots
 from ncl.learning.loop import History, Loop
 from ncl.learning.noise import NoiseDamping
+from ncl.parts.sources import check_unchanged
+from ncl.pipeline.settings import Evaluate, FitConstant, Train, TrainPosterior, TrainPrior
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
 from ncl.store.files import write_json
@@ -24,35 +25,37 @@ from ncl.store.files import write_json
 log = logging.getLogger(__name__)
 
 
-def starting_closure(context: Context, flow: NavierStokes, data: Snapshots) -> nn.Module:
+def starting_closure(context: Context[Train | Evaluate], data: Snapshots) -> nn.Module:
     """The model that this job was given, or a new one from its recipe and seed."""
-    recipe = context.settings["recipe"]
-    torch.manual_seed(context.settings.get("seed", 0))
-    source = write_sources(recipe or {}, context.output)
-    given = context.job.input_folders("model")
-    closure = load_closure(given[0], flow) if given else build_closure(recipe, flow, source)
-    return closure.to(data.device, data.dtype)
+    settings, given = context.settings, context.job.input_folders("model")
+    torch.manual_seed(settings.seed if isinstance(settings, TrainPrior | TrainPosterior) else 0)
+    if settings.recipe:
+        check_unchanged(settings.recipe)
+    if given:
+        return load_closure(given[0], data.flow).to(data.device, data.dtype)
+    assert settings.recipe
+    return build_closure(settings.recipe, data.flow).to(data.device, data.dtype)
 
 
 def train(
-    context: Context,
+    context: Context[Train],
     closure: nn.Module,
     flow: NavierStokes,
-    settings: Training,
+    stated: TrainPrior | TrainPosterior,
     loss: Callable[..., Tensor],
     batches: Callable[[int], Sequence[Tensor]],
     validate: Callable[[], float],
     streamed: bool,
 ) -> History:
-    stamps = []
+    settings, stamps = stated.training, []
     if settings.noise:
         noise = NoiseDamping(closure, flow, settings.noise)
         loss = partial(noise.loss, loss)
-        batches = partial(noise.batch, batches, context.settings["seed"])
+        batches = partial(noise.batch, batches, stated.seed)
 
     def report(iteration: int, value: float) -> None:
         stamps.append(time.perf_counter())
-        progress(iteration, f"loss {value:.4g}")
+        progress(iteration, f"loss {value:.4g}, validation {loop.history.validation[-1][1]:.4g}")
 
     with Progress(context, settings.iterations) as progress:
         loop = Loop(closure, loss, settings, True, validate, report)
@@ -67,7 +70,7 @@ def train(
     return history
 
 
-def save(context: Context, closure: nn.Module, history: History, **extra: Any) -> None:
+def save(context: Context[Train], closure: nn.Module, history: History, **extra: Any) -> None:
     header, settings = context.header("train"), context.settings
     scores = [score for _, score in history.validation]
     log.info("Kept the weights with the lowest error, %.4g.", min(scores))
@@ -75,12 +78,12 @@ def save(context: Context, closure: nn.Module, history: History, **extra: Any) -
         "physics": identity(header.physics),
         "filter": header.attributes["filter"],
         "stage": context.job.stage,
-        "formulation": settings.get("formulation"),
-        "precision": settings["precision"],
-        "seed": settings.get("seed"),
+        "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,
+        "precision": settings.precision,
+        "seed": None if isinstance(settings, FitConstant) else settings.seed,
         "validation_error": min(scores),
         "key": context.job.key,
     }
-    save_closure(context.output, closure, settings["recipe"], details)
+    save_closure(context.output, closure, settings.recipe, details)
     curves = {key: value for key, value in asdict(history).items() if key != "cuda_graph"}
     write_json(context.output / "history.json", {**curves, **extra})

@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ncl.store.files import FORMAT_VERSION, check_version, replacing
+from ncl.store.files import FORMAT_VERSIONS, check_version, replacing
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Checkpoints:
                 intact = False
             if intact:
                 values = json.loads(text)
-                check_version(values, path)
+                check_version(values, path, "checkpoint")
                 del values["format_version"]
                 return State(arrays, values)
             log.warning("The checkpoint %s is damaged, and is passed over.", path.name)
@@ -67,7 +67,7 @@ class Checkpoints:
     def save(self, state: State) -> None:
         """Raises `Interrupted` afterwards if a stop was requested."""
         arrays = {name: np.require(array, requirements="C") for name, array in state.arrays.items()}
-        text = json.dumps({"format_version": FORMAT_VERSION, **state.values})
+        text = json.dumps({"format_version": FORMAT_VERSIONS["checkpoint"], **state.values})
         with replacing(self.latest) as draft:
             try:
                 save_file(arrays, draft, {"values": text, "checksum": _checksum(arrays, text)})

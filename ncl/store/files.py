@@ -10,7 +10,8 @@ from typing import Any
 
 from ncl.errors import InputError
 
-FORMAT_VERSION = 1
+# `store` covers the JSON files of results; `plan` those in an experiment's `.jobs` folder.
+FORMAT_VERSIONS = {"trajectory": 1, "weights": 1, "checkpoint": 1, "store": 1, "plan": 2}
 
 
 def digest(value: Any) -> str:
@@ -40,25 +41,25 @@ def write_bytes(path: Path, content: bytes) -> None:
             draft.write_bytes(content)
 
 
-def write_json(path: Path, values: Mapping[str, Any]) -> None:
-    write_bytes(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1).encode())
+def write_json(path: Path, values: Mapping[str, Any], kind: str = "store") -> None:
+    text = json.dumps({"format_version": FORMAT_VERSIONS[kind], **values}, indent=1)
+    write_bytes(path, text.encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, kind: str = "store") -> dict[str, Any]:
     values: dict[str, Any] = json.loads(path.read_bytes())
-    check_version(values, path)
+    check_version(values, path, kind)
     del values["format_version"]
     return values
 
 
-def check_version(values: Mapping[str, Any], path: Path) -> None:
-    version = values.get("format_version")
+def check_version(values: Mapping[str, Any], path: Path, kind: str) -> None:
+    version, newest = values.get("format_version"), FORMAT_VERSIONS[kind]
     if not isinstance(version, int):
         raise InputError(f"{path} was not written by ncl: it has no format_version.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise InputError(
-            f"{path} has format_version {version}, and this ncl reads up to {FORMAT_VERSION}. "
-            "Upgrade ncl."
+            f"{path} has format_version {version}, and this ncl reads up to {newest}. Upgrade ncl."
         )
 
 
@@ -76,6 +77,12 @@ def file_sizes(folder: Path) -> dict[str, int]:
             except FileNotFoundError:  # A running job has just renamed it.
                 continue
     return sizes
+
+
+def readable_time(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
 
 
 def readable_size(size: float) -> str:

@@ -57,7 +57,7 @@ def read_header(path: Path) -> Header:
         metadata = json.loads((path / ".zmetadata").read_bytes())["metadata"]
     except (OSError, ValueError, KeyError):
         raise InputError(f"{path} is unfinished, or is not a trajectory written by ncl.") from None
-    check_version(metadata.get(".zattrs", {}), path)
+    check_version(metadata.get(".zattrs", {}), path, "trajectory")
     arrays = {k.removesuffix("/.zarray"): v for k, v in metadata.items() if k.endswith("/.zarray")}
     for name, array in arrays.items():
         size = math.prod(array["chunks"]) * np.dtype(array["dtype"]).itemsize

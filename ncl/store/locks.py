@@ -3,12 +3,13 @@
 import fcntl
 import logging
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
+Lock: TypeAlias = IO[bytes]
 log = logging.getLogger(__name__)
 
 
-def acquire(path: Path, wait: bool = False) -> IO[bytes] | None:
+def acquire(path: Path, wait: bool = False) -> Lock | None:
     """An open file that holds the lock until it is closed, or None if another process has it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     handle = path.open("ab")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from ncl.store.files import FORMAT_VERSION
+from ncl.store.files import FORMAT_VERSIONS
 from ncl.store.layout import STAGGERING, read_header
 
 # Large enough to write quickly, small enough to read single snapshots from at random.
@@ -22,7 +22,7 @@ class Trajectory:
 
     def __init__(self, path: Path) -> None:
         self.header = read_header(path)
-        self.times, self.shape = self.header.times, self.header.shape
+        self.times = self.header.times
         self._arrays = dict(zarr.open_consolidated(path, mode="r", zarr_format=2).arrays())
 
     def __len__(self) -> int:
@@ -100,7 +100,8 @@ class TrajectoryWriter:
         self.flush()
         for leftover in self.path.rglob("*.partial"):
             leftover.unlink()
-        fixed: dict[str, Any] = {"format_version": FORMAT_VERSION, "staggering": STAGGERING}
+        version = FORMAT_VERSIONS["trajectory"]
+        fixed: dict[str, Any] = {"format_version": version, "staggering": STAGGERING}
         self._group.attrs.update({**attributes, **fixed})
         zarr.consolidate_metadata(self.path, zarr_format=2)
         read_header(self.path)

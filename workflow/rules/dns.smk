@@ -5,14 +5,29 @@ rule dns:
 
 
 rule run_dns:
-    input:
-        pipeline.needs("dns"),
+    """Simulate one trajectory, and store its filtered velocity and tendency."""
     output:
-        marker("dns"),
+        pipeline.marker("dns"),
     log:
-        log_file("dns"),
+        pipeline.log("dns"),
+    params:
+        job=pipeline.frozen("dns"),
     threads: pipeline.threads("dns")
     resources:
         **pipeline.resources("dns"),
     script:
-        "../scripts/run_job.py"
+        "../scripts/run_dns.py"
+
+
+rule show_dns:
+    input:
+        pipeline.made_by("dns", "results/{experiment}/dns/{trajectory}.zarr"),
+    output:
+        directory("results/{experiment}/dns/{trajectory}.zarr"),
+    wildcard_constraints:
+        experiment=pipeline.name,
+    params:
+        stored=pipeline.stored,
+    localrule: True
+    shell:
+        "ln -sfn {params.stored:q} {output:q}"

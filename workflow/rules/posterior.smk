@@ -1,18 +1,37 @@
 rule posterior:
-    """Train through the solver, and fit the classical constants."""
+    """Train every closure through the solver."""
     input:
         pipeline.up_to("posterior"),
 
 
 rule run_posterior:
+    """Fine-tune one closure through the solver, or fit a classical closure's constant."""
     input:
-        pipeline.needs("posterior"),
+        train=pipeline.inputs("posterior", "train"),
+        valid=pipeline.inputs("posterior", "valid"),
+        model=pipeline.inputs("posterior", "model"),
     output:
-        marker("posterior"),
+        pipeline.marker("posterior"),
     log:
-        log_file("posterior"),
+        pipeline.log("posterior"),
+    params:
+        job=pipeline.frozen("posterior"),
     threads: pipeline.threads("posterior")
     resources:
         **pipeline.resources("posterior"),
     script:
-        "../scripts/run_job.py"
+        "../scripts/run_posterior.py"
+
+
+rule show_posterior:
+    input:
+        pipeline.made_by("posterior", "results/{experiment}/models/{model}_posterior_{variant}"),
+    output:
+        directory("results/{experiment}/models/{model}_posterior_{variant}"),
+    wildcard_constraints:
+        experiment=pipeline.name,
+    params:
+        stored=pipeline.stored,
+    localrule: True
+    shell:
+        "ln -sfn {params.stored:q} {output:q}"

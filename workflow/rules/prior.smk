@@ -1,18 +1,36 @@
 rule prior:
-    """Train each learned closure on the commutator."""
+    """Train every learned closure on the commutator."""
     input:
         pipeline.up_to("prior"),
 
 
 rule run_prior:
+    """Train one closure on the commutator."""
     input:
-        pipeline.needs("prior"),
+        train=pipeline.inputs("prior", "train"),
+        valid=pipeline.inputs("prior", "valid"),
     output:
-        marker("prior"),
+        pipeline.marker("prior"),
     log:
-        log_file("prior"),
+        pipeline.log("prior"),
+    params:
+        job=pipeline.frozen("prior"),
     threads: pipeline.threads("prior")
     resources:
         **pipeline.resources("prior"),
     script:
-        "../scripts/run_job.py"
+        "../scripts/run_prior.py"
+
+
+rule show_prior:
+    input:
+        pipeline.made_by("prior", "results/{experiment}/models/{model}_prior_{variant}"),
+    output:
+        directory("results/{experiment}/models/{model}_prior_{variant}"),
+    wildcard_constraints:
+        experiment=pipeline.name,
+    params:
+        stored=pipeline.stored,
+    localrule: True
+    shell:
+        "ln -sfn {params.stored:q} {output:q}"

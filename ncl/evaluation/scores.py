@@ -1,0 +1,95 @@
+"""Every number that the summary gives for one closure. A blow-up is a result like any other."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ncl.evaluation import metrics
+from ncl.evaluation.forecast import Forecaster, batch_limit
+from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.evaluation.whole_run import whole_run
+from ncl.kernels import exact_convolutions
+from ncl.solver import diagnostics
+from ncl.solver.equations import FORMULATIONS, Equation
+
+_PROBE_SNAPSHOTS = 32
+
+
+class Evaluation:
+    def __init__(
+        self,
+        closure: metrics.Closure | None,
+        data: Snapshots,
+        horizon: float,
+        windows: int,
+        substeps: int,
+        formulation: str,
+    ) -> None:
+        self.closure, self.data = closure, data
+        self.force = torch.zeros_like if closure is None else closure
+        self.equation: Equation = data.flow
+        if closure is not None or formulation != "consistent":
+            self.equation = FORMULATIONS[formulation](data.flow, self.force)
+        self.forecaster = Forecaster(self.equation, substeps, data)
+        self.windows = data.windows_lasting(horizon, windows)
+        # Each trajectory's earliest window.
+        self.firsts = np.searchsorted(self.windows[:, 0], data.firsts)
+
+    @property
+    def ticks(self) -> int:
+        """How often `measure` reports progress."""
+        batches = -(-len(self.windows) // batch_limit(self.data))
+        return int(batches * self.windows.shape[1] + (self.data.ends - self.data.firsts).max())
+
+    @torch.no_grad()
+    def measure(self, tick: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        closure: Any = self.closure
+        parameters = closure.parameters() if isinstance(closure, nn.Module) else []
+        found = {
+            "parameters": sum(parameter.numel() for parameter in parameters),
+            "constant": closure.constant.item() if hasattr(closure, "largest_constant") else None,
+            **self._window_errors(tick),
+            **whole_run(self.forecaster, self.windows[0, -1], tick),
+        }
+        # Rollouts use tensor cores, as training does. Here that would show as a lost symmetry.
+        with exact_convolutions():
+            return {**found, **self._a_priori()}
+
+    def _window_errors(self, tick: Callable[[], None]) -> dict[str, Any]:
+        errors, times = self.forecaster.errors(self.windows, tick), self.data.times[self.windows]
+        gaps, times = np.diff(times), times[:, 1:] - times[:, :1]
+        means = np.average(np.where(gaps > 0, errors, 0), axis=1, weights=gaps)
+        shown = times[0, gaps[0] > 0]
+        curves = [
+            row[np.abs(own - shown[:, None]).argmin(1)]
+            for row, own in zip(errors, times, strict=True)
+        ]
+        return {
+            "error_first_window": float(means[self.firsts].mean()),
+            "error_mean": float(means.mean()),
+            "window_times": [0.0, *shown.tolist()],
+            "window_error": [0.0, *np.mean(curves, 0).tolist()],
+        }
+
+    def _a_priori(self) -> dict[str, Any]:
+        data, grid = self.data, self.data.flow.grid
+        probes = spread(np.arange(len(data)), min(_PROBE_SNAPSHOTS, batch_limit(data)))
+        u = data.on_device("u", probes)
+        transfer = metrics.energy_transfer(u, self.force(u), grid)
+        shells = diagnostics.highest_full_shell(grid) + 1
+        found: dict[str, Any] = {
+            "energy_transfer": float(transfer.sum()),
+            "backscatter": metrics.backscatter(transfer),
+            "symmetry_error": metrics.symmetry_error(self.force, u, grid),
+            "transfer": transfer[:shells].tolist(),
+        }
+        if "commutator" in data:
+            snapshots = np.unique(self.windows[self.firsts])
+            errors = metrics.prior_errors(self.force, data.flow, data, snapshots)
+            exact = metrics.energy_transfer(u, data.on_device("commutator", probes), grid)
+            found["prior_error"], found["prior_error_projected"] = errors
+            found["reference_transfer"] = exact[:shells].tolist()
+        return found

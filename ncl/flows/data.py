@@ -1,0 +1,38 @@
+"""A stored trajectory together with the flow that it obeys."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ncl.flows.building import build_flow
+from ncl.solver.equations import NavierStokes
+from ncl.store.trajectory import Trajectory
+
+
+class Data(Trajectory):
+    """Fields are `(time, component, *grid)`, and are read when they are first used."""
+
+    @cached_property
+    def flow(self) -> NavierStokes:
+        return build_flow(self.header.physics)
+
+    @property
+    def time(self) -> Tensor:
+        return torch.from_numpy(self.times)
+
+    @cached_property
+    def u(self) -> Tensor:
+        return torch.from_numpy(self.read("u"))
+
+    @cached_property
+    def commutator(self) -> Tensor | None:
+        """None where the store has none."""
+        return torch.from_numpy(self.read("commutator")) if "commutator" in self else None
+
+
+def open_data(path: str | os.PathLike[str]) -> Data:
+    """A store that the workflow or `ncl import` has written."""
+    return Data(Path(path).expanduser())

@@ -1,0 +1,42 @@
+"""From a part's name and options in a config to all that identifies it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ncl.config.fields import parse_scalar
+from ncl.config.identity import identity
+from ncl.config.loading import validate
+from ncl.config.parts import BuiltIn, Part
+from ncl.errors import InputError
+from ncl.parts.sources import read_source, source_files
+
+
+def _typed(value: Any, key: str) -> Any:
+    """Options of a user's part have no schema, so strings that spell numbers become numbers."""
+    if isinstance(value, dict):
+        return {str(name): _typed(item, key) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item, key) for item in value]
+    if not isinstance(value, str | int | float | None):
+        raise InputError(f"{key}: {value} is not a number, a word or a list. Put it in quotes.")
+    return parse_scalar(value)
+
+
+def describe(
+    kind: str, options: dict[str, Any] | None, built_ins: Mapping[str, BuiltIn], key: str
+) -> Part:
+    """`key` is where the config names it."""
+    if kind in built_ins:
+        settings = validate(built_ins[kind].options, options, f"{key}.options")
+        return Part(kind=kind, options=identity(settings), version=built_ins[kind].version)
+    place, name = kind.rsplit(":", 1)
+    try:
+        sources = {file: read_source(path) for file, path in source_files(place).items()}
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+    return Part(
+        kind=f"{Path(place).name}:{name}",
+        options=_typed(options or {}, f"{key}.options"),
+        sources=sources,
+    )

@@ -1,0 +1,100 @@
+"""Every use of Snakemake's internals, for what a Snakefile has no words for."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from snakemake.io import Mtime
+from snakemake.logging import logger
+
+from ncl.errors import InputError
+
+_SCREEN = "DefaultStreamHandler"
+
+
+class Engine:
+    def __init__(self, workflow: Any) -> None:
+        self.workflow, self._modifier = workflow, workflow.modifier
+        self.is_module = not self._modifier.is_main_snakefile()
+        self.is_whole_workflow = len(workflow.included_stack) == 1
+        self.folder = Path(str(workflow.current_basedir))
+        self._first_outputs: dict[int, str] = {}
+
+    def check_paths(self) -> None:
+        if self._modifier.modify_path("results/x", "output") != "results/x":
+            raise InputError(
+                "ncl keeps its results in results/. Remove the module's prefix, "
+                "and give the experiment a name of its own."
+            )
+
+    def rule_name(self, name: str) -> str:
+        """What a workflow that uses ncl as a module calls this rule."""
+        return str(self._modifier.modify_rulename(name))
+
+    def has_rule(self, name: str) -> bool:
+        return bool(self.workflow.is_rule(self.rule_name(name)))
+
+    def forced_rules(self) -> set[str]:
+        return {rule.name for rule in self.workflow.dag.forcerules}
+
+    def forced_files(self) -> set[str]:
+        return set(map(str, self.workflow.dag.forcefiles))
+
+    def force(self, paths: Iterable[str]) -> None:
+        self.workflow.dag.forcefiles.update(paths)
+
+    def date_by_link(self, link: Path) -> None:
+        """Snakemake dates an input by a link's target, which after an undo is an old result."""
+        changed = max(link.lstat().st_mtime, link.stat().st_mtime)
+        self.workflow.iocache.mtime[str(link)] = Mtime(local=changed)
+
+    def outputs(self, due_only: bool) -> set[str]:
+        dag = self.workflow.dag
+        jobs = dag.needrun_jobs() if due_only else dag.jobs
+        return {str(path) for job in jobs for path in job.output}
+
+    def first_output(self, job_id: int) -> str:
+        """Empty for a rule that only gathers its inputs."""
+        if job_id not in self._first_outputs:
+            dag = self.workflow.dag
+            self._first_outputs = {dag.jobid(j): str(next(iter(j.output), "")) for j in dag.jobs}
+        return self._first_outputs.get(job_id, "")
+
+    @contextmanager
+    def filtering_screen(self, screen: logging.Filter) -> Iterator[None]:
+        handlers = [handler for handler in logger.handlers if handler.name == _SCREEN]
+        for handler in handlers:
+            handler.addFilter(screen)
+        try:
+            yield
+        finally:
+            for handler in handlers:
+                handler.removeFilter(screen)
+
+    def around_run(self, run: Callable[[Callable[[Callable[[], None]], None]], None]) -> None:
+        """Has `run(execute)` called in place of Snakemake's own execution.
+
+        `execute(start)` calls `start` before the first job, if there is one. The handlers
+        `onstart` and `onsuccess` will not do: a module's are ignored, and a host's replace them.
+        """
+        workflow, original = self.workflow, self.workflow.execute
+
+        def wrapper(*arguments: Any, **options: Any) -> None:
+            def execute(start: Callable[[], None]) -> None:
+                if workflow.execution_settings.no_hooks:
+                    workflow._onstart = workflow._onsuccess = workflow._onerror = lambda log: None
+                    workflow.execution_settings.no_hooks = False
+                own = workflow._onstart
+
+                def onstart(log: list[str]) -> None:
+                    start()
+                    own(log)
+
+                workflow._onstart = onstart
+                original(*arguments, **options)
+
+            run(execute)
+
+        workflow.execute = wrapper

@@ -1,0 +1,107 @@
+"""The trajectories of an experiment by split, and whether windows fit in them."""
+
+import numpy as np
+
+from ncl.config.loading import validate
+from ncl.config.schema import SPLITS, Config, Dns, Flow, Model, merge
+from ncl.config.training import Posterior
+from ncl.errors import InputError
+from ncl.pipeline import sources
+from ncl.pipeline.settings import Scan
+from ncl.pipeline.sources import Imported, Source, whole_intervals
+
+TRAINING_FLOW = "training"
+
+
+class Splits:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.sources = {split: self._sources(split) for split in SPLITS}
+        sources.check_same_flow([source for split in SPLITS for source in self.sources[split]])
+        self.dimension = len(self.sources["test"][0].shape)
+        # The split that holds each flow's test trajectories.
+        self.test_flows = {TRAINING_FLOW: "test"}
+        self._add_test_flows()
+
+    def _sources(self, split: str) -> list[Source]:
+        config = self.config
+        if config.data is None:
+            return [*sources.simulated(config.flow, config.dns, config.seed, split)]
+        entries = enumerate(getattr(config.data, split))
+        return [sources.imported(entry, f"data.{split}[{index}]") for index, entry in entries]
+
+    def _add_test_flows(self) -> None:
+        config = self.config
+        for index, other in enumerate(config.evaluation.test_flows):
+            key = f"evaluation.test_flows[{index}]"
+            if config.data:
+                raise InputError(f"{key}: test flows vary the DNS, and data replaces it. Drop one.")
+            flow = validate(Flow, merge(config.flow.model_dump(), other.flow), f"{key}.flow")
+            dns = validate(Dns, merge(config.dns.model_dump(), other.dns), f"{key}.dns")
+            if flow.dimension != self.dimension:
+                raise InputError(f"{key}.flow.dimension: must be that of the training flow.")
+            split = self.test_flows[other.name] = f"test_{other.name}"
+            self.sources[split] = [*sources.simulated(flow, dns, config.seed, "test")]
+
+    def _needed(self, split: str) -> list[Source]:
+        if not self.sources[split]:
+            key = f"data.{split}" if self.config.data else f"dns.trajectories.{split}"
+            raise InputError(f"{key}: the models need at least one such trajectory.")
+        return self.sources[split]
+
+    def intervals(self, split: str) -> int:
+        return min(source.snapshots for source in self._needed(split)) - 1
+
+    def have_targets(self) -> bool:
+        """Whether the commutator is known, as a-priori training needs."""
+        return all(s.has_target for s in (*self._needed("train"), *self._needed("valid")))
+
+    def horizon(self, split: str) -> int:
+        """The intervals in an evaluation's window."""
+        span = self.config.evaluation.horizon
+        intervals = [source.interval for source in self.sources[split]]
+        counts = [whole_intervals(span, interval) for interval in intervals]
+        lengths = [source.snapshots - 1 for source in self.sources[split]]
+        if not all(1 <= count <= length for count, length in zip(counts, lengths, strict=True)):
+            raise InputError(
+                f"evaluation.horizon: {span:g} does not fit the {split} data. Use from "
+                f"{max(intervals):g} to {min(np.multiply(intervals, lengths)):g}, "
+                "or lengthen the data."
+            )
+        return min(counts)
+
+    def span(self, split: str) -> float | None:
+        """The horizon in time, where a number of intervals would not say it."""
+        imported = [source for source in self.sources[split] if isinstance(source, Imported)]
+        gaps = np.concatenate([[], *(np.diff(source.times) for source in imported)])
+        is_even = not imported or np.ptp(gaps) <= 1e-2 * gaps.mean()
+        return None if is_even else self.config.evaluation.horizon
+
+    def posterior(self, model: Model, key: str, validated_on: str = "valid") -> Posterior:
+        """A model's settings, with those that follow from the data filled in."""
+        values = merge(self.config.posterior.model_dump(), model.posterior)
+        training = validate(Posterior, values, f"{key}.posterior")
+        spans = {
+            "unroll": (training.unroll * training.max_stride, "train"),
+            "validation_unroll": (training.validation_unroll or 0, validated_on),
+        }
+        for name, (span, split) in spans.items():
+            if training.iterations and span > self.intervals(split):
+                raise InputError(
+                    f"posterior.{name}: a window of model '{model.name}' spans {span} intervals, "
+                    f"but the {split} data hold {self.intervals(split)}. "
+                    "Shorten the window or lengthen the data."
+                )
+        training.substeps = training.substeps or self.config.les.substeps
+        if training.iterations:
+            training.validation_unroll = self._validation_unroll(training, validated_on)
+        return training
+
+    def scan(self, model: Model, key: str) -> Scan:
+        """The windows on which a classical closure's constant is fitted."""
+        training = self.posterior(model, key, "train")
+        unroll = self._validation_unroll(training, "train")
+        return Scan(windows=training.validation_windows, unroll=unroll)
+
+    def _validation_unroll(self, training: Posterior, split: str) -> int:
+        return training.validation_unroll or min(5 * training.unroll, self.intervals(split))

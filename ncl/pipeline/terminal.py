@@ -1,0 +1,95 @@
+"""What a run prints: a line per job, and at the end what it found."""
+
+import logging
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from snakemake_interface_logger_plugins.common import LogEvent
+
+from ncl.errors import InputError
+from ncl.pipeline.engine import Engine
+from ncl.pipeline.experiment import Experiment
+from ncl.pipeline.job import LOG, Job
+from ncl.store.files import read_json, readable_time
+
+_WORTH_READING = ("Nothing to be done", "This was a dry-run", "has been submitted")
+_SAID_IN_OTHER_WORDS = ("CalledProcessError in file", "Exiting because", "Shutting down")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        # Snakemake would wrap any other exception in a traceback.
+        sys.exit(f"ncl cannot start:\n{error}")
+
+
+def _outcome(job: Job) -> str:
+    parts = [readable_time(read_json(job.output / "record.json")["seconds"])]
+    if job.stage in ("prior", "posterior"):
+        scores = read_json(job.output / "history.json")["validation"]
+        parts.append(f"lowest error {min(score for _, score in scores):.4g}")
+    elif job.stage == "evaluate":
+        parts.append(f"mean error {read_json(job.output / 'metrics.json')['error_mean']:.4g}")
+    return ", ".join(parts)
+
+
+class Terminal(logging.Filter):
+    """Stands between Snakemake and the screen. Snakemake's own log file still gets everything."""
+
+    def __init__(self, jobs: Mapping[str, Job], places: Collection[str], engine: Engine) -> None:
+        self.jobs, self.places, self.engine = jobs, places, engine
+        self.settings = engine.workflow.output_settings
+        self._finished = self._due = 0
+
+    def _say(self, text: str) -> None:
+        if not self.settings.quiet:
+            # A job's progress bar may be on this line.
+            erase = "\r\x1b[K" if sys.stderr.isatty() else ""
+            print(erase + text, file=sys.stdout if self.settings.stdout else sys.stderr, flush=True)
+
+    def begin(self, experiment: Experiment, due: Sequence[Job]) -> None:
+        self._due = len(due)
+        if due:
+            self._say(f"{experiment.config.name}: {len(due)} of {len(self.jobs)} jobs to run.")
+
+    def conclude(self, experiment: Experiment, with_report: bool) -> None:
+        findings = experiment.report.output / "summary.txt"
+        if with_report and experiment.report.artifact().is_current():
+            self._say(f"\n{findings.read_text(encoding='utf-8')}")
+            self._say(f"Report: {(experiment.folder / 'report.html').absolute()}")
+        else:
+            self._say(f"Results: {experiment.folder.absolute()}")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        details = vars(record)
+        event, job_id = details.get("event"), details.get("jobid", details.get("job_id"))
+        output = "" if job_id is None else self.engine.first_output(job_id)
+        if output in self.jobs:
+            self._tell(event, self.jobs[output], record)
+        if self.settings.verbose or self.settings.printshellcmds:
+            return True
+        if output in self.jobs or (output in self.places and event != LogEvent.JOB_ERROR):
+            return False
+        if not self.engine.is_whole_workflow:
+            return True
+        text = record.getMessage()
+        if record.levelno > logging.INFO:
+            return not any(words in text for words in _SAID_IN_OTHER_WORDS)
+        is_plan = event == LogEvent.RUN_INFO and self.settings.dryrun and not self._finished
+        return is_plan or any(words in text for words in _WORTH_READING)
+
+    def _tell(self, event: LogEvent | None, job: Job, record: logging.LogRecord) -> None:
+        if event == LogEvent.JOB_INFO and self.settings.dryrun:
+            self._finished += 1
+            self._say(f"Would run {job.title}")
+        elif event == LogEvent.JOB_FINISHED and job.artifact().is_current():
+            self._finished += 1
+            self._say(f"[{self._finished}/{self._due}] {job.title}: {_outcome(job)}")
+        elif event == LogEvent.JOB_ERROR:
+            log = Path(job.file(LOG))
+            lines = [f"{job.title} failed. Its log is {log}", vars(record)["aux"].get("message")]
+            self._say("\n".join(filter(None, lines)))

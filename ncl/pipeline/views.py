@@ -1,0 +1,55 @@
+"""The paths that people browse: links into the store, and copies of the report's files."""
+
+import os
+from pathlib import Path
+
+from ncl.pipeline.job import RESULTS, Job
+from ncl.store.files import replacing, write_bytes
+
+
+def views(job: Job) -> dict[Path, Path]:
+    """Each place in the experiment's folder, and what it shows."""
+    output, folder = job.output, RESULTS / job.experiment
+    if job.stage == "plots":
+        files = (p for p in output.rglob("*") if p.is_file() and p.name != "record.json")
+        return {folder / path.relative_to(output): path for path in files}
+    return {folder / place: output / part for place, part in job.links.items()}
+
+
+def link_target(place: Path, source: Path) -> Path:
+    return Path(os.path.relpath(source, place.parent))
+
+
+def _is_shown(job: Job, place: Path, source: Path) -> bool:
+    if job.stage == "plots":
+        return place.is_file() and place.read_bytes() == source.read_bytes()
+    return place.is_symlink() and place.readlink() == link_target(place, source)
+
+
+def is_shown(job: Job) -> bool:
+    return all(_is_shown(job, place, source) for place, source in views(job).items())
+
+
+def make_room(job: Job) -> None:
+    """A copy that followed links leaves real folders here, which may be all that someone has."""
+    for name in job.links:
+        place = RESULTS / job.experiment / name
+        if place.exists() and not place.is_symlink():
+            names = (place.with_name(f"{place.name}.copy{n}") for n in range(1, 10_000))
+            place.rename(next(name for name in names if not name.exists()))
+
+
+def show(job: Job) -> None:
+    make_room(job)
+    for place, source in views(job).items():
+        if job.stage == "plots":
+            # Copies, since people mail these files and open them in spreadsheets.
+            write_bytes(place, source.read_bytes())
+        elif not _is_shown(job, place, source):
+            with replacing(place) as draft:
+                draft.symlink_to(link_target(place, source))
+
+
+def links_under(folder: Path) -> list[Path]:
+    entries = (Path(top, name) for top, dirs, files in os.walk(folder) for name in dirs + files)
+    return [path for path in entries if path.is_symlink()]

@@ -1,0 +1,4 @@
+from ncl.stages.posterior import run
+from ncl.stages.runner import main
+
+main(run, snakemake.params.job, snakemake.log[0])
