@@ -33,6 +33,8 @@ CFL = 0.9
 COURANT_NUMBERS = 3 * 0.93 ** np.arange(28)
 SCAN = 10
 VARIABLES = ("u", "tendency")
+# Snapshots that are enough to time the device alone.
+_BRIEF = 20
 Row = dict[str, Any]
 
 
@@ -128,8 +130,10 @@ def record(simulation: Simulation, options: argparse.Namespace) -> tuple[Tensor,
     filtered = Graphed(lambda: [stepper.energy(), *stepper.filtered(targets)], stepper.u.device)
     precision = str(stepper.state.dtype).removeprefix("torch.")
     count, start = round(options.span / SAVE_INTERVAL), stepper.state.clone()
+    # Start-up aside: compiling, capturing, and the first blocks, which a simulation checks.
     for _ in range(4):
-        stepper.advance(0, 2), stepper.measure_speeds(), filtered()
+        run_for(simulation, SAVE_INTERVAL)
+        filtered()
     stepper.state.copy_(start)
     kept = np.ones((count, 2, 2, store, store), precision)
     queued: deque[Future[None]] = deque()
@@ -150,6 +154,12 @@ def record(simulation: Simulation, options: argparse.Namespace) -> tuple[Tensor,
         for writer in writers:
             writer.flush()
 
+    def run_without_disk() -> None:
+        for _ in range(_BRIEF):
+            run_for(simulation, SAVE_INTERVAL)
+            for part in filtered():
+                Readback(part)
+
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
         times = SAVE_INTERVAL * np.arange(count)
         writers = [
@@ -157,6 +167,7 @@ def record(simulation: Simulation, options: argparse.Namespace) -> tuple[Tensor,
             for index, (_, shape) in enumerate(targets)
         ]
         cost = seconds(run) / options.span
+    before_disk = seconds(run_without_disk) / (_BRIEF * SAVE_INTERVAL)
     spectrum = diagnostics.spectrum(stepper.u, simulation.flow.grid)[1][0].double().cpu().numpy()
     shell, viscosity = stepper.highest_full_shell, simulation.flow.viscosity
     step = options.span / sum(steps)
@@ -164,6 +175,7 @@ def record(simulation: Simulation, options: argparse.Namespace) -> tuple[Tensor,
         "step": step,
         "ms_per_step": median_ms(lambda: stepper.advance(step, 40), 0, 3) / 40,
         "seconds_per_time_unit": cost,
+        "seconds_before_disk": before_disk,
         "tail_share": tail_share(spectrum, shell),
         "k_max_eta": k_max_eta(spectrum, (1, 1), viscosity, shell),
     }
@@ -194,7 +206,7 @@ def main() -> None:
     parser.add_argument("--span", type=float, default=0.27, help="of the runs that save")
     parser.add_argument("--store", type=int, default=256, help="the stored resolution")
     parser.add_argument("--staggered", type=int, nargs="*", default=[2048, 4096])
-    parser.add_argument("--spectral", type=int, nargs="*", default=[256, 288, 320, 384, 512])
+    parser.add_argument("--spectral", type=int, nargs="*", default=[256, 288, 320, 342, 512])
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
