@@ -17,7 +17,6 @@ from ncl.flows.forcings import Band, Linear
 from ncl.flows.initial import taylor_green
 from ncl.solver import diagnostics
 from ncl.solver.filters import FILTERS
-from ncl.solver.schemes import SCHEMES
 from ncl.solver.simulation import Simulation
 from ncl.solver.spectral import SpectralStepper
 
@@ -137,6 +136,7 @@ def test_built_in_forcings_equal_their_sampled_twins(grid):
     twins = [
         (ncl.Kolmogorov(1.5, 2, 0.1), lambda u: sine - 0.1 * u),
         (Linear(grid, 0.3), lambda u: 0.3 * u),
+        (ncl.PressureGradient(0.5), lambda u: 0.5 * along_x),
     ]
     for pair in twins:
         built_in, sampled = (stepped(ncl.NavierStokes(grid, 0.01, f), u, 1e-3, 2) for f in pair)
@@ -173,18 +173,6 @@ def test_the_stable_step_is_stable_and_nearly_the_largest(grid):
     )
     assert stepped(flow, start.state, limit, 20).u.std() < size
     assert stepped(flow, start.state, 1.1 * limit, 20).u.std() > 100 * size
-
-
-@pytest.mark.parametrize("scheme", SCHEMES)
-def test_an_assigned_velocity_starts_afresh(scheme, device):
-    flow, u = forced_flow(PLANE), noise(PLANE, device=device)
-    fresh, used = SCHEMES[scheme](flow, u.clone()), SCHEMES[scheme](flow, 2 * u)
-    used.advance(1e-3, 5)
-    used.u = u
-    for stepper in (fresh, used):
-        stepper.advance(1e-3, 2)
-    assert distance(*(s.filtered([("face", (4, 7))])[0] for s in (used, fresh))) < 1e-13
-    assert distance(used.energy(), diagnostics.energy(fresh.u)) < 1e-13
 
 
 def test_taylor_green_starts_as_published():

@@ -48,6 +48,8 @@ class Band:
     highest: int = 2
 
     def __post_init__(self) -> None:
+        if self.grid.walls:
+            raise InputError("a band of shells needs a periodic box")
         if not 0 <= self.power < math.inf:
             raise InputError(f"power must be finite and not negative, not {self.power}")
         if not 1 <= self.lowest <= self.highest < math.inf:

@@ -15,6 +15,11 @@ from ncl.solver.operators import total
 _REACH = 3
 
 
+def _check_periodic(grid: Grid, name: str) -> None:
+    if grid.walls:
+        raise InputError(f"{name} needs a periodic box. With walls, use channel_start.")
+
+
 def random_field(
     grid: Grid,
     *,
@@ -28,8 +33,7 @@ def random_field(
 
     A seed gives the same flow on every device, and on every grid that resolves it.
     """
-    if grid.walls:
-        raise InputError("random_field needs a periodic box. With walls, use channel_start.")
+    _check_periodic(grid, "random_field")
     waves, modes = _random_modes(grid, peak_wavenumber, np.random.default_rng(seed))
     unscaled = np.sum(np.abs(modes) ** 2) / 2
     if not unscaled > 0:
@@ -78,6 +82,7 @@ def taylor_green(
     device: torch.device | str = "cpu",
 ) -> Tensor:
     """`(sin x cos y cos z, -cos x sin y cos z, 0)`, with one period per side, for any seed."""
+    _check_periodic(grid, "taylor_green")
     u = torch.zeros(1, grid.dimension, *grid.shape, dtype=dtype, device=device)
     for component, sign in enumerate((1, -1)):
         u[0, component] = sign
@@ -102,6 +107,7 @@ def from_spectrum(
     Wavenumbers are in radians per length. `E` is a power law between them, `k^4` below the first
     and zero above the last. A seed gives the same large scales on every grid and device.
     """
+    _check_periodic(grid, "from_spectrum")
     unit = 2 * np.pi / max(grid.lengths)
     whole = min(
         (n - 1) // 2 * 2 * np.pi / side for n, side in zip(grid.shape, grid.lengths, strict=True)

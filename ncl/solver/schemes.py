@@ -82,11 +82,13 @@ class StaggeredStepper:
         return self._stepper.tendency()
 
     def filtered(self, targets: Iterable[tuple[str, Sequence[int]]]) -> list[Tensor]:
-        fields = (self.u, self.tendency())
-        return [torch.cat([FILTERS[kind](f, shape) for f in fields]) for kind, shape in targets]
+        fields, grid = (self.u, self.tendency()), self.flow.grid
+        return [
+            torch.cat([FILTERS[kind](f, shape, grid) for f in fields]) for kind, shape in targets
+        ]
 
     def energy(self) -> Tensor:
-        return diagnostics.energy(self.u)
+        return diagnostics.energy(self.u, self.flow.grid)
 
 
 SCHEMES: dict[str, Callable[[NavierStokes, Tensor], Scheme]] = {

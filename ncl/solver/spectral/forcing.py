@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver.equations import Kolmogorov, NavierStokes
+from ncl.solver.equations import ConstantFlux, Kolmogorov, NavierStokes, PressureGradient
 from ncl.solver.limits import measure_speeds
 from ncl.solver.spectral.faces import from_faces, to_faces
 from ncl.solver.spectral.modes import Modes
@@ -60,9 +60,16 @@ def _kolmogorov(forcing: Kolmogorov, modes: Modes, like: Tensor) -> ModalForcing
 
 def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor) -> ModalForcing:
     """A forcing's own `on_modes(modes, like)`, or else its force at the faces, transformed."""
-    forcing = flow.forcing
-    if forcing is None or isinstance(forcing, Kolmogorov):
-        return _kolmogorov(forcing or Kolmogorov(0), modes, like)
+    forcing, mean = flow.forcing, (0,) * modes.grid.dimension
+    # Without walls it takes no force to hold a flux.
+    if forcing is None or isinstance(forcing, ConstantFlux):
+        return ModalForcing(mean)
+    if isinstance(forcing, Kolmogorov):
+        return _kolmogorov(forcing, modes, like)
+    if isinstance(forcing, PressureGradient):
+        steady = like.new_zeros(1, len(mean), *[1] * len(mean))
+        steady[0, 0] = forcing.force
+        return ModalForcing(mean, steady=steady)
     # Not an inherited one, since a subclass may have changed the force.
     if on_modes := vars(type(forcing)).get("on_modes"):
         return on_modes(forcing, modes, like)

@@ -12,7 +12,7 @@ from ncl import kernels
 from ncl.errors import InputError
 from ncl.kernels.graphs import Graphed
 from ncl.solver import diagnostics
-from ncl.solver.equations import NavierStokes
+from ncl.solver.equations import NavierStokes, hold_flux
 from ncl.solver.operators import total
 from ncl.solver.spectral.faces import from_faces, to_faces
 from ncl.solver.spectral.forcing import modal_forcing
@@ -24,12 +24,14 @@ from ncl.solver.spectral.reference import ReferenceScheme
 _STABILITY = math.sqrt(8)
 
 
-def _first_state(start: Tensor, modes: Modes, start_filter: str) -> Tensor:
+def _first_state(start: Tensor, flow: NavierStokes, start_filter: str) -> Tensor:
+    modes = Modes(flow.grid)
     if start.dtype not in (torch.float32, torch.float64):
         raise InputError(f"the spectral scheme needs float32 or float64, not {start.dtype}")
     if start.ndim != modes.grid.dimension + 3:
         modes.grid.check_velocity(start)
-        return modes.make_real(modes.project(from_faces(start, modes, start_filter)))
+        block = from_faces(hold_flux(flow, start), modes, start_filter)
+        return modes.make_real(modes.project(block))
     if start.shape[1:] != (modes.grid.dimension, *modes.shape, 2):
         raise InputError(
             f"a state of shape {tuple(start.shape)} is not from the grid {modes.grid.shape}"
@@ -54,10 +56,12 @@ class SpectralStepper:
     courant_limit = 1.25
 
     def __init__(self, flow: NavierStokes, start: Tensor, start_filter: str = "none") -> None:
+        if flow.grid.walls:
+            raise InputError("the spectral scheme needs a periodic box. With walls, use staggered.")
         if min(flow.grid.shape) < 3:
             raise InputError(f"the spectral scheme needs 3 cells per side, not {flow.grid.shape}")
         self.flow, self.modes, self._start_filter = flow, Modes(flow.grid), start_filter
-        block = _first_state(start.detach(), self.modes, start_filter).contiguous()
+        block = _first_state(start.detach(), self.flow, start_filter).contiguous()
         self._forcing = modal_forcing(flow, self.modes, block)
         steady = self._forcing.steady
         self._push = 0.0 if steady is None else 2 * steady.abs().max().item()
@@ -98,7 +102,7 @@ class SpectralStepper:
 
     @u.setter
     def u(self, start: Tensor) -> None:
-        self._block.copy_(_first_state(start.detach(), self.modes, self._start_filter))
+        self._block.copy_(_first_state(start.detach(), self.flow, self._start_filter))
 
     @torch.no_grad()
     def tendency(self) -> Tensor:
