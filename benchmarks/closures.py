@@ -8,10 +8,8 @@ import torch
 
 import ncl
 from benchmarks.measuring import SAVE_INTERVAL, hardware, published_flow, report
-from ncl.closures.building import build_closure
 from ncl.config.loading import load_config
 from ncl.evaluation.cost import step_milliseconds
-from ncl.pipeline.plan import recipe
 from ncl.solver.equations import Equation
 
 CONFIGS = Path(__file__).parents[1] / "config"
@@ -36,7 +34,7 @@ def main() -> None:
     flow, finer = (published_flow([n, n]) for n in (size, 2 * size))
     cases: list[tuple[str, Equation, ncl.Grid]] = [("none", f, f.grid) for f in (flow, finer)]
     for model in config.models:
-        closure = build_closure(recipe(model, 2, model.name), flow).to(device).eval()
+        closure = ncl.make_closure(model.closure, flow, **model.options or {}).to(device).eval()
         cases.append((model.name, ncl.LES(flow, closure), flow.grid))
     rows: list[dict[str, Any]] = [
         {"model": name, "resolution": grid.shape[0], "step_ms": step_ms(equation, grid, device)}

@@ -23,6 +23,9 @@ _MODULES = {
     "spectrum": "solver.diagnostics",
     "load_closure": "closures.weights",
     "load_pretrained": "closures.weights",
+    "make_closure": "closures.building",
+    "open_data": "flows.data",
+    "evaluate": "learning.evaluating",
     "fit": "learning.loop",
     "rollout": "learning.rollout",
 }
@@ -35,10 +38,13 @@ __all__ = [
     "PressureGradient",
     "advance",
     "channel_start",
+    "evaluate",
     "face_average",
     "fit",
     "load_closure",
     "load_pretrained",
+    "make_closure",
+    "open_data",
     "operators",
     "random_field",
     "rollout",
@@ -48,9 +54,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ncl import operators
+    from ncl.closures.building import make_closure
     from ncl.closures.weights import load_closure, load_pretrained
     from ncl.flows.channel import channel_start
+    from ncl.flows.data import open_data
     from ncl.flows.initial import random_field
+    from ncl.learning.evaluating import evaluate
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum

@@ -91,7 +91,12 @@ def _add_import_flags(command: argparse.ArgumentParser) -> None:
     flag("--reynolds", help="1 / viscosity")
     flag("--lengths", nargs="+", help="of the box: one number, or one per axis, such as 2pi")
     flag("--save-interval", help="the time between snapshots")
-    flag("--forcing", nargs="+", metavar="NUMBER", help="AMPLITUDE WAVENUMBER [DRAG], if forced")
+    flag(
+        "--forcing",
+        nargs="+",
+        metavar="WORD",
+        help="AMPLITUDE WAVENUMBER [DRAG], or KIND [NAME=VALUE]",
+    )
     flag("--filter", help="none, face or volume: how the data have been coarsened")
     flag("--axes", nargs="+", help="the array's axes in order, such as sample,time,component,x,y")
     flag("--staggering", help="upper, lower, centres or nodes: where the values lie")

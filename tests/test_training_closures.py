@@ -1,5 +1,7 @@
 """Closures in the workflow: every learned built-in, and the user's own."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -128,7 +130,7 @@ def faulty(folder, result):
 )
 def test_a_faulty_closure_is_named_with_its_fault(result, message, here):
     experiment = Experiment(smoke(models=faulty(here, result)))
-    [trial] = trials_for(experiment.jobs, experiment.jobs)
+    [trial] = trials_for(experiment.jobs, experiment.jobs, math.inf)
     with pytest.raises(InputError, match=rf"closure bad\.py:Bad: .*{message}"):
         try_out(trial)
 

@@ -1,14 +1,18 @@
 """Builds a closure from its recipe, and checks that it can be trained."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from ncl.config.closures import BUILT_INS
+from ncl.config.loading import validate
 from ncl.config.parts import Recipe
+from ncl.config.schema import Model
 from ncl.errors import InputError
 from ncl.flows.initial import random_field
+from ncl.parts.describing import describe_closure
 from ncl.parts.loading import load
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
@@ -19,6 +23,12 @@ def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise InputError(f"{recipe.kind} is not a torch.nn.Module.")
     return kind(flow, **recipe.options)
+
+
+def make_closure(name: str, flow: NavierStokes, **options: Any) -> nn.Module:
+    """A built-in closure, or `file.py:Class`, with the options that a config would give it."""
+    model = validate(Model, {"name": "model", "closure": name, "options": options})
+    return build_closure(describe_closure(model, flow.grid.dimension, "make_closure"), flow)
 
 
 def check_closure(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:

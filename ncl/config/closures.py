@@ -1,13 +1,14 @@
 """The built-in closures and their options, known here so that planning needs no torch."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from ncl.config.fields import Count, Listed, NonNegative, Section, Some, Whole
 from ncl.config.parts import BuiltIn
 
+_LARGEST_RADIUS = 128
 Activation = Literal["identity", "tanh", "relu", "gelu", "silu"]
 
 
@@ -19,7 +20,7 @@ class CNNOptions(Section):
     """`channels` lists the hidden widths; the other lists have one more entry, for the output."""
 
     channels: Listed[Count] = [24, 24, 24, 24]
-    radii: Some[Whole] = [2]
+    radii: Some[Annotated[Whole, Field(le=_LARGEST_RADIUS)]] = [2]
     activations: Some[Activation] = ["tanh"]
     biases: Some[bool] = [True]
 
@@ -60,12 +61,12 @@ class FNOOptions(Section):
 
 class CNOOptions(Section):
     channels: Some[Count] = [16, 32]
-    radius: Count = 1
+    radius: Annotated[Count, Field(le=_LARGEST_RADIUS)] = 1
 
 
 class EquivariantOptions(Section):
     channels: Some[Count] = [4, 4, 4, 4]
-    radius: Count = 2
+    radius: Annotated[Count, Field(le=_LARGEST_RADIUS)] = 2
 
 
 class TensorBasisOptions(Section):
@@ -74,7 +75,7 @@ class TensorBasisOptions(Section):
 
 class StressOptions(Section):
     channels: Count = 24
-    blocks: Count = 4
+    blocks: Annotated[Count, Field(le=1000)] = 4
 
 
 @dataclass(frozen=True, kw_only=True)

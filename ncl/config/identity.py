@@ -18,6 +18,7 @@ _ALWAYS_STATED = {
     "Config": "name seed training_seeds deterministic flow dns data les models prior posterior "
     "evaluation",
     "Flow": "dimension lengths reynolds forcing initial",
+    "Sinusoid": "amplitude wavenumber drag",
     "Forcing": "amplitude wavenumber drag",
     "Initial": "peak_wavenumber energy snapshot perturbation",
     "Dns": "resolution store_resolution burn_in duration save_interval cfl precision trajectories "

@@ -1,13 +1,13 @@
 """The flags of `ncl import`."""
 
-import math
 import re
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from ncl.config.fields import Listed, Positive, Section
-from ncl.config.physics import Forcing
+from ncl.config.fields import Listed, Positive, Section, parse_scalar
+from ncl.config.flows import Forcing, Length
+from ncl.config.physics import Sinusoid
 
 Axis = Literal["sample", "time", "component", "x", "y", "z"]
 
@@ -18,7 +18,7 @@ def _split(words: list[str]) -> list[str]:
 
 class ImportSettings(Section):
     reynolds: Positive | None = None
-    lengths: Listed[Positive] = []
+    lengths: Listed[Length] = []
     save_interval: Positive | None = None
     forcing: Forcing = Field(default_factory=lambda: Forcing(amplitude=0))
     filter: Literal["none", "face", "volume"] | None = None
@@ -39,9 +39,8 @@ class ImportSettings(Section):
 
     @field_validator("lengths", mode="before")
     @classmethod
-    def _numbers_or_multiples_of_pi(cls, words: list[str]) -> list[Any]:
-        matches = ((word, re.fullmatch(r"(\d*\.?\d+)?\*?pi", word, re.I)) for word in _split(words))
-        return [float(match[1] or 1) * math.pi if match else word for word, match in matches]
+    def _numbers(cls, words: list[str]) -> list[str]:
+        return _split(words)
 
     @field_validator("axes")
     @classmethod
@@ -57,6 +56,9 @@ class ImportSettings(Section):
             return value
         if value in (["none"], ["0"]):
             return {"amplitude": 0}
+        kind, *options = value
+        if isinstance(parse_scalar(kind), str) and all("=" in option for option in options):
+            return {"kind": kind, "options": dict(option.split("=", 1) for option in options)}
         if len(value) not in (2, 3):
-            raise ValueError("give AMPLITUDE WAVENUMBER [DRAG], or none.")
-        return dict(zip(Forcing.model_fields, value, strict=False))
+            raise ValueError("give AMPLITUDE WAVENUMBER [DRAG], KIND [OPTION=VALUE ...], or none.")
+        return dict(zip(Sinusoid.model_fields, value, strict=False))

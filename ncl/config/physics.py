@@ -5,9 +5,12 @@ from typing import Any, Self
 
 from ncl.config.fields import Count, NonNegative, Number, Record, Section
 from ncl.config.identity import identity
+from ncl.config.parts import Part
 
 
-class Forcing(Section):
+class Sinusoid(Section):
+    """Kolmogorov's forcing."""
+
     amplitude: Number = 5
     wavenumber: Count = 4
     drag: NonNegative = 0
@@ -19,7 +22,7 @@ class Physics(Record):
     shape: tuple[int, ...]
     lengths: tuple[float, ...]
     viscosity: float
-    forcing: Forcing
+    forcing: Sinusoid | Part
 
     def on_grid(self, shape: Sequence[int]) -> Self:
         return self.model_copy(update={"shape": tuple(shape)})

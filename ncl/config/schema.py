@@ -1,12 +1,13 @@
 """The settings of an experiment. `config/config.yaml` shows the defaults."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ncl.config.closures import BUILT_INS
+from ncl.config.columns import SUMMARY
 from ncl.config.fields import (
     Count,
     Distinct,
@@ -22,45 +23,43 @@ from ncl.config.fields import (
     Whole,
     suggestion,
 )
-from ncl.config.physics import Forcing
+from ncl.config.flows import Flow, Spectrum
+from ncl.config.parts import Named, built_in_or_own
 from ncl.config.training import Posterior, Prior
 
-Filter = Literal["face", "volume", "gaussian", "spectral"]
+FILTERS = ("face", "volume", "gaussian", "spectral")
 SPLITS = ("train", "valid", "test")
+_MOST_TRAJECTORIES = 10_000
 
 
-class Initial(Section):
-    peak_wavenumber: Annotated[Number, Field(ge=1)] = 10
-    energy: Positive = 1.6
-    snapshot: str | None = None
-    perturbation: NonNegative = 1e-3
+def _is_built_in_filter(name: str) -> str:
+    if name not in FILTERS:
+        raise ValueError(
+            f"{name!r} is not a choice. {suggestion(name, FILTERS)} "
+            "Give your own as {name: box, kind: file.py:function}."
+        )
+    return name
 
 
-class Flow(Section):
-    dimension: Annotated[Count, Field(ge=2, le=3)] = 2
-    lengths: Some[Positive] = [1]
-    reynolds: Positive = 2000
-    forcing: Forcing = Field(default_factory=Forcing)
-    initial: Initial = Field(default_factory=Initial)
-
-    @field_validator("forcing", mode="before")
-    @classmethod
-    def _null_is_unforced(cls, value: Any) -> Any:
-        return {"amplitude": 0} if value in (None, False, "none", "false") else value
+def _filter(value: Any) -> "str | Named":
+    """Chosen here, since a union would report the faults of both its members."""
+    is_own = isinstance(value, Mapping | Named)
+    return Named.model_validate(value) if is_own else _is_built_in_filter(value)
 
 
 class Trajectories(Section):
-    train: Whole = 3
-    valid: Whole = 1
-    test: Count = 1
+    train: Annotated[Whole, Field(le=_MOST_TRAJECTORIES)] = 3
+    valid: Annotated[Whole, Field(le=_MOST_TRAJECTORIES)] = 1
+    test: Annotated[Count, Field(le=_MOST_TRAJECTORIES)] = 1
 
 
 class ExtraFilter(Section):
-    filter: Filter
+    filter: Name
     resolutions: Distinct[Resolution]
 
 
 class Dns(Section):
+    scheme: Literal["staggered", "spectral"] = "staggered"
     resolution: Resolution = [256]
     store_resolution: Resolution | None = [64]
     burn_in: NonNegative = 0.3
@@ -93,29 +92,27 @@ class Data(Section):
 
 class Les(Section):
     resolutions: Distinct[Resolution] = [[32]]
-    filters: Distinct[Filter] = ["face"]
+    filters: Distinct[Annotated[str | Named, BeforeValidator(_filter)]] = ["face"]
     formulations: Distinct[Literal["consistent", "inconsistent"]] = ["consistent"]
     substeps: Count = 2
     precision: Precision = "float32"
 
+    @property
+    def filter_names(self) -> list[str]:
+        return [entry if isinstance(entry, str) else entry.name for entry in self.filters]
+
+    @property
+    def own_filters(self) -> list[Named]:
+        return [entry for entry in self.filters if isinstance(entry, Named)]
+
 
 class Model(Section):
     name: Name
-    closure: str
+    closure: Annotated[str, built_in_or_own("closure", BUILT_INS)]
     options: dict[str, Any] | None = None
     prior: dict[str, Any] | None = None
     posterior: dict[str, Any] | None = None
     training_seeds: Distinct[Whole] | None = None
-
-    @field_validator("closure")
-    @classmethod
-    def _built_in_or_path(cls, value: str) -> str:
-        if value not in BUILT_INS and not re.fullmatch(r".+:[^\W\d]\w*", value):
-            raise ValueError(
-                f"unknown closure '{value}'. {suggestion(value, BUILT_INS)} "
-                "Name your own as file.py:Class or package.module:Class."
-            )
-        return value
 
 
 def _default_models() -> list[Model]:
@@ -128,6 +125,13 @@ def _default_models() -> list[Model]:
         posterior={"learning_rate": 5e-4},
     )
     return [*(Model(name=name, closure=name) for name in ("smagorinsky", "cnn")), stress]
+
+
+class GivenSpectrum(Spectrum):
+    """A measured or published spectrum, to plot the runs against."""
+
+    time: NonNegative
+    flow: Name = "training"
 
 
 class OtherFlow(Section):
@@ -143,6 +147,8 @@ class Evaluation(Section):
     windows: Count = 8
     finer_resolutions: Listed[Resolution] = []
     test_flows: Listed[OtherFlow] = []
+    metrics: Listed[Named] = []
+    spectra: Listed[GivenSpectrum] = []
 
 
 class Runtime(Section):
@@ -177,24 +183,31 @@ class Config(Runtime):
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
-        groups = {
-            "models": ("none", [model.name for model in self.models]),
-            "evaluation.test_flows": ("training", [f.name for f in self.evaluation.test_flows]),
+        groups: dict[str, tuple[Sequence[str], list[str]]] = {
+            "models": (["none"], [model.name for model in self.models]),
+            "evaluation.test_flows": (["training"], [f.name for f in self.evaluation.test_flows]),
+            "les.filters": (["none", *FILTERS], [own.name for own in self.les.own_filters]),
+            "evaluation.metrics": (SUMMARY, [metric.name for metric in self.evaluation.metrics]),
         }
         for key, (reserved, names) in groups.items():
             # Some file systems ignore case.
             seen = [name.lower() for name in names]
             for index, name in enumerate(names):
-                if name.lower() in (reserved, *seen[:index]):
-                    cause = "reserved" if name.lower() == reserved else "used twice"
+                if name.lower() in (*reserved, *seen[:index]):
+                    cause = "reserved" if name.lower() in reserved else "used twice"
                     raise ValueError(f"{key}: the name '{name}' is {cause}. Choose another.")
         return self
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Merge dictionaries key by key and replace everything else, as Snakemake does."""
+    """Merge dictionaries key by key and replace everything else, as Snakemake does.
+
+    A part of another `kind` is replaced whole, so that it inherits no options.
+    """
     merged = dict(base)
     for key, value in (overrides or {}).items():
         nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        if nested and "kind" in value:
+            nested = merged[key].get("kind", value["kind"]) == value["kind"]
         merged[key] = merge(merged[key], value) if nested else value
     return merged

@@ -1,11 +1,13 @@
 """Settings of the optimiser, of the solver inside a rollout, and of both training stages."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
 from ncl.config.fields import Count, NonNegative, Positive, Section, Whole
+from ncl.config.parts import built_in_or_own
 
+LOSSES = ("relative", "squared")
 UNROLLED = ("wray", "rk4")
 FIXED_STEP = ("euler", "midpoint", "heun2", "heun3", "rk4_38")
 ADAPTIVE = ("tsit5", "dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
@@ -48,7 +50,7 @@ class Integration(Section):
 
 
 class Training(Optimisation):
-    loss: Literal["relative", "squared"] = "relative"
+    loss: Annotated[str, built_in_or_own("loss", LOSSES)] = "relative"
     noise: NonNegative = 0
 
 

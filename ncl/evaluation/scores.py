@@ -1,20 +1,23 @@
 """Every number that the summary gives for one closure. A blow-up is a result like any other."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ncl.evaluation import metrics
 from ncl.evaluation.forecast import Forecaster, batch_limit
 from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.evaluation.stability import step_too_long
 from ncl.evaluation.whole_run import whole_run
 from ncl.kernels import exact_convolutions
 from ncl.solver import diagnostics
-from ncl.solver.equations import FORMULATIONS, Equation
+from ncl.solver.equations import FORMULATIONS, Equation, NavierStokes
 
+Metric: TypeAlias = Callable[[Tensor, Tensor, NavierStokes], Tensor | float]
 _PROBE_SNAPSHOTS = 32
 
 
@@ -27,7 +30,10 @@ class Evaluation:
         windows: int,
         substeps: int,
         formulation: str,
+        own_metrics: Mapping[str, Metric] | None = None,
+        spectrum_times: Sequence[float] = (),
     ) -> None:
+        self.substeps, self.own_metrics, self.spectrum_times = substeps, own_metrics, spectrum_times
         self.closure, self.data = closure, data
         self.force = torch.zeros_like if closure is None else closure
         self.equation: Equation = data.flow
@@ -52,8 +58,11 @@ class Evaluation:
             "parameters": sum(parameter.numel() for parameter in parameters),
             "constant": closure.constant.item() if hasattr(closure, "largest_constant") else None,
             **self._window_errors(tick),
-            **whole_run(self.forecaster, self.windows[0, -1], tick),
+            **whole_run(self.forecaster, self.windows[0, -1], self.spectrum_times, tick),
         }
+        survives = found["survival_time"] >= found["duration"] and found["error_mean"] < np.inf
+        cause = None if survives else step_too_long(self.data, self.substeps)
+        found.update(own_metrics=self._own_metrics(), warnings=[cause] if cause else [])
         # Rollouts use tensor cores, as training does. Here that would show as a lost symmetry.
         with exact_convolutions():
             return {**found, **self._a_priori()}
@@ -73,6 +82,20 @@ class Evaluation:
             "window_times": [0.0, *shown.tolist()],
             "window_error": [0.0, *np.mean(curves, 0).tolist()],
         }
+
+    def _own_metrics(self) -> dict[str, float]:
+        """Each is given one pair of fields at a time, and is averaged as the error is."""
+        if not self.own_metrics:
+            return {}
+        means = []
+        for window in map(np.unique, self.windows):
+            states = islice(self.forecaster.states(window[None]), 1, None)
+            values = [
+                [float(metric(v, u, self.data.flow)) for metric in self.own_metrics.values()]
+                for v, u in states
+            ]
+            means.append(np.average(values, axis=0, weights=np.diff(self.data.times[window])))
+        return dict(zip(self.own_metrics, np.mean(means, 0).tolist(), strict=True))
 
     def _a_priori(self) -> dict[str, Any]:
         data, grid = self.data, self.data.flow.grid

@@ -7,14 +7,19 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.io.matlab import MatReadError
 from tqdm import tqdm
 
+from ncl.config.identity import identity
 from ncl.config.importing import ImportSettings
+from ncl.config.parts import Part
+from ncl.config.physics import Physics, Sinusoid
 from ncl.errors import InputError
 from ncl.exchange.axes import listed
 from ncl.exchange.containers import missing_filter
@@ -24,6 +29,9 @@ from ncl.exchange.residual import measure_fit
 from ncl.exchange.screening import Screen
 from ncl.exchange.staggering import COLLOCATED, STAGGERINGS
 from ncl.exchange.timeline import stated_times, surviving
+from ncl.flows.building import build_flow, check_forcing
+from ncl.parts.describing import describe_forcing
+from ncl.parts.loading import blamed
 from ncl.solver.equations import NavierStokes
 from ncl.store.layout import shape_label
 from ncl.store.provenance import software
@@ -142,19 +150,29 @@ class Series:
                         yield self._converted(part, f"snapshot {index}{where}", stored, screen)
             start += part.snapshots
 
+    @cached_property
+    def forcing(self) -> Sinusoid | Part:
+        """Tried on this grid, so that a broken one is named before anything is written."""
+        forcing, grid = describe_forcing(self.flags.forcing, "--forcing"), self.reading.grid
+        if isinstance(forcing, Part):
+            physics = Physics(shape=grid.shape, lengths=grid.lengths, viscosity=0, forcing=forcing)
+            with blamed(forcing, "--forcing"):
+                check_forcing(build_flow(physics), torch.float64)
+        return forcing
+
     def write(self, store: Path) -> list[str]:
         """Returns what was understood, line by line."""
         reading, grid = self.reading, self.reading.grid
         attributes: dict[str, Any] = {
             "lengths": list(grid.lengths),
             "viscosity": self.viscosity,
-            "forcing": self.flags.forcing.model_dump(),
+            "forcing": identity(self.forcing),
             "filter": self.filter,
         }
         content = hashlib.sha256(json.dumps([grid.shape, attributes]).encode())
         content.update(self.times.tobytes())
         writer = TrajectoryWriter(store, self.times, grid.shape, reading.dtype, self.variables)
-        may_rest = self.count == 1 or bool(self.flags.forcing.amplitude)
+        may_rest = self.count == 1 or isinstance(self.forcing, Part) or bool(self.forcing.amplitude)
         screen = Screen(may_rest, self.filter != "volume")
         snapshots = self._snapshots(screen)
         for snapshot in tqdm(snapshots, store.name, self.count, disable=None, leave=False):
@@ -177,7 +195,7 @@ class Series:
         return [*self._describe(), *lines, *(f"WARNING: {text}" for text in warnings)]
 
     def _describe(self) -> list[str]:
-        reading, grid, forcing = self.reading, self.reading.grid, self.flags.forcing
+        reading, grid, forcing = self.reading, self.reading.grid, self.forcing
         kind = "velocity" if reading.is_velocity else "vorticity"
         lines = [
             f"{kind} {reading.recording.name} of {self.path.name}, over "
@@ -192,21 +210,32 @@ class Series:
             lines.append(f"|div u| / |grad u| is {divergence_share(reading):.2g}")
         if self.count == 1:
             return [*lines, "one snapshot, which can start a DNS as flow.initial.snapshot"]
-        forced = forcing.amplitude or forcing.drag
+        if isinstance(forcing, Part):
+            forced = " ".join(
+                ["forcing", forcing.kind, *(f"{k}={v}" for k, v in forcing.options.items())]
+            )
+        elif forcing.amplitude or forcing.drag:
+            forced = f"forcing {forcing}"
+        else:
+            forced = "no forcing (state any with --forcing)"
         return [
             *lines,
             f"{self.count} snapshots from t = {self.times[0]:g} to {self.times[-1]:g}",
-            f"viscosity {self.viscosity:g}, "
-            + (f"forcing {forcing}" if forced else "no forcing (state any with --forcing)"),
+            f"viscosity {self.viscosity:g}, {forced}",
         ]
 
     def _doubts(self) -> list[str]:
-        reading, forcing = self.reading, self.flags.forcing
+        reading, forcing = self.reading, self.forcing
         doubts = list(dict.fromkeys(w for _, part in self.parts for w in part.recording.warnings))
         if self.flags.save_interval and self.count == 1 < reading.size("sample"):
             doubts.append("Each sample is one snapshot. If they are times, give --axes.")
         line = reading.line("y")
-        if forcing.amplitude and line is not None and not reading.recording.ghosts:
+        if (
+            isinstance(forcing, Sinusoid)
+            and forcing.amplitude
+            and line is not None
+            and not reading.recording.ghosts
+        ):
             step = line[1] - line[0]
             start = line[0] - step * COLLOCATED.get(reading.staggering, 0.5)
             wave = step * reading.grid.shape[1] / forcing.wavenumber

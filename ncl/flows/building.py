@@ -1,10 +1,64 @@
 """The one way from stored physics to an equation."""
 
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ncl.config.flows import FORCINGS
+from ncl.config.parts import Part
 from ncl.config.physics import Physics
+from ncl.errors import InputError
+from ncl.flows.initial import random_field
+from ncl.parts.loading import load
 from ncl.solver.equations import Kolmogorov, NavierStokes
 from ncl.solver.grid import Grid
 
 
+def _moved(forcing: Any, like: Tensor) -> Any:
+    """A copy that holds its tensors on the device of `like`, and real ones in its precision."""
+
+    def move(tensor: Tensor) -> Tensor:
+        return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+
+    moved = copy.deepcopy(forcing)
+    if isinstance(moved, nn.Module):
+        moved.requires_grad_(False)._apply(move)
+    for name, value in getattr(moved, "__dict__", {}).items():
+        if isinstance(value, Tensor):
+            vars(moved)[name] = move(value)
+    return moved
+
+
+class _OwnForcing:
+    """A user's forcing is built from a grid alone, and so cannot know where it will run."""
+
+    def __init__(self, name: str, forcing: Callable[[Tensor], Tensor]) -> None:
+        self.__name__, self._forcing = name, forcing
+        self._copies: dict[tuple[torch.device, torch.dtype], Callable[[Tensor], Tensor]] = {}
+
+    def __call__(self, u: Tensor) -> Tensor:
+        if (place := (u.device, u.dtype)) not in self._copies:
+            self._copies[place] = _moved(self._forcing, u)
+        return self._copies[place](u)
+
+
+def _forcing(part: Part, grid: Grid) -> Callable[[Tensor], Tensor]:
+    forcing: Callable[[Tensor], Tensor] = load(part, FORCINGS)(grid, **part.options)
+    return forcing if part.kind in FORCINGS else _OwnForcing(part.kind, forcing)
+
+
 def build_flow(physics: Physics) -> NavierStokes:
-    grid = Grid(physics.shape, physics.lengths)
-    return NavierStokes(grid, physics.viscosity, Kolmogorov(**dict(physics.forcing)))
+    grid, stated = Grid(physics.shape, physics.lengths), physics.forcing
+    forcing = _forcing(stated, grid) if isinstance(stated, Part) else Kolmogorov(**dict(stated))
+    return NavierStokes(grid, physics.viscosity, forcing)
+
+
+def check_forcing(flow: NavierStokes, dtype: torch.dtype) -> None:
+    u = torch.cat([random_field(flow.grid, seed=seed, dtype=dtype) for seed in (0, 1)])
+    if not flow.applied_force(given := u.clone()).isfinite().all():
+        raise InputError("it returns values that are not finite.")
+    if not torch.equal(given, u):
+        raise InputError("it must not change u.")

@@ -89,7 +89,7 @@ class Loop:
         batches: Callable[[int], Sequence[Tensor] | Tensor] | None,
         checkpoints: Checkpoints | None = None,
     ) -> History:
-        settings, was_training = self.settings, self.model.training
+        settings, modes = self.settings, {part: part.training for part in self.model.modules()}
         every = settings.validate_every or max(10, settings.iterations // 20)
         if checkpoints and (state := checkpoints.load()):
             self._restore(state)
@@ -112,7 +112,10 @@ class Loop:
                 checkpoints.save(self._state())
         if self.validate:
             self.model.load_state_dict(self.best)
-        self.model.train(was_training)
+            if all(score == math.inf for _, score in self.history.validation):
+                log.warning("No validation error was finite, so no weights could be chosen by it.")
+        for module, mode in modes.items():
+            module.training = mode
         self.history.cuda_graph = self.optimiser.graph.captured
         return self.history
 

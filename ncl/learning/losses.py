@@ -1,6 +1,7 @@
 """The losses of both training stages."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,11 +12,14 @@ from ncl.solver import diagnostics
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 
+# A user's loss of a prediction and its target, which takes the place of the squared error.
+Comparison: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
 
 def squared_errors(value: Tensor, truth: Tensor, kind: str) -> Tensor:
-    """One error per member of the batch: `relative` to the truth's size, or plain `squared`."""
+    """One error per member of the batch: plain if `squared`, else relative to the truth."""
     error, size = (x.square().reshape(len(x), -1).mean(1) for x in (value - truth, truth))
-    return error / size.clamp_min(torch.finfo(size.dtype).tiny) if kind == "relative" else error
+    return error / size.clamp_min(torch.finfo(size.dtype).tiny) if kind != "squared" else error
 
 
 def prior_loss(
@@ -24,10 +28,13 @@ def prior_loss(
     training: Prior,
     u: Tensor,
     target: Tensor,
+    own: Comparison | None = None,
 ) -> Tensor:
     """One norm over the whole batch, so that strong commutators weigh more."""
     force = flow.project(closure(u)) if training.projected else closure(u)
-    return squared_errors(force[None], target[None], training.loss)[0]
+    return (
+        own(force, target) if own else squared_errors(force[None], target[None], training.loss)[0]
+    )
 
 
 def _log_spectrum(u: Tensor, grid: Grid) -> Tensor:
@@ -52,7 +59,12 @@ def integral_terms(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> lis
 
 
 def posterior_loss(
-    equation: Equation, grid: Grid, training: Posterior, windows: Tensor, intervals: Tensor
+    equation: Equation,
+    grid: Grid,
+    training: Posterior,
+    windows: Tensor,
+    intervals: Tensor,
+    own: Comparison | None = None,
 ) -> Tensor:
     """The mean error of rollouts that start from the first snapshot of each window."""
     states = torch.stack(
@@ -60,9 +72,11 @@ def posterior_loss(
     )
     v, u = states.flatten(0, 1), windows[:, 1:].flatten(0, 1)
     errors = squared_errors(v, u, training.loss)
-    loss = sum(integral_terms(v, u, grid, training), errors.mean())
+    loss = sum(integral_terms(v, u, grid, training), own(v, u) if own else errors.mean())
     if training.segments > 1:
         # A segment's last snapshot is the next one's start, so its error there is the jump.
         jumps = errors.view(-1, training.segments, states.shape[1])[:, :-1, -1]
-        loss = loss + training.continuity_weight * jumps.mean()
+        ends = (x[:, -1].unflatten(0, (-1, training.segments))[:, :-1] for x in (states, windows))
+        jump = own(*(end.flatten(0, 1) for end in ends)) if own else jumps.mean()
+        loss = loss + training.continuity_weight * jump
     return loss

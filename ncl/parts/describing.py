@@ -1,13 +1,17 @@
 """From a part's name and options in a config to all that identifies it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ncl.config.closures import BUILT_INS
 from ncl.config.fields import parse_scalar
+from ncl.config.flows import FORCINGS, Forcing
 from ncl.config.identity import identity
 from ncl.config.loading import validate
-from ncl.config.parts import BuiltIn, Part
+from ncl.config.parts import BuiltIn, Named, Part, Recipe
+from ncl.config.physics import Sinusoid
+from ncl.config.schema import Model
 from ncl.errors import InputError
 from ncl.parts.sources import read_source, source_files
 
@@ -40,3 +44,21 @@ def describe(
         options=_typed(options or {}, f"{key}.options"),
         sources=sources,
     )
+
+
+def describe_forcing(forcing: Forcing, key: str) -> Sinusoid | Part:
+    if forcing.kind == "none":
+        return Sinusoid(amplitude=0, drag=forcing.drag)
+    if forcing.kind == "kolmogorov":
+        return Sinusoid(**forcing.model_dump(include={*Sinusoid.model_fields}))
+    return describe(forcing.kind, forcing.options, FORCINGS, key)
+
+
+def describe_named(functions: Sequence[Named], key: str) -> dict[str, Part]:
+    return {own.name: describe(own.kind, own.options, {}, key) for own in functions}
+
+
+def describe_closure(model: Model, dimension: int, key: str) -> Recipe:
+    if model.closure in BUILT_INS and dimension not in BUILT_INS[model.closure].dimensions:
+        raise InputError(f"{key}.closure: {model.closure} is not defined in {dimension}D.")
+    return Recipe(**dict(describe(model.closure, model.options, BUILT_INS, key)))

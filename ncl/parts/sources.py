@@ -115,7 +115,7 @@ def source_files(place: str) -> dict[str, Path]:
 def check_unchanged(part: Part) -> None:
     """Code that is imported where it lies must still be what the key says."""
     place, sources = part.kind.rpartition(":")[0], part.sources
-    files = source_files(place) if place and not place.endswith(".py") else {}
+    files = source_files(place) if sources and not place.endswith(".py") else {}
     for name in sources.keys() - files.keys():
         if name.startswith(IN_PLACE):
             relative = Path(name.removeprefix(IN_PLACE))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,8 +17,10 @@ from ncl.errors import InputError
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import RESULTS, Job
 from ncl.pipeline.trials import Trials, trials_for
-from ncl.store.files import disk_use, readable_size
+from ncl.store.files import disk_use, readable_size, readable_time
 
+_LARGEST_NODE_MEMORY = 1e12
+_LONG_SECONDS = 4 * 3600
 _REMEDIES = {
     "dns": "Lower dns.resolution, or use float32.",
     "filter": "Lower dns.store_resolution.",
@@ -34,6 +37,7 @@ def _host_memory() -> int:
     return memory
 
 
+@cache
 def _gpu_memory() -> int:
     """That of the largest GPU, or zero. Importing torch to ask would take seconds."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -46,8 +50,26 @@ def _gpu_memory() -> int:
         return 0
 
 
+def _gpu_for(jobs: Sequence[Job]) -> int:
+    return _gpu_memory() if any(job.wants_gpu for job in jobs) else 0
+
+
+def long_jobs(jobs: Sequence[Job], local: bool) -> str | None:
+    """A warning, if some job is expected to take many hours."""
+    has_gpu = not local or _gpu_for(jobs)
+
+    def seconds(job: Job) -> float:
+        return (has_gpu and job.wants_gpu and job.cost.gpu_seconds) or job.cost.cpu_seconds
+
+    longest = max(jobs, key=seconds, default=None)
+    if longest is None or seconds(longest) < _LONG_SECONDS:
+        return None
+    place = "a modest GPU" if has_gpu and longest.wants_gpu else "one CPU core"
+    return f"Warning: {longest.title} may take {readable_time(seconds(longest))} on {place}."
+
+
 def check_memory(jobs: Sequence[Job]) -> None:
-    gpu = _gpu_memory() if any(job.wants_gpu for job in jobs) else 0
+    gpu = _gpu_for(jobs)
     for job in jobs:
         on_gpu = gpu and job.wants_gpu
         place, limit = ("the GPU", gpu) if on_gpu else ("this machine", _host_memory())
@@ -72,7 +94,8 @@ def check_disk(jobs: Sequence[Job]) -> None:
 def check_with_torch(experiment: Experiment, jobs: Sequence[Job], local: bool) -> None:
     """Try the requested GPU and each part of the user's own, in one process of their own."""
     device = experiment.config.device if jobs and local else "cpu"
-    trials = Trials(device=device, trials=trials_for(jobs, experiment.jobs))
+    memory = (_gpu_for(jobs) or _host_memory()) if local else _LARGEST_NODE_MEMORY
+    trials = Trials(device=device, trials=trials_for(jobs, experiment.jobs, memory))
     if trials.trials or device.startswith("cuda"):
         command = [sys.executable, "-m", "ncl.stages.preflight"]
         given = json.dumps(identity(trials))
@@ -90,3 +113,5 @@ def check(experiment: Experiment, jobs: Sequence[Job], cores: int | None) -> Non
         check_memory(jobs)
     check_disk(jobs)
     check_with_torch(experiment, jobs, local=cores is not None)
+    if warning := long_jobs(jobs, local=cores is not None):
+        print(warning, file=sys.stderr)

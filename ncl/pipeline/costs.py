@@ -10,6 +10,7 @@ import numpy as np
 
 from ncl.config.parts import Recipe
 from ncl.config.training import UNROLLED
+from ncl.errors import InputError
 from ncl.pipeline.job import Cost
 from ncl.pipeline.settings import Evaluate, FitConstant, RandomStart, Simulate, Train, TrainPrior
 
@@ -17,6 +18,7 @@ _SOLVER_CELL_STEPS_PER_SECOND = {"cpu": 2e7, "gpu": 2e9}
 _NETWORK_CELL_PASSES_PER_SECOND = {"cpu": 1e5, "gpu": 1e7}
 _GPU_SECONDS_PER_PASS = 1e-3
 _DISK_BYTES_PER_SECOND = 2e7
+_MOST_DNS_STEPS = 1e8
 
 
 def dns(settings: Simulate) -> Cost:
@@ -26,16 +28,32 @@ def dns(settings: Simulate) -> Cost:
     stored = [settings.store_shape, *(grid for _, grid in settings.extra_filters)]
     output = settings.snapshots * 2 * len(shape) * sum(map(math.prod, stored)) * itemsize
 
-    spacing = min(side / n for side, n in zip(physics.lengths, shape, strict=True))
-    energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
-    rate = max(4 * math.sqrt(energy) / spacing, 2 * len(shape) * physics.viscosity / spacing**2)
-    duration = settings.burn_in + settings.snapshots * settings.save_interval
-    steps = duration * rate / settings.cfl
+    steps = _dns_steps(settings)
+    # The spectral scheme works on 3/2 as many points per side, in four stages.
+    work = scalar * (2 * 1.5 ** len(shape) if settings.scheme == "spectral" else 1)
     cpu, gpu = (
-        steps * (1e-4 + scalar / 4 / speed) + output / _DISK_BYTES_PER_SECOND
+        steps * (1e-4 + work / 4 / speed) + output / _DISK_BYTES_PER_SECOND
         for speed in _SOLVER_CELL_STEPS_PER_SECOND.values()
     )
-    return Cost((3 * len(shape) + 3) * scalar, output, cpu, gpu)
+    fields = (3 * len(shape) + 3) * scalar
+    return Cost(fields + (work * len(shape) if work > scalar else 0), output, cpu, gpu)
+
+
+def _dns_steps(settings: Simulate) -> float:
+    physics = settings.physics
+    spacing = min(side / n for side, n in zip(physics.lengths, physics.shape, strict=True))
+    energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
+    convection = 4 * math.sqrt(energy) / spacing
+    diffusion = 2 * len(physics.shape) * physics.viscosity / spacing**2
+    duration = settings.burn_in + settings.snapshots * settings.save_interval
+    steps = duration * max(convection, diffusion) / settings.cfl
+    if steps > _MOST_DNS_STEPS:
+        remedy = "Raise flow.reynolds" if diffusion > convection else "Slow the flow down"
+        raise InputError(
+            f"dns: a trajectory would take about {steps:.1g} steps, and the limit is "
+            f"{_MOST_DNS_STEPS:.0g}. {remedy}, lower dns.resolution, or shorten dns.duration."
+        )
+    return steps
 
 
 def filtering(fine: Sequence[int], coarse: Sequence[int], snapshots: int, itemsize: int) -> Cost:

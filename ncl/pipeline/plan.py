@@ -7,11 +7,10 @@ from typing import Any
 from ncl.config.closures import BUILT_INS
 from ncl.config.identity import identity
 from ncl.config.loading import validate
-from ncl.config.parts import Recipe
 from ncl.config.schema import SPLITS, Config, Model, Runtime, merge
-from ncl.config.training import Prior
+from ncl.config.training import LOSSES, Prior, Training
 from ncl.errors import InputError
-from ncl.parts.describing import describe
+from ncl.parts.describing import describe, describe_closure, describe_named
 from ncl.pipeline import costs, sources
 from ncl.pipeline.cases import Candidate, Case
 from ncl.pipeline.job import Cost, Job
@@ -30,6 +29,7 @@ from ncl.pipeline.settings import (
 from ncl.pipeline.sources import Imported, Source, per_axis
 from ncl.pipeline.splits import Splits
 
+_MOST_JOBS = 30_000
 _GRIDS, _FINER_GRIDS = "les.resolutions", "evaluation.finer_resolutions"
 
 
@@ -38,10 +38,11 @@ def plan(config: Config) -> list[Job]:
     return _Planner(config).plan()
 
 
-def recipe(model: Model, dimension: int, key: str) -> Recipe:
-    if model.closure in BUILT_INS and dimension not in BUILT_INS[model.closure].dimensions:
-        raise InputError(f"{key}.closure: {model.closure} is not defined in {dimension}D.")
-    return Recipe(**dict(describe(model.closure, model.options, BUILT_INS, key)))
+def _trained_by(training: Training, key: str) -> dict[str, Any]:
+    if training.loss in LOSSES:
+        return {"training": training}
+    loss = describe(training.loss, None, {}, f"{key}.loss")
+    return {"training": training.model_copy(update={"loss": loss.kind}), "own_loss": loss}
 
 
 def _grids(config: Config, dimension: int) -> tuple[list[Shape], list[Shape]]:
@@ -60,6 +61,7 @@ class _Planner:
         self.jobs: dict[tuple[str, str], Job] = {}
         self.evaluations: list[tuple[TestLabels, Job]] = []
         self.trainings: dict[Labels, Job] = {}
+        self.metrics = describe_named(config.evaluation.metrics, "evaluation.metrics")
         self.on_device: dict[str, Any] = {
             "precision": config.les.precision,
             "deterministic": config.deterministic,
@@ -68,13 +70,15 @@ class _Planner:
     def plan(self) -> list[Job]:
         les, splits = self.config.les, self.splits
         shapes, finer = _grids(self.config, splits.dimension)
-        cases = [self._case(*pair, splits.sources, _GRIDS) for pair in product(shapes, les.filters)]
+        cases = [
+            self._case(*pair, splits.sources, _GRIDS) for pair in product(shapes, les.filter_names)
+        ]
         for case, formulation in product(cases, les.formulations):
             self._evaluate(case, formulation, Candidate(case.labels("none")))
             for index, model in enumerate(self.config.models):
                 for candidate in self._candidates(case, formulation, model, f"models[{index}]"):
                     self._evaluate(case, formulation, candidate)
-        for shape, kind in product(finer, les.filters):
+        for shape, kind in product(finer, les.filter_names):
             case = self._case(shape, kind, splits.test_flows.values(), _FINER_GRIDS)
             for formulation in les.formulations:
                 self._evaluate(case, formulation, Candidate(case.labels("none")))
@@ -103,6 +107,11 @@ class _Planner:
         )
         if self.jobs.setdefault((stage, label), job).key != job.key:
             raise InputError(f"two {stage} jobs would be named {label}. Rename a model or flow.")
+        if len(self.jobs) > _MOST_JOBS:
+            raise InputError(
+                f"this config asks for over {_MOST_JOBS:,} jobs. Use fewer trajectories, grids, "
+                "models or seeds, or split it into experiments."
+            )
         return job
 
     def _case(self, shape: Shape, kind: str, splits: Iterable[str], key: str) -> Case:
@@ -113,7 +122,9 @@ class _Planner:
         return case
 
     def _filter(self, case: Case, source: Source, name: str, key: str) -> Job:
-        settings = source.coarsening(case.filter, case.shape, key)
+        settings = source.coarsening(
+            case.filter, self.splits.own_filters.get(case.filter), case.shape, key
+        )
         inputs, outside = {}, None
         if isinstance(source, Imported):
             outside = str(source.header.path)
@@ -130,7 +141,7 @@ class _Planner:
     def _candidates(
         self, case: Case, formulation: str, model: Model, key: str
     ) -> Iterator[Candidate]:
-        config, closure = self.config, recipe(model, self.splits.dimension, key)
+        config, closure = self.config, describe_closure(model, self.splits.dimension, key)
         kind = BUILT_INS[model.closure].training if model.closure in BUILT_INS else "learned"
         prior = validate(Prior, merge(config.prior.model_dump(), model.prior), f"{key}.prior")
         as_it_is = Candidate(case.labels(model.name), recipe=closure)
@@ -152,12 +163,22 @@ class _Planner:
         for seed in model.training_seeds or config.training_seeds:
             start = None
             if prior.iterations and self.splits.have_targets():
-                first = TrainPrior(recipe=closure, seed=seed, training=prior, **self.on_device)
+                first = TrainPrior(
+                    recipe=closure,
+                    seed=seed,
+                    **_trained_by(prior, f"{key}.prior"),
+                    **self.on_device,
+                )
                 candidate = self._train(case, case.labels(model.name, "prior", None, seed), first)
                 start = candidate.training
                 yield candidate
             if posterior.iterations:
-                second = TrainPosterior(recipe=closure, seed=seed, training=posterior, **rollouts)
+                second = TrainPosterior(
+                    recipe=closure,
+                    seed=seed,
+                    **_trained_by(posterior, f"{key}.posterior"),
+                    **rollouts,
+                )
                 labels = case.labels(model.name, "posterior", formulation, seed)
                 yield self._train(case, labels, second, start)
 
@@ -172,12 +193,15 @@ class _Planner:
         return Candidate(labels, job)
 
     def _evaluate(self, case: Case, formulation: str, candidate: Candidate) -> None:
+        evaluation = self.config.evaluation
         for flow, split in self.splits.test_flows.items():
             settings = Evaluate(
                 recipe=candidate.recipe,
                 horizon=self.splits.horizon(split),
                 span=self.splits.span(split),
-                windows=self.config.evaluation.windows,
+                windows=evaluation.windows,
+                metrics=self.metrics,
+                spectrum_times=[given.time for given in evaluation.spectra if given.flow == flow],
                 **self._rollouts(formulation),
             )
             inputs = {"test": case.data[split], "model": [j for j in [candidate.training] if j]}
@@ -191,16 +215,22 @@ class _Planner:
             self.evaluations.append((TestLabels(**labels), job))
 
     def _report(self, cases: list[Case]) -> None:
-        stated = identity(self.config)
+        stated, data = identity(self.config), cases[0].data
+        others = [
+            (n, job) for n, s in self.splits.test_flows.items() if s != "test" for job in data[s]
+        ]
         settings = Report(
             config={key: value for key, value in stated.items() if key not in Runtime.model_fields},
             rows=[labels for labels, _ in self.evaluations],
             trainings=list(self.trainings),
             warnings=sources.leaks(self.splits.sources),
+            test_flows=[name for name, _ in others],
         )
         inputs = {
             "evaluations": [job for _, job in self.evaluations],
             "trainings": list(self.trainings.values()),
             "data": [job for case in cases for split in SPLITS for job in case.data[split]],
         }
+        if others:
+            inputs["test_flows"] = [job for _, job in others]
         self._add("plots", "report", settings, inputs, Cost(cpu_seconds=5 * len(settings.rows)), {})

@@ -6,7 +6,7 @@ Give a new field a default that means what jobs did without it, and no key chang
 from typing import Any, Literal, TypeAlias
 
 from ncl.config.fields import Precision, Record
-from ncl.config.parts import Recipe
+from ncl.config.parts import Part, Recipe
 from ncl.config.physics import Physics
 from ncl.config.training import Posterior, Prior
 
@@ -28,7 +28,7 @@ class SnapshotStart(Record):
 
 class Simulate(Record):
     physics: Physics
-    initial: RandomStart | SnapshotStart
+    initial: RandomStart | SnapshotStart | Part
     seed: tuple[int, ...]
     burn_in: float
     snapshots: int
@@ -37,6 +37,19 @@ class Simulate(Record):
     precision: Precision
     store_shape: Shape
     extra_filters: list[tuple[str, Shape]]
+    own_filters: dict[str, Part] = {}
+    scheme: str = "staggered"
+
+    @property
+    def stored_filter(self) -> str:
+        """A spectral field is divergence-free on a staggered grid only as a face average."""
+        is_whole = self.store_shape == self.physics.shape and self.scheme == "staggered"
+        return "none" if is_whole else "face"
+
+
+class OwnFilter(Record):
+    part: Part
+    fine_shape: Shape
 
 
 class Coarsen(Record):
@@ -45,6 +58,7 @@ class Coarsen(Record):
     filter: str
     physics: Physics
     store: str
+    own_filter: OwnFilter | None = None
 
 
 class CoarsenImported(Coarsen):
@@ -66,12 +80,14 @@ class TrainPrior(OnDevice):
     recipe: Recipe
     seed: int
     training: Prior
+    own_loss: Part | None = None
 
 
 class TrainPosterior(Rollouts):
     recipe: Recipe
     seed: int
     training: Posterior
+    own_loss: Part | None = None
 
 
 class Scan(Record):
@@ -92,6 +108,8 @@ class Evaluate(Rollouts):
     # In intervals. Where those differ, `span` gives it in time.
     horizon: int
     span: float | None = None
+    metrics: dict[str, Part] = {}
+    spectrum_times: list[float] = []
 
 
 class Labels(Record):
@@ -110,12 +128,13 @@ class TestLabels(Labels):
 
 
 class Report(Record):
-    """`rows` and `trainings` go with the inputs `evaluations` and `trainings`, in order."""
+    """`rows`, `trainings` and `test_flows` go with their inputs, in order."""
 
     config: dict[str, Any]
     rows: list[TestLabels]
     trainings: list[Labels]
     warnings: list[str]
+    test_flows: list[str] = []
 
 
 Train: TypeAlias = TrainPrior | TrainPosterior | FitConstant

@@ -1,7 +1,7 @@
 """Where trajectories come from: a DNS to run, or stores that were imported."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,12 +10,17 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from ncl.config.physics import Physics
-from ncl.config.schema import SPLITS, Dns, Flow, Stored
+from ncl.config.fields import suggestion
+from ncl.config.flows import FIXED_STARTS, STARTS, Flow
+from ncl.config.parts import Part
+from ncl.config.physics import Physics, Sinusoid
+from ncl.config.schema import FILTERS, SPLITS, Dns, Stored
 from ncl.errors import InputError
+from ncl.parts.describing import describe, describe_forcing
 from ncl.pipeline.settings import (
     Coarsen,
     CoarsenImported,
+    OwnFilter,
     RandomStart,
     Shape,
     Simulate,
@@ -75,18 +80,17 @@ class Simulated:
     def itemsize(self) -> int:
         return np.dtype(self.settings.precision).itemsize
 
-    def coarsening(self, kind: str, shape: Shape, key: str) -> Coarsen:
-        physics, store = self.settings.physics, f"{kind}_{shape_label(shape)}.zarr"
-        if (kind, shape) not in self.settings.extra_filters:
-            remedy = (
-                "Set dns.store_resolution to dns.resolution, or add "
-                f"{{filter: {kind}, resolutions: [{list(shape)}]}} to dns.extra_filters."
-            )
-            stored = "none" if self.shape == physics.shape else "face"
-            _check_derives(kind, shape, stored, self.shape, remedy)
-            check_divides(shape, self.shape, key, "dns.store_resolution")
-            store = "dns.zarr"
-        return Coarsen(filter=kind, physics=physics.on_grid(shape), store=store)
+    def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> Coarsen:
+        settings, physics = self.settings, self.settings.physics.on_grid(shape)
+        if (kind, shape) in settings.extra_filters:
+            return Coarsen(filter=kind, physics=physics, store=f"{kind}_{shape_label(shape)}.zarr")
+        extra = f"{{filter: {kind}, resolutions: [{list(shape)}]}} to dns.extra_filters."
+        whole = "Set dns.store_resolution to dns.resolution, or add"
+        remedy = f"{whole if settings.scheme == 'staggered' else 'Add'} {extra}"
+        _check_derives(kind, shape, settings.stored_filter, self.shape, remedy)
+        check_divides(shape, self.shape, key, "dns.store_resolution")
+        own_filter = own and OwnFilter(part=own, fine_shape=self.shape)
+        return Coarsen(filter=kind, physics=physics, store="dns.zarr", own_filter=own_filter)
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,7 @@ class Imported:
         unfiltered = self.header.attributes["filter"] == "none"
         return unfiltered or bool({"commutator", "tendency"} & self.header.arrays.keys())
 
-    def coarsening(self, kind: str, shape: Shape, key: str) -> CoarsenImported:
+    def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> CoarsenImported:
         stored = self.header.attributes["filter"]
         remedy = f"Set les.filters to [{stored}] and les.resolutions to [{list(self.shape)}]."
         _check_derives(kind, shape, stored, self.shape, remedy)
@@ -135,6 +139,7 @@ class Imported:
             filter=kind,
             physics=self.header.physics.on_grid(shape),
             store="dns.zarr",
+            own_filter=own and OwnFilter(part=own, fine_shape=self.shape),
             fingerprint=self.fingerprint,
             range=(self.first, self.end),
         )
@@ -161,8 +166,12 @@ def _read(path: str, key: str) -> Header:
     return header
 
 
-def _start(flow: Flow, shape: Shape, lengths: Sequence[float]) -> RandomStart | SnapshotStart:
+def _start(
+    flow: Flow, shape: Shape, lengths: Sequence[float]
+) -> RandomStart | SnapshotStart | Part:
     initial = flow.initial
+    if initial.kind not in ("random", "snapshot"):
+        return describe(initial.kind, initial.options, STARTS, "flow.initial")
     if initial.snapshot is None:
         return RandomStart(peak_wavenumber=initial.peak_wavenumber, energy=initial.energy)
     header = _read(initial.snapshot, "flow.initial.snapshot")
@@ -176,16 +185,21 @@ def _start(flow: Flow, shape: Shape, lengths: Sequence[float]) -> RandomStart | 
     return SnapshotStart(snapshot=header.attributes["fingerprint"], **settings)
 
 
-def simulated(flow: Flow, dns: Dns, seed: int, split: str) -> list[Simulated]:
+def simulated(
+    flow: Flow, dns: Dns, own_filters: Mapping[str, Part], seed: int, split: str
+) -> list[Simulated]:
     def grid(values: Sequence[int], key: str) -> tuple[int, ...]:
         coarse = per_axis(values, flow.dimension, key)
-        check_divides(coarse, shape, key, "dns.resolution")
+        # Modes can be filtered onto any grid.
+        if dns.scheme == "staggered":
+            check_divides(coarse, shape, key, "dns.resolution")
         return coarse
 
     shape = per_axis(dns.resolution, flow.dimension, "dns.resolution")
     lengths = per_axis(flow.lengths, flow.dimension, "flow.lengths")
     stored = grid(dns.store_resolution or shape, "dns.store_resolution")
-    if flow.forcing.amplitude and 2 * flow.forcing.wavenumber >= shape[1]:
+    forcing = describe_forcing(flow.forcing, "flow.forcing")
+    if isinstance(forcing, Sinusoid) and forcing.amplitude and 2 * forcing.wavenumber >= shape[1]:
         raise InputError(
             f"flow.forcing.wavenumber: {shape[1]} cells cannot hold {flow.forcing.wavenumber} "
             "waves. Lower it, or raise dns.resolution."
@@ -198,19 +212,24 @@ def simulated(flow: Flow, dns: Dns, seed: int, split: str) -> list[Simulated]:
     extras = {
         (e.filter, grid(r, "dns.extra_filters")) for e in dns.extra_filters for r in e.resolutions
     }
+    for name in {name for name, _ in extras} - {*FILTERS, *own_filters}:
+        remedy = suggestion(name, [*FILTERS, *own_filters])
+        raise InputError(f"dns.extra_filters: {name!r} is not a filter. {remedy}")
     settings = Simulate(
-        physics=Physics(
-            shape=shape, lengths=lengths, viscosity=1 / flow.reynolds, forcing=flow.forcing
-        ),
+        physics=Physics(shape=shape, lengths=lengths, viscosity=1 / flow.reynolds, forcing=forcing),
         initial=_start(flow, shape, lengths),
         seed=(seed, SPLITS.index(split)),
         snapshots=whole_intervals(dns.duration, dns.save_interval) + 1,
         store_shape=stored,
         extra_filters=sorted(extras),
-        **dns.model_dump(include={"burn_in", "save_interval", "cfl", "precision"}),
+        own_filters={name: own_filters[name] for name, _ in extras if name in own_filters},
+        **dns.model_dump(include={"burn_in", "save_interval", "cfl", "precision", "scheme"}),
     )
     seeds = [(*settings.seed, index) for index in range(getattr(dns.trajectories, split))]
-    start = flow.initial.snapshot and str(Path(flow.initial.snapshot).expanduser())
+    if flow.initial.kind in FIXED_STARTS:
+        seeds = [()] * len(seeds)
+    is_stored = isinstance(settings.initial, SnapshotStart)
+    start = str(Path(flow.initial.snapshot or "").expanduser()) if is_stored else None
     return [Simulated(settings.model_copy(update={"seed": seed}), start) for seed in seeds]
 
 
@@ -247,6 +266,11 @@ def leaks(splits: dict[str, list[Source]]) -> list[str]:
     used = [s for s in (*splits["train"], *splits["valid"]) if isinstance(s, Imported)]
     for test in splits["test"]:
         if isinstance(test, Simulated):
+            if not test.settings.seed and (splits["train"] or splits["valid"]):
+                found.add(
+                    "The start is fixed, so the test trajectory is the one trained on. "
+                    "Train on another flow, and list this one under evaluation.test_flows."
+                )
             if test.start and splits["train"]:
                 found.add(
                     "Every trajectory starts from one perturbed snapshot. The test data are "

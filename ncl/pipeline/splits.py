@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from ncl.config.fields import suggestion
+from ncl.config.flows import Flow
 from ncl.config.loading import validate
-from ncl.config.schema import SPLITS, Config, Dns, Flow, Model, merge
+from ncl.config.schema import SPLITS, Config, Dns, Model, merge
 from ncl.config.training import Posterior
 from ncl.errors import InputError
+from ncl.parts.describing import describe_named
 from ncl.pipeline import sources
 from ncl.pipeline.settings import Scan
 from ncl.pipeline.sources import Imported, Source, whole_intervals
@@ -16,17 +19,21 @@ TRAINING_FLOW = "training"
 class Splits:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.own_filters = describe_named(config.les.own_filters, "les.filters")
         self.sources = {split: self._sources(split) for split in SPLITS}
         sources.check_same_flow([source for split in SPLITS for source in self.sources[split]])
         self.dimension = len(self.sources["test"][0].shape)
         # The split that holds each flow's test trajectories.
         self.test_flows = {TRAINING_FLOW: "test"}
         self._add_test_flows()
+        self._check_spectra()
 
     def _sources(self, split: str) -> list[Source]:
         config = self.config
         if config.data is None:
-            return [*sources.simulated(config.flow, config.dns, config.seed, split)]
+            return [
+                *sources.simulated(config.flow, config.dns, self.own_filters, config.seed, split)
+            ]
         entries = enumerate(getattr(config.data, split))
         return [sources.imported(entry, f"data.{split}[{index}]") for index, entry in entries]
 
@@ -41,7 +48,19 @@ class Splits:
             if flow.dimension != self.dimension:
                 raise InputError(f"{key}.flow.dimension: must be that of the training flow.")
             split = self.test_flows[other.name] = f"test_{other.name}"
-            self.sources[split] = [*sources.simulated(flow, dns, config.seed, "test")]
+            self.sources[split] = [
+                *sources.simulated(flow, dns, self.own_filters, config.seed, "test")
+            ]
+
+    def _check_spectra(self) -> None:
+        for index, given in enumerate(self.config.evaluation.spectra):
+            key = f"evaluation.spectra[{index}]"
+            if given.flow not in self.test_flows:
+                raise InputError(f"{key}.flow: {suggestion(given.flow, self.test_flows)}")
+            tests = self.sources[self.test_flows[given.flow]]
+            last = min((source.snapshots - 0.5) * source.interval for source in tests)
+            if given.time > last:
+                raise InputError(f"{key}.time: the test data end before {given.time:g}.")
 
     def _needed(self, split: str) -> list[Source]:
         if not self.sources[split]:

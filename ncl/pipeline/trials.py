@@ -1,20 +1,41 @@
-"""The parts of the user's own that jobs will load, each with what is needed to try it first."""
+"""The parts that are tried before any job starts, each with what is needed to try it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Literal
 
+import numpy as np
+
+from ncl.config.closures import BUILT_INS
 from ncl.config.fields import Precision, Record
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Coarsen, Evaluate, Train
+from ncl.pipeline.settings import (
+    Coarsen,
+    Evaluate,
+    Shape,
+    Simulate,
+    Train,
+    TrainPosterior,
+    TrainPrior,
+)
+
+# A trial runs on a CPU, which may be a login node's. On larger grids the job is the first to try.
+_MOST_CELLS = 2**24
+# Up to this multiple of its default options, a built-in closure fits in any memory.
+_SAFE_GROWTH = 4
 
 
 class Trial(Record):
-    role: Literal["closure", "trained closure"]
+    role: Literal["closure", "size", "forcing", "start", "loss", "metric", "filter"]
     part: Part
     physics: Physics
-    precision: Precision
+    precision: Precision = "float32"
+    trains: bool = False
+    memory: float = 0
+    coarse_shape: Shape = ()
 
 
 class Trials(Record):
@@ -22,19 +43,62 @@ class Trials(Record):
     trials: list[Trial]
 
 
-def _trials(job: Job, coarse: Mapping[str, Physics]) -> Iterator[Trial]:
-    settings = job.settings
-    if isinstance(settings, Train | Evaluate) and settings.recipe:
-        trains = isinstance(settings, Train)
-        yield Trial(
-            role="trained closure" if trains else "closure",
-            part=Part(**dict(settings.recipe)),
-            physics=coarse[job.inputs["train" if trains else "test"][0]],
-            precision=settings.precision,
-        )
+def _may_be_huge(closure: Part) -> bool:
+    defaults = BUILT_INS[closure.kind].options()
+    return any(
+        np.sum(value) > _SAFE_GROWTH * np.sum(getattr(defaults, name))
+        for name, value in closure.options.items()
+        if np.asarray(value).dtype.kind == "i"
+    )
 
 
-def trials_for(due: Sequence[Job], planned: Sequence[Job]) -> list[Trial]:
+def _of_dns(settings: Simulate) -> Iterator[Trial]:
+    trial = partial(Trial, physics=settings.physics, precision=settings.precision)
+    if isinstance(forcing := settings.physics.forcing, Part) and forcing.sources:
+        yield trial(role="forcing", part=forcing)
+    if isinstance(settings.initial, Part) and settings.initial.sources:
+        yield trial(role="start", part=settings.initial)
+    for name, shape in settings.extra_filters:
+        if name in settings.own_filters:
+            yield trial(role="filter", part=settings.own_filters[name], coarse_shape=shape)
+
+
+def _of_filter(settings: Coarsen) -> Iterator[Trial]:
+    physics = settings.physics
+    if isinstance(physics.forcing, Part):
+        yield Trial(role="forcing", part=physics.forcing, physics=physics)
+    if own := settings.own_filter:
+        fine = physics.on_grid(own.fine_shape)
+        yield Trial(role="filter", part=own.part, physics=fine, coarse_shape=physics.shape)
+
+
+def _of_model(settings: Train | Evaluate, physics: Physics, memory: float) -> Iterator[Trial]:
+    trial = partial(Trial, physics=physics, precision=settings.precision)
+    if settings.recipe:
+        closure, trains = Part(**dict(settings.recipe)), isinstance(settings, Train)
+        if closure.sources:
+            yield trial(role="closure", part=closure, trains=trains)
+        elif _may_be_huge(closure):
+            yield trial(role="size", part=closure, trains=trains, memory=memory)
+    if isinstance(settings, TrainPrior | TrainPosterior) and settings.own_loss:
+        yield trial(role="loss", part=settings.own_loss)
+    if isinstance(settings, Evaluate):
+        yield from (trial(role="metric", part=part) for part in settings.metrics.values())
+
+
+def _trials(job: Job, coarse: Mapping[str, Physics], memory: float) -> Iterator[Trial]:
+    if isinstance(job.settings, Simulate):
+        yield from _of_dns(job.settings)
+    elif isinstance(job.settings, Coarsen):
+        yield from _of_filter(job.settings)
+    elif isinstance(job.settings, Train | Evaluate):
+        data = job.inputs["train" if isinstance(job.settings, Train) else "test"][0]
+        yield from _of_model(job.settings, coarse[data], memory)
+
+
+def trials_for(due: Sequence[Job], planned: Sequence[Job], memory: float) -> list[Trial]:
+    """Forcings come first, since every other trial builds the flow."""
     coarse = {j.address: j.settings.physics for j in planned if isinstance(j.settings, Coarsen)}
-    own = (trial for job in due for trial in _trials(job, coarse) if trial.part.sources)
-    return list({repr(trial): trial for trial in own}.values())
+    found = {repr(trial): trial for job in due for trial in _trials(job, coarse, memory)}.values()
+    small = (t for t in found if t.role == "closure" or math.prod(t.physics.shape) <= _MOST_CELLS)
+    return sorted(small, key=lambda trial: trial.role != "forcing")

@@ -8,7 +8,7 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from ncl.report import case_figures, study_figures, tables
+from ncl.report import case_figures, flow_figures, study_figures, tables
 from ncl.report.study import Case, Study, grouped
 from ncl.report.style import Style
 
@@ -54,6 +54,14 @@ def write_report(study: Study, folder: Path) -> None:
         ]
         for case in ranked
     }
+    flows = study.flows()
+    for case in ranked:
+        flow = case.baseline.first["test_flow"]
+        spectra = study.config["evaluation"].get("spectra", [])
+        if given := [table for table in spectra if table.get("flow", "training") == flow]:
+            figure = flow_figures.measured_spectra(case, flows.get(flow), given, style)
+            caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
+            sections[case.title].append(embed(figure, f"given_spectra_{case.slug}", caption))
     comparable: dict[str, list[Case]] = {}
     for case in cases:
         comparable.setdefault(case.slug.partition("_")[2], []).append(case)
@@ -90,6 +98,11 @@ def write_report(study: Study, folder: Path) -> None:
             study=study,
             rankings=[(case, tables.ranking(case)) for case in ranked],
             sections=sections,
+            flow_table=tables.flows(study),
+            flow_figures=[
+                embed(flow_figures.budget(flow), f"dns_{name}", f"Flow {name}, each trajectory.")
+                for name, flow in flows.items()
+            ],
             filter_table=tables.filter_analysis(study),
             filter_figure=embed(
                 study_figures.filter_spectra(study.filters()),

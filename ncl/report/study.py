@@ -103,6 +103,7 @@ class Study:
     rows: Sequence[Row]
     trainings: Sequence[Row]
     analyses: Sequence[Row]
+    other_flows: Sequence[Row]
     warnings: Sequence[str]
     software: Row
 
@@ -113,18 +114,34 @@ class Study:
             cases.append(Case(sorted(entries, key=lambda entry: entry.mean("error_mean"))))
         return cases
 
+    @property
+    def own_metrics(self) -> list[str]:
+        return list(self.rows[0]["own_metrics"])
+
+    def flows(self) -> dict[str, Entry]:
+        """The DNS of each flow, with a row for each trajectory."""
+        training = [{**row, "flow": "training"} for row in self.filters()[0].rows]
+        known = (row for row in (*training, *self.other_flows) if row.get("dns"))
+        return {rows[0]["flow"]: Entry([r["dns"] for r in rows]) for rows in grouped(known, "flow")}
+
     def filters(self) -> list[Entry]:
         """One entry per filter and grid, with a row for each trajectory."""
         return [Entry(rows) for rows in grouped(self.analyses, "filter", "grid")]
 
     def cautions(self) -> list[str]:
         found = [*self.warnings, *(text for row in self.analyses for text in row["warnings"])]
+        found += [f"Flow {r['flow']}: {text}" for r in self.other_flows for text in r["warnings"]]
+        found += [
+            f"Grid {row['resolution']}: {text}" for row in self.rows for text in row["warnings"]
+        ]
         for row in self.trainings:
             name = (
                 f"{title_of(row)} (grid {row['resolution']}, {row['filter']}, seed {row['seed']})"
             )
             if row["stopped"]:
                 found.append(f"Training of {name} stopped early, since {row['stopped']}")
+            elif not any(math.isfinite(score) for _, score in row["validation"]):
+                found.append(f"Training of {name} never had a finite validation error.")
             elif row["skipped"]:
                 found.append(f"Training of {name} skipped {row['skipped']} failed updates.")
             elif row["losses"] and row["best_iteration"] == 0:

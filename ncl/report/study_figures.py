@@ -109,7 +109,7 @@ def filter_spectra(filters: Sequence[Entry]) -> Figure:
         kind, grid = entry.first["filter"], entry.first["grid"]
         colour, dashes = (
             COLOURS[grids.index(grid) % len(COLOURS)],
-            ("-", "--", ":", "-.")[kinds.index(kind)],
+            ("-", "--", ":", "-.")[kinds.index(kind) % 4],
         )
         draw(entry, "spectrum", color=colour, linestyle=dashes, label=f"{kind}, {grid}")
     low, high = plot.get_ylim()

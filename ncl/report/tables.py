@@ -5,15 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ncl.config.columns import LABELS, SUMMARY
 from ncl.report.study import Case, Entry, Row, Study
 
-_LABELS = ("model", "stage", "resolution", "filter", "formulation", "seed", "test_flow")
-SUMMARY = (
-    *_LABELS,
-    *("parameters", "prior_error", "prior_error_projected", "error_first_window", "error_mean"),
-    *("survival_time", "duration", "spectrum_error", "energy_transfer", "backscatter"),
-    *("symmetry_error", "constant"),
-)
 RANKING = {
     "error_mean": "Mean error",
     "error_first_window": "First window",
@@ -35,6 +29,14 @@ FILTER_ANALYSIS = {
     "commutator_share": "Commutator's share",
     "resolved_energy": "Resolved energy",
 }
+FLOWS = {
+    "energy": "Energy",
+    "dissipation": "Dissipation",
+    "power": "Power of the forcing",
+    "taylor_reynolds": "Taylor Reynolds number",
+    "k_max_eta": "k_max eta",
+    "last_octave": "Dissipation in the last octave",
+}
 
 
 def _write(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
@@ -48,8 +50,14 @@ def _write(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
 
 
 def write_tables(study: Study, folder: Path) -> None:
-    _write(folder / "summary.csv", SUMMARY, study.rows)
-    _write(folder / "cost.csv", [*_LABELS, "step_ms", "device"], study.rows)
+    rows = [{**row, **row["own_metrics"]} for row in study.rows]
+    _write(folder / "summary.csv", [*SUMMARY, *study.own_metrics], rows)
+    flows = [
+        {**entry.first, "flow": name, **{key: entry.mean(key) for key in FLOWS}}
+        for name, entry in study.flows().items()
+    ]
+    _write(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
+    _write(folder / "cost.csv", [*LABELS, "step_ms", "device"], study.rows)
     means = [
         {**entry.first, **{key: entry.mean(key) for key in FILTER_ANALYSIS if entry.values(key)}}
         for entry in study.filters()
@@ -78,8 +86,21 @@ def _cell(entry: Entry, key: str) -> str:
 
 
 def ranking(case: Case) -> list[list[str]]:
-    rows = [[entry.title, *(_cell(entry, key) for key in RANKING)] for entry in case.entries]
-    return [["Model", *RANKING.values()], *rows]
+    own = list(case.baseline.first["own_metrics"])
+    rows = [["Model", *RANKING.values(), *own]]
+    for entry in case.entries:
+        metrics = Entry([row["own_metrics"] for row in entry.rows])
+        cells = [_cell(entry, key) for key in RANKING]
+        rows.append([entry.title, *cells, *(f"{metrics.mean(name):.3g}" for name in own)])
+    return rows
+
+
+def flows(study: Study) -> list[list[str]]:
+    rows = [["Flow", "DNS", *FLOWS.values()]]
+    for name, entry in study.flows().items():
+        dns = f"{entry.first['scheme']}, {entry.first['resolution']}"
+        rows.append([name, dns, *(_cell(entry, key) for key in FLOWS)])
+    return rows
 
 
 def findings(study: Study, cases: Sequence[Case]) -> str:

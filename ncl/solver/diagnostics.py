@@ -22,6 +22,12 @@ def energy(u: Tensor, grid: Grid | None = None) -> Tensor:
     return norm(u, grid).square() / (2 * u[0, 0].numel())
 
 
+def inner(u: Tensor, v: Tensor, grid: Grid) -> Tensor:
+    """The mean of `u . v`, one component at a time, which bounds the memory."""
+    pairs = zip(*(volumes.weighted(field, grid).unbind(1) for field in (u, v)), strict=True)
+    return operators.total((a * b).flatten(1).mean(1) for a, b in pairs)
+
+
 def bulk_velocity(u: Tensor, grid: Grid) -> Tensor:
     """The mean along x."""
     return volumes.mean(u[:, 0], grid)

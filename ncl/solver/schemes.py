@@ -44,6 +44,8 @@ class Scheme(Protocol):
 
     def energy(self) -> Tensor: ...
 
+    def dissipation(self) -> Tensor: ...
+
 
 class StaggeredStepper:
     """Takes `u` over, and may overwrite it."""
@@ -89,6 +91,9 @@ class StaggeredStepper:
 
     def energy(self) -> Tensor:
         return diagnostics.energy(self.u, self.flow.grid)
+
+    def dissipation(self) -> Tensor:
+        return 2 * self.flow.viscosity * diagnostics.enstrophy(self.u, self.flow.grid)
 
 
 SCHEMES: dict[str, Callable[[NavierStokes, Tensor], Scheme]] = {

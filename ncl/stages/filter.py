@@ -9,36 +9,38 @@ from torch import Tensor
 
 from ncl.evaluation.snapshots import spread
 from ncl.flows.building import build_flow
+from ncl.flows.data import Data, open_data
 from ncl.pipeline.settings import Coarsen, CoarsenImported
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
-from ncl.solver.filters import FILTERS
+from ncl.solver.grid import Grid
 from ncl.stages import hardware
 from ncl.stages.context import Context, Progress
-from ncl.stages.dns import SPECTRUM_SAMPLES
+from ncl.stages.dns_facts import dns_facts
+from ncl.stages.own_parts import coarsening
+from ncl.stages.recording import SPECTRUM_SAMPLES
 from ncl.store.files import write_json
 from ncl.store.layout import shape_label
-from ncl.store.trajectory import Trajectory, TrajectoryWriter
+from ncl.store.trajectory import TrajectoryWriter
 
 _BLOCK_BYTES = 2**21
 _INHERITED = ("dns_shape", "warnings")
 
 
-def _open_source(context: Context[Coarsen]) -> tuple[Trajectory, range]:
+def _open_source(context: Context[Coarsen]) -> tuple[Data, range]:
     settings = context.settings
     if isinstance(settings, CoarsenImported):
-        return Trajectory(context.outside(settings.fingerprint)), range(*settings.range)
-    source = Trajectory(context.job.input_folders("dns")[0] / settings.store)
+        return open_data(context.outside(settings.fingerprint)), range(*settings.range)
+    source = open_data(context.job.input_folders("dns")[0] / settings.store)
     return source, range(len(source))
 
 
-def _tendency(source: Trajectory, block: slice, u: Tensor) -> Tensor:
+def _tendency(source: Data, block: slice, u: Tensor) -> Tensor:
     """The time derivative of the stored field."""
     if "tendency" in source:
         return torch.from_numpy(source.read("tendency", block))
-    flow = build_flow(source.header.physics)
-    resolved = flow.project(flow.force(u))
+    resolved = source.flow.project(source.flow.force(u))
     return (
         resolved + torch.from_numpy(source.read("commutator", block))
         if "commutator" in source
@@ -75,9 +77,11 @@ def run(context: Context[Coarsen]) -> None:
     )
     shape, unfiltered = flow.grid.shape, header.attributes["filter"] == "none"
     has_target = unfiltered or "tendency" in source or "commutator" in source
+    own = settings.own_filter and settings.own_filter.part
+    filtering = coarsening(kind, own, source.flow.grid, shape)
 
     def coarsen(field: Tensor) -> Tensor:
-        return field if header.shape == shape and not unfiltered else FILTERS[kind](field, shape)
+        return field if header.shape == shape and not unfiltered else filtering(field)
 
     variables = ["u", "commutator"] if has_target else ["u"]
     times = source.times[snapshots.start : snapshots.stop]
@@ -124,14 +128,15 @@ def run(context: Context[Coarsen]) -> None:
         "grid": shape_label(shape),
         **{name: total / len(snapshots) for name, total in sums.items()},
         "spectrum": np.mean(spectra, 0)[: diagnostics.highest_full_shell(flow.grid) + 1].tolist(),
+        "dns": dns_facts(source),
         "dns_spectrum": _dns_spectrum(source),
         "warnings": attributes.get("warnings", []),
     }
     write_json(context.output / "analysis.json", analysis)
 
 
-def _dns_spectrum(source: Trajectory) -> list[float] | None:
+def _dns_spectrum(source: Data) -> list[float] | None:
     if "dns_spectrum" not in source:
         return None
-    grid = build_flow(source.header.physics.on_grid(source.header.attributes["dns_shape"])).grid
+    grid = Grid(source.header.attributes["dns_shape"], source.flow.grid.lengths)
     return source.read("dns_spectrum")[: diagnostics.highest_full_shell(grid) + 1].tolist()

@@ -22,6 +22,10 @@ def run(context: Context[Report]) -> None:
             {**dict(labels), **read_json(folder / "history.json")} for labels, folder in trainings
         ],
         analyses=[read_json(folder / "analysis.json") for folder in folders("data")],
+        other_flows=[
+            {**read_json(folder / "analysis.json"), "flow": name}
+            for name, folder in zip(settings.test_flows, folders("test_flows"), strict=True)
+        ],
         warnings=settings.warnings,
         software=context.provenance(),
     )

@@ -10,19 +10,23 @@ from torch import Tensor, nn
 
 from ncl.closures.classical import ConstantClosure
 from ncl.config.training import Posterior
+from ncl.errors import InputError
 from ncl.evaluation.forecast import Forecaster
 from ncl.evaluation.snapshots import Snapshots
+from ncl.evaluation.stability import step_too_long
 from ncl.learning.loop import History
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
 from ncl.learning.sampling import posterior_batch
 from ncl.pipeline.settings import FitConstant, Train, TrainPosterior
-from ncl.solver.equations import FORMULATIONS
+from ncl.solver.equations import FORMULATIONS, Equation
 from ncl.stages import hardware, training
 from ncl.stages.context import Context, Progress
+from ncl.stages.own_parts import own_loss
 
 log = logging.getLogger(__name__)
 _SCAN, _REFINEMENTS = 11, 5
+_TRIAL_INTERVALS = 25
 
 
 def fit_constant(
@@ -60,6 +64,23 @@ def adjoint_distance(
     return float((gradients[0] - gradients[1]).norm() / gradients[1].norm())
 
 
+@torch.no_grad()
+def _is_finite(closure: nn.Module, data: Snapshots) -> bool:
+    was_training = closure.training
+    is_finite = closure.eval()(data.on_device("u", data.firsts[:1])).isfinite().all()
+    closure.train(was_training)
+    return bool(is_finite)
+
+
+def _check_step(equation: Equation, data: Snapshots, substeps: int) -> None:
+    """Nothing can be learned with a step at which every rollout blows up, closed or not."""
+    if cause := step_too_long(data, substeps):
+        windows = data.windows(2, min(_TRIAL_INTERVALS, int((data.ends - data.firsts).min()) - 1))
+        errors = [Forecaster(e, substeps, data).errors(windows) for e in (equation, data.flow)]
+        if np.isinf(errors).any(-1).all():
+            raise InputError(cause)
+
+
 def run(context: Context[TrainPosterior | FitConstant]) -> None:
     device, given = hardware.set_up(context), context.settings
     train = hardware.snapshots(context, "train", ["u"], device)
@@ -74,6 +95,7 @@ def run(context: Context[TrainPosterior | FitConstant]) -> None:
         )
         return lambda: float(np.mean(forecaster.errors(windows)))
 
+    _check_step(equation, train, given.substeps)
     if isinstance(given, FitConstant):
         assert isinstance(closure, ConstantClosure)
         errors = fit_constant(
@@ -86,8 +108,13 @@ def run(context: Context[TrainPosterior | FitConstant]) -> None:
     settings = given.training
     assert settings.validation_unroll is not None
     valid = hardware.snapshots(context, "valid", ["u"], device)
-    loss = partial(posterior_loss, equation, flow.grid)
+    loss = partial(posterior_loss, equation, flow.grid, own=own_loss(given.own_loss, flow))
     batches = partial(posterior_batch, train, settings, given.seed)
+    if not _is_finite(closure, train):
+        reason = "the closure that it starts from gives values that are not finite."
+        log.warning("Training is skipped, since %s", reason)
+        training.save(context, closure, History(validation=[(0, np.inf)], stopped=reason))
+        return
     if settings.gradient == "adjoint":
         distance = context.facts["adjoint_distance"] = adjoint_distance(
             closure, loss, settings, batches(0)

@@ -1,29 +1,103 @@
 """Checks that need torch, run once before any job. It reads its trials from standard input."""
 
 import sys
+from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from ncl.closures.building import build_closure, check_closure
 from ncl.config.parts import Recipe
 from ncl.errors import InputError
-from ncl.flows.building import build_flow
+from ncl.flows.building import build_flow, check_forcing
+from ncl.flows.initial import random_field
 from ncl.parts.loading import blamed
 from ncl.pipeline.trials import Trial, Trials
+from ncl.solver.equations import NavierStokes
 from ncl.stages.hardware import usable_gpus
+from ncl.stages.own_parts import check_tensor, coarsening, own_function
+from ncl.stages.starts import own_start
+from ncl.store.files import readable_size
+
+# The weights, their gradient, Adam's two moments and the best so far.
+_COPIES_IN_TRAINING = 5
+
+
+def _fields(trial: Trial, flow: NavierStokes, *seeds: int) -> Tensor:
+    dtype = getattr(torch, trial.precision)
+    return torch.cat([random_field(flow.grid, seed=seed, dtype=dtype) for seed in seeds])
+
+
+def _closure(trial: Trial, flow: NavierStokes) -> None:
+    closure, dtype = (
+        build_closure(Recipe(**dict(trial.part)), flow),
+        getattr(torch, trial.precision),
+    )
+    if trial.trains and not any(parameter.requires_grad for parameter in closure.parameters()):
+        raise InputError(
+            "it has nothing to train. To evaluate it as it is, give this model "
+            "prior: {iterations: 0} and posterior: {iterations: 0}."
+        )
+    check_closure(closure.to(dtype), flow.grid, dtype)
+
+
+def _size(trial: Trial, flow: NavierStokes) -> None:
+    with torch.device("meta"):
+        count = sum(p.numel() for p in build_closure(Recipe(**dict(trial.part)), flow).parameters())
+    needed = count * getattr(torch, trial.precision).itemsize * _COPIES_IN_TRAINING**trial.trains
+    if needed > trial.memory:
+        raise InputError(
+            f"its {count:,} parameters need {readable_size(needed)} of memory, and there are "
+            f"{readable_size(trial.memory)}. Lower its options."
+        )
+
+
+def _forcing(trial: Trial, flow: NavierStokes) -> None:
+    check_forcing(flow, getattr(torch, trial.precision))
+
+
+def _loss(trial: Trial, flow: NavierStokes) -> None:
+    predicted, target = _fields(trial, flow, 0, 1).requires_grad_(), _fields(trial, flow, 2, 3)
+    loss = check_tensor(own_function(trial.part)(predicted, target, flow), ())
+    if not loss.requires_grad:
+        raise InputError("its result is detached, so no gradient passes through it.")
+    if not torch.autograd.grad(loss, predicted)[0].isfinite().all():
+        raise InputError("its gradient is not finite.")
+
+
+def _metric(trial: Trial, flow: NavierStokes) -> None:
+    value = own_function(trial.part)(_fields(trial, flow, 0), _fields(trial, flow, 1), flow)
+    check_tensor(torch.as_tensor(value).squeeze(), ())
+
+
+def _filter(trial: Trial, flow: NavierStokes) -> None:
+    u, shape = _fields(trial, flow, 0, 1), (flow.grid.dimension, *trial.coarse_shape)
+    coarse = check_tensor(own_function(trial.part)(u, flow.grid, trial.coarse_shape), (2, *shape))
+    mixed = coarsening("", trial.part, flow.grid, trial.coarse_shape)(2 * u[:1] - 3 * u[1:])
+    if (mixed - 2 * coarse[:1] + 3 * coarse[1:]).norm() > 1e-3 * coarse.norm():
+        raise InputError(
+            "it must be linear, and treat each member of a batch alone, "
+            "since it also filters the time derivative."
+        )
+
+
+_CHECKS: dict[str, tuple[str, Callable[[Trial, NavierStokes], None]]] = {
+    "closure": ("models: closure", _closure),
+    "size": ("models: closure", _size),
+    "forcing": ("flow.forcing:", _forcing),
+    "loss": ("loss:", _loss),
+    "metric": ("evaluation.metrics:", _metric),
+    "filter": ("les.filters:", _filter),
+}
 
 
 def try_out(trial: Trial) -> None:
-    flow, dtype = build_flow(trial.physics), getattr(torch, trial.precision)
-    with blamed(trial.part, "models: closure"):
-        closure = build_closure(Recipe(**dict(trial.part)), flow)
-        trains = any(parameter.requires_grad for parameter in closure.parameters())
-        if trial.role == "trained closure" and not trains:
-            raise InputError(
-                "it has nothing to train. To evaluate it as it is, give this model "
-                "prior: {iterations: 0} and posterior: {iterations: 0}."
-            )
-        check_closure(closure.to(dtype), flow.grid, dtype)
+    if trial.role == "start":
+        own_start(trial.part, build_flow(trial.physics).grid, [0])
+        return
+    place, check = _CHECKS[trial.role]
+    with blamed(trial.part, place):
+        check(trial, build_flow(trial.physics))
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from ncl.learning.sampling import prior_batch
 from ncl.pipeline.settings import TrainPrior
 from ncl.stages import hardware, training
 from ncl.stages.context import Context
+from ncl.stages.own_parts import own_loss
 
 _VALIDATION_SNAPSHOTS = 256
 
@@ -22,13 +23,14 @@ def run(context: Context[TrainPrior]) -> None:
     )
     flow = train.flow
     closure = training.starting_closure(context, train)
+    own = own_loss(context.settings.own_loss, flow)
     held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
     history = training.train(
         context,
         closure,
         flow,
         context.settings,
-        loss=partial(prior_loss, closure, flow, settings),
+        loss=partial(prior_loss, closure, flow, settings, own=own),
         batches=partial(prior_batch, train, flow.grid, settings, context.settings.seed),
         validate=lambda: prior_errors(closure, flow, valid, held_out)[settings.projected],
         streamed=train.streamed,

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ncl.config.parts import parts_in
 from ncl.errors import InputError
+from ncl.parts.sources import check_unchanged
 from ncl.pipeline.job import Job
 from ncl.pipeline.views import show
 from ncl.stages.context import Context
@@ -78,6 +80,8 @@ def _compute(stage: Stage, job: Job, artifact: Artifact, handle_signals: bool) -
     if handle_signals:
         signal.signal(signal.SIGTERM, stop)
         signal.signal(signal.SIGINT, stop)
+    for part in parts_in(job.settings):
+        check_unchanged(part)
     context = Context(job, job.settings, artifact.draft, checkpoints)
     stage(context)
     seconds = round(time.perf_counter() - started, 1)

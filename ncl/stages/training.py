@@ -1,6 +1,7 @@
 """What both training stages share: the start, the loop's surroundings and the saved model."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -16,7 +17,6 @@ from ncl.config.identity import identity
 from ncl.evaluation.snapshots import Prefetched, Snapshots
 from ncl.learning.loop import History, Loop
 from ncl.learning.noise import NoiseDamping
-from ncl.parts.sources import check_unchanged
 from ncl.pipeline.settings import Evaluate, FitConstant, Train, TrainPosterior, TrainPrior
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
@@ -29,8 +29,6 @@ def starting_closure(context: Context[Train | Evaluate], data: Snapshots) -> nn.
     """The model that this job was given, or a new one from its recipe and seed."""
     settings, given = context.settings, context.job.input_folders("model")
     torch.manual_seed(settings.seed if isinstance(settings, TrainPrior | TrainPosterior) else 0)
-    if settings.recipe:
-        check_unchanged(settings.recipe)
     if given:
         return load_closure(given[0], data.flow).to(data.device, data.dtype)
     assert settings.recipe
@@ -73,7 +71,8 @@ def train(
 def save(context: Context[Train], closure: nn.Module, history: History, **extra: Any) -> None:
     header, settings = context.header("train"), context.settings
     scores = [score for _, score in history.validation]
-    log.info("Kept the weights with the lowest error, %.4g.", min(scores))
+    if math.isfinite(min(scores)):
+        log.info("Kept the weights with the lowest error, %.4g.", min(scores))
     details = {
         "physics": identity(header.physics),
         "filter": header.attributes["filter"],

@@ -10,6 +10,7 @@ rule run_plots:
         evaluations=pipeline.inputs("plots", "evaluations"),
         trainings=pipeline.inputs("plots", "trainings"),
         data=pipeline.inputs("plots", "data"),
+        test_flows=pipeline.inputs("plots", "test_flows"),
     output:
         pipeline.marker("plots"),
     log:

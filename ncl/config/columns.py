@@ -1,0 +1,9 @@
+"""The columns of summary.csv, whose names no metric of a user's may take."""
+
+LABELS = ("model", "stage", "resolution", "filter", "formulation", "seed", "test_flow")
+MEASURES = (
+    *("parameters", "prior_error", "prior_error_projected", "error_first_window", "error_mean"),
+    *("survival_time", "duration", "spectrum_error", "energy_transfer", "backscatter"),
+    *("symmetry_error", "constant"),
+)
+SUMMARY = (*LABELS, *MEASURES)

@@ -1,0 +1,25 @@
+"""Whether an LES's time step is to blame for a blow-up."""
+
+import math
+
+import numpy as np
+
+from ncl.evaluation.forecast import batch_limit
+from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.solver.limits import measure_speeds, stable_step
+
+_PROBES, _SAFE_CFL = 16, 0.7
+
+
+def step_too_long(data: Snapshots, substeps: int) -> str | None:
+    """The cause and its remedy, if the data cross more than a cell in a step."""
+    probes = spread(np.arange(len(data)), min(_PROBES, batch_limit(data)))
+    speeds = measure_speeds(data.flow, data.on_device("u", probes)).add(1e-30).tolist()
+    interval = max(np.diff(trajectory.times).max() for trajectory in data.trajectories)
+    needed = interval / stable_step(data.flow, speeds, 1)
+    if needed <= substeps:
+        return None
+    return (
+        f"The LES blows up, with a step that is {needed / substeps:.2g} times the stable one. "
+        f"Raise les.substeps from {substeps} to {math.ceil(needed / _SAFE_CFL)}."
+    )

@@ -1,0 +1,58 @@
+"""`ncl.evaluate`: the workflow's evaluation, for a closure and data in hand."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from ncl.config.columns import MEASURES
+from ncl.config.fields import Count, Positive, Precision, Section
+from ncl.config.loading import validate
+from ncl.errors import InputError
+from ncl.evaluation.metrics import Closure
+from ncl.evaluation.scores import Evaluation, Metric
+from ncl.evaluation.snapshots import Snapshots
+from ncl.flows.data import Data
+
+
+class _Settings(Section):
+    horizon: Positive = 0.27
+    windows: Count = 8
+    substeps: Count = 2
+    formulation: Literal["consistent", "inconsistent"] = "consistent"
+    precision: Precision = "float32"
+
+
+def evaluate(
+    closure: Closure | None,
+    data: Data | Sequence[Data],
+    *,
+    metrics: Mapping[str, Metric] | None = None,
+    device: torch.device | str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """The measures of summary.csv by name, and the curves behind the report's figures.
+
+    It runs on the closure's device unless given another, and leaves the closure as it is.
+    """
+    stated, trajectories = (
+        validate(_Settings, settings),
+        data if isinstance(data, Sequence) else [data],
+    )
+    if not trajectories or not all(isinstance(trajectory, Data) for trajectory in trajectories):
+        raise InputError("data must be what ncl.open_data gives, or a list of those.")
+    if any(other.header.physics != trajectories[0].header.physics for other in trajectories):
+        raise InputError("data must be trajectories of one flow, on one grid.")
+    dtype = getattr(torch, stated.precision)
+    if isinstance(closure, nn.Module):
+        device = device or next((t.device for t in closure.state_dict().values()), None)
+        closure = copy.deepcopy(closure).to(device, dtype).eval()
+    place = torch.device(device or "cpu")
+    snapshots = Snapshots(trajectories, ["u", "commutator"], place, dtype, math.inf)
+    options = stated.model_dump(exclude={"precision"})
+    found = Evaluation(closure, snapshots, own_metrics=metrics, **options).measure()
+    own = found.pop("own_metrics")
+    return {**dict.fromkeys(MEASURES), **found, **own}

@@ -1,0 +1,54 @@
+"""Figures of the DNS itself, and of spectra beside those that the config gives."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ncl.report.study import Case, Entry, Row
+from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
+
+
+def budget(flow: Entry) -> Figure:
+    figure, [[energy, rates]] = panels(1, 2)
+    for row in flow.rows:
+        curves = row["curves"]
+        energy.plot(curves["times"], curves["energy"], color="black", linewidth=1)
+        rates.plot(curves["times"], curves["dissipation"], "#d55e00", label="dissipation")
+        rates.plot(curves["times"], curves["power"], "#0072b2", label="power of the forcing")
+    label(energy, "Kinetic energy", "time", "mean of $|u|^2 / 2$")
+    label(rates, "Energy budget", "time", "rate")
+    shared_legend(figure)
+    return figure
+
+
+def _at(time: float, times: Sequence[float], spectra: Sequence[Sequence[float]]) -> np.ndarray:
+    """Between the samples, each shell grows or decays at a steady rate."""
+    logarithms = np.log(np.maximum(plottable(spectra), 1e-300))
+    return np.exp([np.interp(time, times, shell) for shell in logarithms.T])
+
+
+def measured_spectra(case: Case, flow: Entry | None, given: Sequence[Row], style: Style) -> Figure:
+    figure, [axes] = panels(1, len(given), height=4, sharey=True)
+    plain = case.baseline.first
+    unit = 2 * np.pi / max(plain["lengths"])
+
+    for index, (plot, table) in enumerate(zip(axes, given, strict=True)):
+        curves = [(plain["reference_spectra"][index], {**REFERENCE, "linewidth": 1.5})]
+        if flow:
+            runs = [row["curves"] for row in flow.rows]
+            whole = np.mean(
+                [_at(table["time"], r["spectrum_times"], r["spectra"]) for r in runs], 0
+            )
+            curves.append((whole, {"color": "black", "linestyle": ":", "label": "DNS"}))
+        for entry in case.entries:
+            line = {**style.line(entry.first), "label": entry.title}
+            curves.append((entry.first["spectra"][index], line))
+        for shells, line in curves:
+            plot.loglog(unit * np.arange(1, len(shells)), plottable(shells[1:]) / unit, **line)
+        plot.plot(table["wavenumbers"], table["energies"], "ko", fillstyle="none", label="given")
+        label(plot, f"t = {table['time']:g}", "wavenumber, radians per length", "E(k)")
+    energies = [energy for table in given for energy in table["energies"]]
+    axes[0].set_ylim(min(energies) / 3, max(energies) * 5)
+    shared_legend(figure)
+    return figure
