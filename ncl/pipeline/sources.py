@@ -89,7 +89,7 @@ class Simulated:
         remedy = f"{whole if settings.scheme == 'staggered' else 'Add'} {extra}"
         _check_derives(kind, shape, settings.stored_filter, self.shape, remedy)
         check_divides(shape, self.shape, key, "dns.store_resolution")
-        own_filter = own and OwnFilter(part=own, fine_shape=self.shape)
+        own_filter = OwnFilter(part=own, fine_shape=self.shape) if own else None
         return Coarsen(filter=kind, physics=physics, store="dns.zarr", own_filter=own_filter)
 
 
@@ -139,7 +139,7 @@ class Imported:
             filter=kind,
             physics=self.header.physics.on_grid(shape),
             store="dns.zarr",
-            own_filter=own and OwnFilter(part=own, fine_shape=self.shape),
+            own_filter=OwnFilter(part=own, fine_shape=self.shape) if own else None,
             fingerprint=self.fingerprint,
             range=(self.first, self.end),
         )

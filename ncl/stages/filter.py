@@ -70,14 +70,10 @@ def run(context: Context[Coarsen]) -> None:
     hardware.set_up(context)
     settings = context.settings
     source, snapshots = _open_source(context)
-    header, flow, kind = (
-        source.header,
-        build_flow(settings.physics),
-        settings.filter,
-    )
+    header, flow, kind = source.header, build_flow(settings.physics), settings.filter
     shape, unfiltered = flow.grid.shape, header.attributes["filter"] == "none"
     has_target = unfiltered or "tendency" in source or "commutator" in source
-    own = settings.own_filter and settings.own_filter.part
+    own = settings.own_filter.part if settings.own_filter else None
     filtering = coarsening(kind, own, source.flow.grid, shape)
 
     def coarsen(field: Tensor) -> Tensor:
