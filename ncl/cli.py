@@ -64,7 +64,11 @@ def _init(arguments: argparse.Namespace) -> None:
 def _status(arguments: argparse.Namespace) -> None:
     from ncl.pipeline import status
 
-    print(status.prune() if arguments.prune else status.describe())
+    if arguments.prune or arguments.dry_run:
+        for line in status.prune(arguments.dry_run):
+            print(line)
+    else:
+        print(status.describe(arguments.verify))
 
 
 def _import(arguments: argparse.Namespace) -> None:
@@ -117,6 +121,8 @@ def _parser() -> argparse.ArgumentParser:
 
     status = commands.add_parser("status", help="show what is done, running and missing")
     status.add_argument("--prune", action="store_true", help="remove results no experiment uses")
+    status.add_argument("-n", "--dry-run", action="store_true", help="list what --prune removes")
+    status.add_argument("--verify", action="store_true", help="read every result again")
     status.set_defaults(action=_status)
 
     _add_import_flags(commands.add_parser("import", help="convert outside data to ncl's layout"))

@@ -1,4 +1,3 @@
-import errno
 import json
 
 import numpy as np
@@ -10,6 +9,7 @@ from ncl.stages import hardware
 from ncl.store import locks
 from ncl.store.artifact import Artifact
 from ncl.store.checkpoint import Checkpoints, State
+from ncl.store.ledger import Ledger
 from ncl.store.trajectory import Trajectory, TrajectoryWriter
 
 FIELDS = np.random.default_rng(0).standard_normal((9, 2, 256, 256)).astype("f4")
@@ -74,7 +74,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tmp_path):
 def produce(artifact, text):
     artifact.draft.mkdir(parents=True)
     (artifact.draft / "result").write_text(text)
-    artifact.seal({})
+    artifact.seal({}, Ledger(artifact.draft))
     artifact.publish()
     artifact.remove_partials()
 
@@ -102,13 +102,4 @@ def test_jobs_take_different_gpus_while_any_is_free(tmp_path, monkeypatch):
     files = {index: tmp_path / f"gpu{index}" for index in range(3)}
     with locks.acquire(files[0]):
         assert hardware.claim_first_free(files) == 1
-        assert [locks.is_held(path) for path in files.values()] == [True, True, False]
-
-
-def test_a_file_system_without_locks_gives_a_warning(tmp_path, monkeypatch, caplog):
-    def unsupported(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
-
-    monkeypatch.setattr(locks.fcntl, "flock", unsupported)
-    with locks.acquire(tmp_path / "lock"):
-        assert "one run at a time" in caplog.text
+        assert [bool(locks.holder(path)) for path in files.values()] == [True, True, False]

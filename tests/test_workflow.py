@@ -216,7 +216,7 @@ def test_a_bad_config_stops_before_any_job_without_a_traceback(overrides, messag
 
 
 def test_one_experiment_cannot_run_twice_at_once(copy):
-    with locks.acquire(copy / "results" / "smoke" / ".jobs" / "lock"):
+    with locks.acquire(copy / "results" / "smoke" / ".jobs" / "holder"):
         assert "already running" in snakemake(copy, succeeds=False)
         assert "is running" in ncl(copy, "status", "--prune", succeeds=False)
 

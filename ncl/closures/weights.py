@@ -2,12 +2,13 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
@@ -26,6 +27,14 @@ _SOURCE = "source"
 _PRETRAINED = Path(__file__).with_name("pretrained")
 
 
+def _checksum(description: Mapping[str, Any], file_content: bytes) -> int:
+    found = zlib.crc32(json.dumps(description).encode())
+    for name, tensor in sorted(deserialize(file_content)):
+        layout = f"{name} {tensor['dtype']} {tensor['shape']}"
+        found = zlib.crc32(tensor["data"], zlib.crc32(layout.encode(), found))
+    return found
+
+
 def save_closure(
     folder: Path, closure: nn.Module, recipe: Recipe, details: Mapping[str, Any]
 ) -> None:
@@ -41,6 +50,7 @@ def save_closure(
     state = {
         name: t.detach().cpu().contiguous().clone() for name, t in closure.state_dict().items()
     }
+    description["checksum"] = _checksum(description, save(state))
     write_sources(recipe, folder / _SOURCE)
     write_bytes(folder / WEIGHTS, save(state, {"ncl": json.dumps(description)}))
 
@@ -59,6 +69,10 @@ def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
     except (SafetensorError, ValueError) as error:
         raise InputError(f"{file} is damaged, or is not a weights file ({error}).") from None
     check_version(description, file, "weights")
+    # Weights of the first release have none.
+    stated = description.pop("checksum", None)
+    if stated is not None and stated != _checksum(description, file.read_bytes()):
+        raise InputError(f"{file} is damaged: its content does not match its checksum.")
     return description
 
 

@@ -16,6 +16,7 @@ from ncl.exchange.recordings import Recording, find_recordings
 from ncl.exchange.series import Series, blaming
 from ncl.store.files import readable_size
 from ncl.store.layout import read_header
+from ncl.store.outside import true_fingerprint
 
 
 def _settled(recording: Recording, flags: ImportSettings, is_alone: bool) -> Reading:
@@ -54,8 +55,8 @@ def _named_series(
 
 def _fingerprint(store: Path) -> str | None:
     try:
-        return read_header(store).attributes.get("fingerprint")
-    except InputError:
+        return true_fingerprint(read_header(store))
+    except (InputError, KeyError):
         return None
 
 

@@ -1,9 +1,10 @@
 """Keeps an experiment's folder in step with the store, which alone says what is done."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import yaml
+from pydantic import ValidationError
 
 from ncl.config.schema import Config
 from ncl.errors import InputError
@@ -13,8 +14,9 @@ from ncl.pipeline.plan import plan
 from ncl.store import locks
 from ncl.store.artifact import STORE
 from ncl.store.files import read_json, write_bytes, write_json
+from ncl.store.ledger import Damaged
 
-PLAN, LOCK = Path(".jobs", "plan.json"), Path(".jobs", "lock")
+PLAN, LOCK = Path(".jobs", "plan.json"), Path(".jobs", "holder")
 _LINK_FOLDERS = ("dns", "data", "models", "metrics")
 
 
@@ -30,12 +32,20 @@ class Experiment:
     def current(self) -> list[Job]:
         return [job for job in self.jobs if job.artifact().is_current()]
 
+    def due(self, current: Collection[Job], forced: Collection[str] = ()) -> list[Job]:
+        """The jobs to run. One that follows a repair will find whether it has anything to do."""
+        kept = {job.address for job in current}
+        changing = {job.address for job in self.jobs} - kept | set(forced)
+        return [job for job in self.jobs if changing.intersection([job.address, *job.ancestors])]
+
     def claim(self) -> locks.Lock:
         lock = locks.acquire(self.folder / LOCK)
         if lock is None:
+            holder = locks.holder(self.folder / LOCK) or "another process"
             raise InputError(
-                f"experiment '{self.config.name}' is already running in this folder. "
-                "Wait for that run, or give this one another name."
+                f"experiment '{self.config.name}' is already running in this folder, as {holder}. "
+                "Wait for that run, or give this one another name. If it was killed on another "
+                f"machine, try again in {locks.LEASE_SECONDS:.0f} s."
             )
         return lock
 
@@ -70,7 +80,8 @@ class Experiment:
             if path not in shown and _is_generated(path):
                 path.unlink()
         planned = {Path(job.file(FROZEN)) for job in self.jobs}
-        for path in set((self.folder / ".jobs").glob("*/*")) - planned:
+        frozen = {path for stage in STAGES for path in (self.folder / ".jobs" / stage).glob("*")}
+        for path in frozen - planned:
             path.unlink()
             if path.suffix == ".json":
                 log = LOG.format(experiment=self.config.name, stage=path.parent.name, job=path.stem)
@@ -86,8 +97,11 @@ def _is_generated(figure: Path) -> bool:
 def read_plan(folder: Path) -> list[Entry]:
     """The jobs of the config that last ran in an experiment's folder."""
     stored = read_json(folder / PLAN, "plan")
-    # Version 1 lists a marker for each job, with the job's file beside it.
-    jobs = stored.get("jobs") or [
-        read_json((folder / marker).with_suffix(".json"), "plan") for marker in stored["markers"]
-    ]
-    return [Entry(**{name: job[name] for name in Entry.model_fields}) for job in jobs]
+    try:
+        # Version 1 lists a marker for each job, with the job's file beside it.
+        jobs = stored.get("jobs") or [
+            read_json((folder / name).with_suffix(".json"), "plan") for name in stored["markers"]
+        ]
+        return [Entry(**{name: job[name] for name in Entry.model_fields}) for job in jobs]
+    except (KeyError, TypeError, ValidationError):
+        raise Damaged(f"{folder / PLAN} is damaged.") from None

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pydantic import ValidationError
+
 from ncl.config.fields import Record
 from ncl.config.identity import identity
 from ncl.config.schema import Runtime
 from ncl.pipeline.settings import Settings
 from ncl.store.artifact import STORE, Artifact
 from ncl.store.files import digest, read_json, write_json
+from ncl.store.ledger import Damaged
 
 RESULTS = Path("results")
 # Snakemake deletes and recreates what it knows as a job's output, so that is only a marker.
@@ -89,7 +92,10 @@ class Job(Entry):
 
     @classmethod
     def thaw(cls, path: str) -> Self:
-        return cls.model_validate(read_json(Path(path), "plan"))
+        try:
+            return cls.model_validate(read_json(Path(path), "plan"))
+        except ValidationError:
+            raise Damaged(f"{path} is damaged, or from another version of ncl.") from None
 
     def freeze(self) -> str:
         write_json(Path(self.file(FROZEN)), identity(self), "plan")

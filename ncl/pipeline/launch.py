@@ -55,9 +55,7 @@ class Launch:
     @cached_property
     def _due(self) -> set[str]:
         """The markers of the jobs to run. Only ncl knows them, so Snakemake is made to run them."""
-        jobs = self.experiment.jobs
-        changing = self._forced | {job.address for job in jobs if job.marker not in self.current}
-        due = {job.marker for job in jobs if changing.intersection([job.address, *job.ancestors])}
+        due = {job.marker for job in self.experiment.due(self.current.values(), self._forced)}
         self.engine.force(due)
         return due
 
@@ -95,10 +93,10 @@ class Launch:
         with plain_errors():
             capacity.check(experiment, due, workflow.cores if workflow.local_exec else None)
             self._held.enter_context(experiment.claim())
-        self._started = True
-        experiment.open(due)
-        experiment.show(list(self.current.values()))
-        for job in due:
-            if job.address in self._forced:
-                job.artifact().outdate()
+            self._started = True
+            experiment.open(due)
+            experiment.show(list(self.current.values()))
+            for job in due:
+                if job.address in self._forced:
+                    job.artifact().outdate()
         terminal.begin(experiment, due)

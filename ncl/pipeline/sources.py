@@ -1,6 +1,7 @@
 """Where trajectories come from: a DNS to run, or stores that were imported."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +27,8 @@ from ncl.pipeline.settings import (
     Simulate,
     SnapshotStart,
 )
-from ncl.store.layout import Header, read_header, shape_label
+from ncl.store.layout import Header, shape_label
+from ncl.store.outside import EDITED, read_outside
 
 Value = TypeVar("Value")
 MOST_SNAPSHOTS = 10_000_000
@@ -158,11 +160,12 @@ def _check_derives(kind: str, shape: Shape, stored: str, fine: Shape, remedy: st
 
 def _read(path: str, key: str) -> Header:
     try:
-        header = read_header(Path(path).expanduser())
+        header = read_outside(Path(path).expanduser())
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
-    if "fingerprint" not in header.attributes:
-        raise InputError(f"{key}: {path} has no fingerprint. Write it with `ncl import`.")
+    if header.attributes["fingerprint"].startswith(EDITED):
+        warning = f"Warning: {path} has changed since ncl wrote it, and counts as new data."
+        print(warning, file=sys.stderr)
     return header
 
 

@@ -22,7 +22,7 @@ _SAID_IN_OTHER_WORDS = ("CalledProcessError in file", "Exiting because", "Shutti
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except InputError as error:
+    except (InputError, OSError) as error:
         # Snakemake would wrap any other exception in a traceback.
         sys.exit(f"ncl cannot start:\n{error}")
 
@@ -44,6 +44,8 @@ class Terminal(logging.Filter):
         self.jobs, self.places, self.engine = jobs, places, engine
         self.settings = engine.workflow.output_settings
         self._finished = self._due = 0
+        # The stamps of results that are due only because one before them is being repaired.
+        self._kept: dict[str, str] = {}
 
     def _say(self, text: str) -> None:
         if not self.settings.quiet:
@@ -53,6 +55,7 @@ class Terminal(logging.Filter):
 
     def begin(self, experiment: Experiment, due: Sequence[Job]) -> None:
         self._due = len(due)
+        self._kept = {job.marker: a.stamp for job in due if (a := job.artifact()).is_current()}
         if due:
             self._say(f"{experiment.config.name}: {len(due)} of {len(self.jobs)} jobs to run.")
 
@@ -88,7 +91,9 @@ class Terminal(logging.Filter):
             self._say(f"Would run {job.title}")
         elif event == LogEvent.JOB_FINISHED and job.artifact().is_current():
             self._finished += 1
-            self._say(f"[{self._finished}/{self._due}] {job.title}: {_outcome(job)}")
+            is_kept = self._kept.get(job.marker) == job.artifact().stamp
+            outcome = "still valid" if is_kept else _outcome(job)
+            self._say(f"[{self._finished}/{self._due}] {job.title}: {outcome}")
         elif event == LogEvent.JOB_ERROR:
             log = Path(job.file(LOG))
             lines = [f"{job.title} failed. Its log is {log}", vars(record)["aux"].get("message")]

@@ -1,6 +1,7 @@
 """Assembles the self-contained report."""
 
 import base64
+import io
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from ncl.report import case_figures, flow_figures, study_figures, tables
 from ncl.report.study import Case, Study, grouped
 from ncl.report.style import Style
+from ncl.store.files import write_bytes
 
 _CASE_FIGURES = {
     "errors": (
@@ -34,18 +36,17 @@ _CASE_FIGURES = {
 
 def write_report(study: Study, folder: Path) -> None:
     tables.write_tables(study, folder)
-    (folder / "figures").mkdir(exist_ok=True)
     style, cases = Style([model["name"] for model in study.config["models"]]), study.cases()
 
     # A finer grid without models is there for the plot of cost alone.
     ranked = [case for case in cases if len(case.entries) > 1] or cases
 
-    (folder / "summary.txt").write_text(tables.findings(study, ranked), encoding="utf-8")
+    write_bytes(folder / "summary.txt", tables.findings(study, ranked).encode())
 
     def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
-        path = folder / "figures" / f"{name}.png"
-        figure.savefig(path, dpi=130, metadata={"Software": "ncl"})
-        return {"data": base64.b64encode(path.read_bytes()).decode(), "caption": caption}
+        figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
+        write_bytes(folder / "figures" / f"{name}.png", png.getvalue())
+        return {"data": base64.b64encode(png.getvalue()).decode(), "caption": caption}
 
     sections = {
         case.title: [
@@ -112,4 +113,4 @@ def write_report(study: Study, folder: Path) -> None:
             config=yaml.safe_dump(study.config, sort_keys=False, default_flow_style=None),
         )
     )
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    write_bytes(folder / "report.html", page.encode())

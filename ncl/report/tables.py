@@ -1,12 +1,14 @@
 """The CSV files, and the cells of the page's tables."""
 
 import csv
+import io
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ncl.config.columns import LABELS, SUMMARY
 from ncl.report.study import Case, Entry, Row, Study
+from ncl.store.files import write_bytes
 
 RANKING = {
     "error_mean": "Mean error",
@@ -43,10 +45,11 @@ def _write(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     def text(value: object) -> object:
         return f"{value:.7g}" if isinstance(value, float) else value
 
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with io.StringIO() as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
         writer.writerows([text(row.get(column)) for column in columns] for row in rows)
+        write_bytes(path, file.getvalue().encode())
 
 
 def write_tables(study: Study, folder: Path) -> None:

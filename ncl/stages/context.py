@@ -15,6 +15,7 @@ from ncl.pipeline.job import Job
 from ncl.pipeline.settings import Settings
 from ncl.store.checkpoint import Checkpoints
 from ncl.store.layout import Header, read_header
+from ncl.store.outside import read_outside
 from ncl.store.provenance import software
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Context(Generic[Stated]):
 
     def outside(self, fingerprint: str) -> Path:
         """The store outside `results/` that this job reads."""
-        header = read_header(Path(self.job.outside or ""))
+        header = read_outside(Path(self.job.outside or ""))
         if header.attributes["fingerprint"] != fingerprint:
             raise InputError(f"{header.path} has changed since this run began. Start it again.")
         return header.path

@@ -20,8 +20,8 @@ from ncl.stages.context import Context
 from ncl.store import locks
 
 log = logging.getLogger(__name__)
-# Bare descriptors, which nothing closes until the process ends and its GPU memory is free again.
-_claims: dict[int, int] = {}
+# Never released, since only the end of the process frees its GPU memory.
+_claims: dict[int, locks.Lock] = {}
 
 
 def usable_gpus(request: str) -> list[int]:
@@ -41,8 +41,7 @@ def claim_first_free(lock_files: dict[int, Path]) -> int:
     while not (claimed := _claims.keys() & lock_files.keys()):
         for index, path in lock_files.items():
             if lock := locks.acquire(path):
-                with lock:
-                    _claims[index] = os.dup(lock.fileno())
+                _claims[index] = lock
                 break
         else:
             if not waiting:
@@ -53,7 +52,7 @@ def claim_first_free(lock_files: dict[int, Path]) -> int:
 
 
 def _lock_file(index: int) -> Path:
-    name = f"gpu-{torch.cuda.get_device_properties(index).uuid}"
+    name = f"holder-of-{torch.cuda.get_device_properties(index).uuid}"
     return Path(tempfile.gettempdir(), f"ncl-{os.getuid()}", name)
 
 

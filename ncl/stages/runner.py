@@ -1,6 +1,7 @@
 """Runs one frozen job: take its lock, resume or compute, publish, then mark it done."""
 
 import logging
+import shutil
 import signal
 import sys
 import time
@@ -11,20 +12,25 @@ from typing import Any, TypeAlias
 from ncl.config.parts import parts_in
 from ncl.errors import InputError
 from ncl.parts.sources import check_unchanged
-from ncl.pipeline.job import Job
+from ncl.pipeline.job import RESULTS, Job
 from ncl.pipeline.views import show
 from ncl.stages.context import Context
 from ncl.store import locks
 from ncl.store.artifact import Artifact
 from ncl.store.checkpoint import Checkpoints, Interrupted
 from ncl.store.files import write_bytes
+from ncl.store.ledger import Damaged, keeping_ledger
+from ncl.store.outside import read_outside
 
 log = logging.getLogger("ncl")
 Stage: TypeAlias = Callable[[Context[Any]], None]
 
 
 def main(stage: Stage, frozen: str, log_file: str) -> None:
-    job = Job.thaw(frozen)
+    try:
+        job = Job.thaw(frozen)
+    except (InputError, OSError) as error:
+        sys.exit(f"{error} Run the same command again.")
     plain, terminal = logging.FileHandler(log_file, encoding="utf-8"), logging.StreamHandler()
     plain.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     terminal.setFormatter(logging.Formatter(f"{job.title}: %(message)s"))
@@ -33,6 +39,7 @@ def main(stage: Stage, frozen: str, log_file: str) -> None:
     log.setLevel(logging.INFO)
     try:
         run(stage, job, handle_signals=True)
+        write_bytes(Path(job.marker), b"")
     except Interrupted:
         log.warning("Stopped. The same command goes on from the last checkpoint.")
     except InputError as error:
@@ -44,7 +51,6 @@ def main(stage: Stage, frozen: str, log_file: str) -> None:
     except Exception:
         log.exception("The job failed.")
     else:
-        write_bytes(Path(job.marker), b"")
         return
     sys.exit(1)
 
@@ -53,37 +59,92 @@ def run(stage: Stage, job: Job, handle_signals: bool = False) -> None:
     path = job.artifact().lock
     lock = locks.acquire(path)
     if lock is None:
-        log.warning("Waiting for another process that computes the same result.")
+        holder = locks.holder(path) or "another process"
+        log.warning("Waiting for %s, which computes the same result.", holder)
         lock = locks.acquire(path, wait=True)
     assert lock is not None
     with lock:
         artifact = job.artifact()
         if not artifact.is_current():
             artifact.remove_partials(keep_current=True)
-            if not artifact.is_sealed():
-                _compute(stage, job, artifact, handle_signals)
-            artifact.publish()
+            guard = _guard(job, lock)
+            try:
+                _produce(stage, job, artifact, guard, handle_signals)
+            except Damaged as error:
+                guard()
+                log.warning("%s The job starts afresh.", error)
+                artifact.remove_partials()
+                _produce(stage, job, artifact, guard, handle_signals)
         artifact.remove_partials()
         show(job)
 
 
-def _compute(stage: Stage, job: Job, artifact: Artifact, handle_signals: bool) -> None:
-    started = time.perf_counter()
-    artifact.draft.mkdir(parents=True, exist_ok=True)
-    checkpoints = Checkpoints(artifact.partial, job.runtime.checkpoint_seconds)
+def _guard(job: Job, lock: locks.Lock) -> Callable[[], None]:
+    """A check that the job still has its lock, and the inputs that it began with."""
 
+    def outside() -> str | None:
+        return job.outside and read_outside(Path(job.outside)).attributes["fingerprint"]
+
+    inputs = [Artifact(RESULTS, address) for role in job.inputs.values() for address in role]
+    fingerprint = outside()
+
+    def guard() -> None:
+        lock.check()
+        try:
+            for artifact in inputs:
+                artifact.check()
+        except Damaged as error:
+            raise InputError(f"{error} The same command makes that input again.") from None
+        if outside() != fingerprint:
+            raise InputError(f"{job.outside} has changed since this run began. Start it again.")
+
+    return guard
+
+
+def _produce(
+    stage: Stage, job: Job, artifact: Artifact, guard: Callable[[], None], handle_signals: bool
+) -> None:
+    if not artifact.is_sealed():
+        guard()
+        _compute(stage, job, artifact, guard, handle_signals)
+    guard()
+    artifact.publish()
+
+
+def _compute(
+    stage: Stage, job: Job, artifact: Artifact, guard: Callable[[], None], handle_signals: bool
+) -> None:
+    started = time.perf_counter()
+    for part in parts_in(job.settings):
+        check_unchanged(part)
+    with keeping_ledger(artifact.draft) as ledger:
+        checkpoints = Checkpoints(artifact.partial, job.runtime.checkpoint_seconds, ledger, guard)
+        if artifact.draft.exists() and not checkpoints.exist():
+            shutil.rmtree(artifact.draft)
+        artifact.draft.mkdir(parents=True, exist_ok=True)
+        if handle_signals:
+            _stop_at_next(checkpoints)
+        context = Context(job, job.settings, artifact.draft, checkpoints)
+        try:
+            stage(context)
+        except Interrupted:
+            raise
+        except Exception:
+            # Damage shows as any error at all, so look for it before that one is blamed.
+            guard()
+            ledger.check(dict(ledger.entries))
+            raise
+    guard()
+    seconds = round(time.perf_counter() - started, 1)
+    artifact.seal({**context.provenance(), "seconds": seconds}, ledger)
+    log.info("Finished in %.1f s.", seconds)
+
+
+def _stop_at_next(checkpoints: Checkpoints) -> None:
     def stop(*_: object) -> None:
         if not checkpoints.in_use:
             raise Interrupted
         checkpoints.stop_requested = True
 
-    if handle_signals:
-        signal.signal(signal.SIGTERM, stop)
-        signal.signal(signal.SIGINT, stop)
-    for part in parts_in(job.settings):
-        check_unchanged(part)
-    context = Context(job, job.settings, artifact.draft, checkpoints)
-    stage(context)
-    seconds = round(time.perf_counter() - started, 1)
-    artifact.seal({**context.provenance(), "seconds": seconds})
-    log.info("Finished in %.1f s.", seconds)
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)

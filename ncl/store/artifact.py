@@ -1,67 +1,130 @@
 """One job's folder in the store that experiments share.
 
     generation        changed to force a recomputation; absent until then
-    lock              held while a job runs
+    content           a digest of the last result, which outlasts that result's loss
+    holder/           the lock, while a job runs
     partial-STAMP/    checkpoints, and the output so far
     output/           the finished result, with `record.json` listing its files
 
 The stamp hashes the generations of a job and of all that it depends on. An output is current
-only if it carries today's stamp, so forcing one job outdates everything after it.
+only if it carries today's stamp, so forcing one job outdates everything after it. A second line
+in `generation` counts only for later jobs: it is set when a repair gives other numbers.
 """
 
 import shutil
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ncl.errors import InputError
 from ncl.store.files import digest, file_sizes, read_json, write_bytes, write_json
+from ncl.store.ledger import Damaged, Ledger, checksum_of
+from ncl.store.notes import NOTES, remembered
 
-STORE = "_store"
+STORE, RECORD, LOCK = "_store", "record.json", "holder"
+# These state the versions and the device, which may differ between two runs with equal numbers.
+_PROVENANCE = (".zattrs", ".zmetadata")
 
 
-def _is_whole(output: Path, stamp: str) -> bool:
+def _text(path: Path | str) -> str:
     try:
-        record = read_json(output / "record.json")
-    except InputError:
-        raise
-    except (OSError, ValueError):
-        return False
-    return record["stamp"] == stamp and record["files"].items() <= file_sizes(output).items()
+        with open(path, errors="replace") as file:
+            return file.read()
+    except FileNotFoundError:
+        return ""
+
+
+def _checksums(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    return {name: checksum_of(folder / name).crc for name in names}
 
 
 class Artifact:
     def __init__(self, results: Path, address: str, ancestors: Sequence[str] = ()) -> None:
         self.folder = results / STORE / address
-        self.output, self.lock = self.folder / "output", self.folder / "lock"
-        files = {name: results / STORE / name / "generation" for name in (address, *ancestors)}
-        self.stamp = digest({name: f.read_text() for name, f in files.items() if f.exists()})
+        self.output, self.lock = self.folder / "output", self.folder / LOCK
+        self._note = results.parent / NOTES / address
+        self._generation = _text(self.folder / "generation").partition("\n")[0]
+        generations = {name: _text(f"{results}/{STORE}/{name}/generation") for name in ancestors}
+        generations[address] = self._generation
+        self.stamp = digest({name: text for name, text in generations.items() if text})
         self.partial = self.folder / f"partial-{self.stamp}"
         self.draft = self.partial / "output"
 
+    def _whole(self, folder: Path) -> dict[str, Any]:
+        """The record of a folder, once its files are found to match."""
+        try:
+            record = read_json(folder / RECORD)
+            for name, size in record["files"].items():
+                if (folder / name).stat().st_size != size:
+                    raise Damaged(f"{folder / name} is damaged: its size has changed.")
+            # Results of the first release have only their sizes.
+            if sums := record.get("checksums"):
+                found = remembered(
+                    self._note, folder, sums, lambda: digest(_checksums(folder, sums))
+                )
+                if found != digest(sums):
+                    now = _checksums(folder, sums)
+                    name = next((name for name in sums if now[name] != sums[name]), "")
+                    raise Damaged(f"{folder / name} is damaged: its content has changed.")
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise Damaged(f"{error.filename} is lost.") from None
+        except KeyError:
+            raise Damaged(f"{folder / RECORD} is damaged.") from None
+        return record
+
+    def _is_whole(self, folder: Path) -> bool:
+        try:
+            return self._whole(folder).get("stamp") == self.stamp
+        except Damaged:
+            return False
+
+    def check(self) -> None:
+        """Raises `Damaged` unless the output is as it was published, under whichever stamp."""
+        self._whole(self.output)
+
     def is_current(self) -> bool:
-        return _is_whole(self.output, self.stamp)
+        return self._is_whole(self.output)
 
     def is_sealed(self) -> bool:
         """Whether a job finished its draft, and was stopped before it could publish it."""
-        return _is_whole(self.draft, self.stamp)
+        return self._is_whole(self.draft)
 
     def outdate(self) -> None:
         """Have it computed again. The present output stays until its replacement is whole."""
         write_bytes(self.folder / "generation", uuid.uuid4().hex.encode())
 
-    def seal(self, record: Mapping[str, Any]) -> None:
-        (self.draft / "record.json").unlink(missing_ok=True)
-        for leftover in self.draft.rglob(".*.partial"):
+    def seal(self, record: Mapping[str, Any], written: Ledger) -> None:
+        """Raises `Damaged` unless the draft holds all that the job wrote."""
+        (self.draft / RECORD).unlink(missing_ok=True)
+        for leftover in self.draft.rglob("*.partial"):
             leftover.unlink()
         files = file_sizes(self.draft)
-        write_json(self.draft / "record.json", {**record, "stamp": self.stamp, "files": files})
+        unnoted = _checksums(self.draft, files.keys() - written.entries.keys())
+        files |= {name: noted.size for name, noted in written.entries.items()}
+        sums = unnoted | {name: noted.crc for name, noted in written.entries.items()}
+        listing = {"stamp": self.stamp, "files": files, "checksums": sums}
+        write_json(self.draft / RECORD, {**record, **listing})
+        self._whole(self.draft)
 
     def publish(self) -> None:
+        if self.is_current():
+            return
+        sums = self._whole(self.draft).get("checksums", {})
+        content = digest({n: crc for n, crc in sums.items() if not n.endswith(_PROVENANCE)})
+        self._outdate_followers_unless(content)
         if self.output.exists():
             self.output.rename(self.partial / f"replaced-{uuid.uuid4().hex}")
         self.draft.rename(self.output)
+
+    def _outdate_followers_unless(self, content: str) -> None:
+        """A result that is made again on other hardware may differ from the one they used."""
+        try:
+            earlier = read_json(self.folder / "content").get("digest", content)
+        except (FileNotFoundError, Damaged):
+            earlier = content
+        if earlier != content:
+            write_bytes(self.folder / "generation", f"{self._generation}\n{content}".encode())
+        write_json(self.folder / "content", {"digest": content})
 
     def remove_partials(self, keep_current: bool = False) -> None:
         for folder in self.folder.glob("partial-*"):

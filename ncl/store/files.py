@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ncl.errors import InputError
+from ncl.store.ledger import Checksum, Damaged, ledger_over
 
 # `store` covers the JSON files of results; `plan` those in an experiment's `.jobs` folder.
 FORMAT_VERSIONS = {"trajectory": 1, "weights": 1, "checkpoint": 1, "store": 1, "plan": 2}
@@ -39,15 +41,28 @@ def write_bytes(path: Path, content: bytes) -> None:
     if not path.is_file() or path.read_bytes() != content:
         with replacing(path) as draft:
             draft.write_bytes(content)
+    ledger_over(path)[path] = Checksum().extended(content)
+
+
+def _checksum(values: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(values).encode())
 
 
 def write_json(path: Path, values: Mapping[str, Any], kind: str = "store") -> None:
-    text = json.dumps({"format_version": FORMAT_VERSIONS[kind], **values}, indent=1)
-    write_bytes(path, text.encode())
+    values = {"format_version": FORMAT_VERSIONS[kind], **values}
+    write_bytes(path, json.dumps({**values, "checksum": _checksum(values)}, indent=1).encode())
 
 
 def read_json(path: Path, kind: str = "store") -> dict[str, Any]:
-    values: dict[str, Any] = json.loads(path.read_bytes())
+    try:
+        values: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(values["format_version"])
+    except (ValueError, KeyError, TypeError):
+        raise Damaged(f"{path} is damaged.") from None
+    # Files of the first release have no checksum. A newer one must not pass for damaged, and go.
+    stated = values.pop("checksum", None)
+    if version <= FORMAT_VERSIONS[kind] and stated not in (None, _checksum(values)):
+        raise Damaged(f"{path} is damaged.")
     check_version(values, path, kind)
     del values["format_version"]
     return values

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from ncl.config.physics import Physics
 from ncl.errors import InputError
-from ncl.store.files import check_version
+from ncl.store.files import check_version, digest
 
 STAGGERING = "component a at index i lies on the upper face of cell i along axis a"
 
@@ -45,6 +46,19 @@ class Header:
         stated = {k: v for k, v in self.attributes.items() if k in Physics.model_fields}
         return Physics(shape=self.shape, **stated)
 
+    def chunks(self, *variables: str) -> Iterator[str]:
+        """The files of these variables, as paths within the store."""
+        for name in variables:
+            sizes = zip(self.arrays[name]["shape"], self.arrays[name]["chunks"], strict=True)
+            for index in product(*(range(math.ceil(n / c)) for n, c in sizes)):
+                yield f"{name}/{'.'.join(map(str, index))}"
+
+
+def content_checksum(attributes: Mapping[str, Any], chunks: Mapping[str, int]) -> str:
+    """Of all in a store that results depend on, given the CRC of each chunk."""
+    names = (*Physics.model_fields, "filter", "fingerprint")
+    return digest([{name: attributes[name] for name in names if name in attributes}, chunks])
+
 
 def read_header(path: Path) -> Header:
     """Refuses a store with missing chunks, which zarr would read as blanks."""
@@ -59,11 +73,10 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path} is unfinished, or is not a trajectory written by ncl.") from None
     check_version(metadata.get(".zattrs", {}), path, "trajectory")
     arrays = {k.removesuffix("/.zarray"): v for k, v in metadata.items() if k.endswith("/.zarray")}
+    header = Header(path, metadata[".zattrs"], arrays)
     for name, array in arrays.items():
         size = math.prod(array["chunks"]) * np.dtype(array["dtype"]).itemsize
-        counts = (math.ceil(n / c) for n, c in zip(array["shape"], array["chunks"], strict=True))
-        for index in product(*map(range, counts)):
-            chunk = path / name / ".".join(map(str, index))
-            if not chunk.is_file() or chunk.stat().st_size != size:
-                raise InputError(f"{path} is incomplete: {name}/{chunk.name} is missing or cut.")
-    return Header(path, metadata[".zattrs"], arrays)
+        for chunk in header.chunks(name):
+            if not (path / chunk).is_file() or (path / chunk).stat().st_size != size:
+                raise InputError(f"{path} is incomplete: {chunk} is missing or cut.")
+    return header

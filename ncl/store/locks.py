@@ -1,33 +1,139 @@
-"""Locks that the kernel frees when their holder dies, however it dies."""
+"""Locks that hold across the nodes of a cluster, and that a killed holder gives up.
 
+A lock is a folder with one file, named after its holder. It appears in one rename, which every
+file system makes atomic, and is broken by removing that file, which can hit no later holder.
+`flock` would not do: on GPFS, BeeGFS and some Lustre mounts it excludes only within a node.
+"""
+
+import errno
 import fcntl
-import logging
+import os
+import shutil
+import socket
+import threading
+import time
+import uuid
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import IO, TypeAlias
 
-Lock: TypeAlias = IO[bytes]
-log = logging.getLogger(__name__)
+from ncl.errors import InputError
+
+# A holder on another machine counts as dead once its file has not been touched for this long.
+LEASE_SECONDS = 60.0
+_BEATS_PER_LEASE = 12
+_POLL_SECONDS = 0.2
+
+
+@cache
+def _machine() -> str:
+    """Containers differ in their host names and yet share a kernel, or the reverse."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
+
+
+def _is_alive(holder: Path, now: float) -> bool:
+    try:
+        if holder.name.partition("@")[0] == _machine():
+            # Here the kernel knows at once, where the file system has `flock` at all.
+            with holder.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return False
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    try:
+        return now - holder.stat().st_mtime < LEASE_SECONDS
+    except FileNotFoundError:
+        return False
+
+
+def _holders(path: Path) -> list[Path]:
+    try:
+        return list(path.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def holder(path: Path) -> str | None:
+    """Who holds a lock, in words."""
+    for file in _holders(path):
+        if "@" in file.name and _is_alive(file, time.time()):
+            return "process {1} on {2}".format(*file.name.split("@"))
+    return None
+
+
+class Lock:
+    """Held until it is released, or its process ends."""
+
+    def __init__(self, file: Path, descriptor: int) -> None:
+        self._file, self._descriptor = file, descriptor
+        self._released = threading.Event()
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    def _beat(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / _BEATS_PER_LEASE):
+            with suppress(OSError):
+                os.utime(self._file)
+
+    def check(self) -> None:
+        """A process that was suspended for longer than the lease may have been taken for dead."""
+        try:
+            os.utime(self._file)
+        except FileNotFoundError:
+            raise InputError(
+                f"the lock {self._file.parent} was removed, or taken over while this process "
+                "stood still. Run the same command again."
+            ) from None
+
+    def __enter__(self) -> "Lock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        os.close(self._descriptor)
+        with suppress(OSError):
+            self._file.unlink()
+            self._file.parent.rmdir()
+
+
+def _attempt(path: Path) -> Lock | None:
+    token = uuid.uuid4().hex
+    bid = path.with_name(f".{path.name}.{token}")
+    name = f"{_machine()}@{os.getpid()}@{socket.gethostname()}@{token}"
+    bid.mkdir(parents=True)
+    descriptor = None
+    try:
+        descriptor = os.open(bid / name, os.O_CREAT | os.O_WRONLY, 0o666)
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        # The file system's own clock, since those of two nodes may differ.
+        now = os.fstat(descriptor).st_mtime
+        for file in _holders(path):
+            if "@" in file.name and _is_alive(file, now):
+                return None
+            file.unlink(missing_ok=True)
+        with suppress(OSError):
+            path.rmdir()
+        bid.rename(path)
+        lock, descriptor = Lock(path.absolute() / name, descriptor), None
+        return lock
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY):
+            return None
+        raise
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+            (bid / name).unlink(missing_ok=True)
+        shutil.rmtree(bid, ignore_errors=True)
 
 
 def acquire(path: Path, wait: bool = False) -> Lock | None:
-    """An open file that holds the lock until it is closed, or None if another process has it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle = path.open("ab")
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except BlockingIOError:
-        handle.close()
-        return None
-    except OSError as error:
-        # Some network file systems have no locks. One run at a time is still safe there.
-        log.warning("%s cannot be locked (%s): start only one run at a time.", path, error.strerror)
-    return handle
-
-
-def is_held(path: Path) -> bool:
-    try:
-        with path.open("rb") as handle:
-            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+    """None if another process has it."""
+    while (lock := _attempt(path)) is None and wait:
+        time.sleep(_POLL_SECONDS)
+    return lock

@@ -1,20 +1,22 @@
 """Reads and writes trajectories: consolidated zarr format 2, which xarray opens silently."""
 
 import math
+import os
+import shutil
 from collections.abc import Mapping, Sequence
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
-from ncl.store.files import FORMAT_VERSIONS
-from ncl.store.layout import STAGGERING, read_header
+from ncl.store.files import FORMAT_VERSIONS, write_bytes
+from ncl.store.layout import STAGGERING, content_checksum, read_header
+from ncl.store.ledger import Checksum, Damaged, ledger_over
 
 # Large enough to write quickly, small enough to read single snapshots from at random.
 _CHUNK_BYTES = 2**21
-# By default zarr leaves out a chunk that holds only the fill value, which would look like a loss.
-_KEEP_EMPTY_CHUNKS = {"array.write_empty_chunks": True}
 
 
 class Trajectory:
@@ -36,9 +38,11 @@ class Trajectory:
 
 
 class TrajectoryWriter:
-    """Takes snapshots in order and writes whole chunks. A store is unreadable until `finish`.
+    """Takes snapshots in order. A store is unreadable until `finish`.
 
     With `written` above zero it goes on in an existing store, after that many snapshots.
+    zarr makes only the metadata. Its writes would leave out a chunk of blanks, and would read a
+    half-filled one back, with any damage; here a chunk only grows, and is checksummed from memory.
     """
 
     def __init__(
@@ -50,24 +54,44 @@ class TrajectoryWriter:
         variables: Sequence[str],
         written: int = 0,
     ) -> None:
-        self.path, self.written = path, written
-        self._group = zarr.open_group(path, mode="r+" if written else "w", zarr_format=2)
-        field = (len(shape), *shape)
-        size = math.prod(field) * np.dtype(dtype).itemsize
-        self._chunk = min(len(times), max(1, _CHUNK_BYTES // size))
+        self.path, self.written, self._variables = path, written, variables
+        self._dtype, self._field = np.dtype(dtype), (len(shape), *shape)
+        self._size = math.prod(self._field) * self._dtype.itemsize
+        self._chunk = min(len(times), max(1, _CHUNK_BYTES // self._size))
+        self._count, self._ledger = len(times), ledger_over(path)
+        self._pending: list[Mapping[str, np.ndarray]] = []
+        self._metadata: dict[str, Any] = {}
+        self._group = zarr.open_group(self._metadata, mode="w", zarr_format=2)
+        self._small: list[str] = []
         if written:
             (path / ".zmetadata").unlink(missing_ok=True)
-        else:
-            self.add("time", times.astype("<f8"), ["time"])
-            dimensions = ["time", "component", *"xyz"[: len(shape)]]
-            for name in variables:
-                self._create(name, (len(times), *field), (self._chunk, *field), dtype, dimensions)
-        with zarr.config.set(_KEEP_EMPTY_CHUNKS):
-            self._arrays = {name: zarr.open_array(path / name, zarr_format=2) for name in variables}
-        self._pending: list[Mapping[str, np.ndarray]] = []
+            self._take_over()
+        elif path.exists():
+            shutil.rmtree(path)
+        self.add("time", times.astype("<f8"), ["time"])
+        dimensions, field = ["time", "component", *"xyz"[: len(shape)]], self._field
+        for name in variables:
+            self._create(name, (len(times), *field), (self._chunk, *field), dtype, dimensions)
+            (path / name).mkdir(exist_ok=True)
 
-    def _create(self, name: str, shape: Any, chunks: Any, dtype: Any, dimensions: list[str]) -> Any:
-        return self._group.create_array(
+    def _chunk_name(self, variable: str, snapshot: int) -> str:
+        return f"{variable}/{snapshot // self._chunk}" + ".0" * len(self._field)
+
+    def _take_over(self) -> None:
+        """Checkpoints of the first release have no ledger, so only gaps can be seen there."""
+        for name, first in product(self._variables, range(0, self.written, self._chunk)):
+            file = self.path / self._chunk_name(name, first)
+            size = min(self._chunk, self.written - first) * self._size
+            if self._ledger[file].size != size:
+                content = file.read_bytes()[:size] if file.exists() else b""
+                if len(content) < size or np.isnan(np.frombuffer(content, self._dtype)).any():
+                    raise Damaged(f"{file} is lost or damaged.")
+                self._ledger[file] = Checksum().extended(content)
+
+    def _create(
+        self, name: str, shape: Any, chunks: Any, dtype: Any, dimensions: list[str]
+    ) -> None:
+        self._group.create_array(
             name,
             shape=shape,
             chunks=chunks,
@@ -75,14 +99,25 @@ class TrajectoryWriter:
             # Turbulence barely compresses, and a fixed chunk size shows when a file is cut short.
             compressors=None,
             fill_value=np.nan,
+            order="C",
             attributes={"_ARRAY_DIMENSIONS": dimensions},
             overwrite=True,
         )
 
     def add(self, name: str, values: np.ndarray, dimensions: list[str]) -> None:
         """Store a small array whole."""
-        with zarr.config.set(_KEEP_EMPTY_CHUNKS):
-            self._create(name, values.shape, values.shape, values.dtype, dimensions)[...] = values
+        self._create(name, values.shape, values.shape, values.dtype, dimensions)
+        self._small.append(f"{name}/{'.'.join('0' * values.ndim)}")
+        self._extend(self._small[-1], 0, values.tobytes())
+
+    def _extend(self, chunk: str, offset: int, content: bytes) -> None:
+        file = self.path / chunk
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # Never cut: a checkpoint may count on bytes that are being written for the second time.
+        with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as handle:
+            handle.seek(offset)
+            handle.write(content)
+        self._ledger[file] = (self._ledger[file] if offset else Checksum()).extended(content)
 
     def append(self, snapshot: Mapping[str, np.ndarray]) -> None:
         self._pending.append(snapshot)
@@ -90,18 +125,29 @@ class TrajectoryWriter:
             self.flush()
 
     def flush(self) -> None:
-        if self._pending:
-            end = self.written + len(self._pending)
-            for name, array in self._arrays.items():
-                array[self.written : end] = np.stack([held[name] for held in self._pending])
-            self.written, self._pending = end, []
+        if not self._pending:
+            return
+        end, offset = self.written + len(self._pending), self.written % self._chunk * self._size
+        # zarr wants the last chunk as long as the others.
+        blanks = -end % self._chunk if end == self._count else 0
+        for name in self._variables:
+            block = np.full((len(self._pending) + blanks, *self._field), np.nan, self._dtype)
+            for index, held in enumerate(self._pending):
+                block[index] = held[name]
+            self._extend(self._chunk_name(name, self.written), offset, block.tobytes())
+        self.written, self._pending = end, []
 
     def finish(self, attributes: Mapping[str, Any]) -> None:
         self.flush()
-        for leftover in self.path.rglob("*.partial"):
-            leftover.unlink()
+        firsts = range(0, self._count, self._chunk)
+        chunks = [*self._small, *starmap(self._chunk_name, product(self._variables, firsts))]
+        stated = {**self._group.attrs, **attributes}
+        stated["checksum"] = content_checksum(
+            stated, {name: self._ledger[self.path / name].crc for name in chunks}
+        )
         version = FORMAT_VERSIONS["trajectory"]
-        fixed: dict[str, Any] = {"format_version": version, "staggering": STAGGERING}
-        self._group.attrs.update({**attributes, **fixed})
-        zarr.consolidate_metadata(self.path, zarr_format=2)
+        self._group.attrs.update({**stated, "format_version": version, "staggering": STAGGERING})
+        zarr.consolidate_metadata(self._metadata, zarr_format=2)
+        for name in sorted(self._metadata, key=lambda name: name == ".zmetadata"):
+            write_bytes(self.path / name, self._metadata[name].to_bytes())
         read_header(self.path)
