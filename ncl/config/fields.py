@@ -50,11 +50,14 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def is_safe_name(text: Any) -> bool:
+    pattern = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,58}[A-Za-z0-9])?"
+    return isinstance(text, str) and bool(re.fullmatch(pattern, text))
+
+
 def _safe_name(value: Any) -> str:
     is_text = isinstance(value, str | int | float) and not isinstance(value, bool)
-    if not is_text or not re.fullmatch(
-        r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,58}[A-Za-z0-9])?", str(value)
-    ):
+    if not is_text or not is_safe_name(str(value)):
         raise ValueError(
             f"{value!r} is not safe as a file name. Use up to 60 letters, digits, '_', '.' or '-', "
             "starting and ending with a letter or digit."

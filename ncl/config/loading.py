@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
+from ncl.config import names
 from ncl.config.fields import Section, suggestion
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
@@ -16,6 +17,10 @@ Settings = TypeVar("Settings", bound=Section)
 
 class _StrictLoader(yaml.SafeLoader):
     """YAML keeps the last of two equal keys without a word, which loses a setting."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        names.mark_as_text(node)
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
