@@ -36,6 +36,54 @@ class Engine:
     def has_rule(self, name: str) -> bool:
         return bool(self.workflow.is_rule(self.rule_name(name)))
 
+    def own_config_files(self) -> list[Path]:
+        """Those that a workflow around ncl names itself."""
+        return [Path(path) for path in self.workflow.configfiles]
+
+    def config_arguments(self) -> dict[str, str]:
+        """What follows `--config`, as it was typed."""
+        words = self.workflow.config_settings.config_args or []
+        return {key: text for key, _, text in (word.partition("=") for word in words)}
+
+    def _before_run(self, prepare: Callable[[Any], None]) -> None:
+        """`prepare(executor)` is called once every rule is defined."""
+        original = self.workflow.execute
+
+        def wrapper(executor_plugin: Any, *arguments: Any, **options: Any) -> None:
+            prepare(executor_plugin)
+            original(executor_plugin, *arguments, **options)
+
+        self.workflow.execute = wrapper
+
+    def allow_remote_threads(self, threads: int) -> None:
+        """Snakemake caps a cluster job at `--cores`, though `all` counts those of this machine."""
+
+        def prepare(executor: Any) -> None:
+            settings = self.workflow.resource_settings
+            if not executor.common_settings.local_exec and (settings.cores or threads) < threads:
+                settings.cores = self.workflow.global_resources["_cores"] = threads
+
+        self._before_run(prepare)
+
+    def adjust_resources(
+        self, name: str, adjust: Callable[[Any, dict[str, Any]], dict[str, Any]]
+    ) -> None:
+        """`adjust(wildcards, resources)` has the last word, after profiles and the command line."""
+
+        def prepare(_: Any) -> None:
+            if not self.has_rule(name):
+                return
+            rule = self.workflow.get_rule(self.rule_name(name))
+            expand = rule.expand_resources
+
+            def adjusted(wildcards: Any, *arguments: Any, **options: Any) -> Any:
+                stated = expand(wildcards, *arguments, **options)
+                return type(stated)(fromdict=adjust(wildcards, dict(stated.items())))
+
+            rule.expand_resources = adjusted
+
+        self._before_run(prepare)
+
     def forced_rules(self) -> set[str]:
         return {rule.name for rule in self.workflow.dag.forcerules}
 

@@ -1,35 +1,50 @@
 """All that the Snakefile and its rules call."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ncl
+from ncl.config import names
+from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
-from ncl.pipeline import views
+from ncl.errors import InputError
+from ncl.pipeline import resources, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import FROZEN, LOG, MARKER, Job
+from ncl.pipeline.job import FROZEN, LOG, MARKER, STAGES, Job
 from ncl.pipeline.launch import Launch
 from ncl.pipeline.terminal import plain_errors
 
 _CONFIG = Path("config/config.yaml")
-_BASE_MEMORY_MB = 3000
-_BASE_MINUTES = 10
 Input = Callable[[Any], list[str]]
+
+
+def _as_typed(engine: Engine, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Also refuses a file from the command line that sets a key twice."""
+    typed: dict[str, Any] = {}
+    for path in engine.own_config_files():
+        with suppress(InputError):
+            typed = merge(typed, read_yaml(path))
+    for path in engine.workflow.overwrite_configfiles or []:
+        typed = merge(typed, read_yaml(Path(path)))
+    typed |= {key: text for key, text in engine.config_arguments().items() if is_safe_name(text)}
+    # A module may have been given any one section.
+    for section in (typed, *(typed.values() if engine.is_module else ())):
+        given = names.restore(given, section)
+    return given
 
 
 def _config(engine: Engine, given: Mapping[str, Any]) -> Config:
     """A workflow around ncl may keep settings of its own, and ncl's under the key `ncl`."""
-    for path in engine.workflow.overwrite_configfiles or []:
-        read_yaml(Path(path))
     shipped = engine.folder / _CONFIG
     base = _CONFIG if _CONFIG.exists() and not engine.is_module else shipped
-    values = merge(read_yaml(base), given)
+    values = merge(read_yaml(base), _as_typed(engine, given))
     if "ncl" in values and not engine.is_whole_workflow:
         return load_config([shipped], values["ncl"])
     return load_config([], values)
@@ -54,6 +69,9 @@ class Pipeline:
                 experiment = Experiment(_config(self.engine, config))
                 self.launch = Launch(experiment, self.engine)
             self.name = re.escape(experiment.config.name)
+            self.engine.allow_remote_threads(experiment.config.threads)
+        for stage in STAGES:
+            self.engine.adjust_resources(f"run_{stage}", partial(self._gpu_request, stage))
 
     def marker(self, stage: str) -> str:
         return MARKER.format(experiment=f"{{experiment,{self.name}}}", stage=stage, job="{job}")
@@ -106,21 +124,13 @@ class Pipeline:
         return lambda wildcards: self._job(stage, wildcards).runtime.threads
 
     def resources(self, stage: str) -> dict[str, Callable[..., int]]:
-        """Estimates for a scheduler. Each retry asks for more."""
+        """Estimates for a scheduler."""
+        job = partial(self._job, stage)
+        return {
+            "gpu": lambda wildcards: int(job(wildcards).wants_gpu),
+            "mem_mb": lambda wildcards, attempt: resources.megabytes(job(wildcards), attempt),
+            "runtime": lambda wildcards, attempt: resources.minutes(job(wildcards), attempt),
+        }
 
-        def gpu(wildcards: Any) -> int:
-            return int(self._job(stage, wildcards).wants_gpu)
-
-        def mem_mb(wildcards: Any, attempt: int) -> int:
-            # Beside a GPU, the host holds little more than a checkpoint.
-            share = 0.7 if gpu(wildcards) else 2.5
-            needed = _BASE_MEMORY_MB + share * self._job(stage, wildcards).cost.memory / 1e6
-            # Slowly, since most retries follow a time limit, and must still fit on a node.
-            return int(needed * (3 + attempt) / 4)
-
-        def runtime(wildcards: Any, attempt: int) -> int:
-            cost = self._job(stage, wildcards).cost
-            seconds = cost.gpu_seconds if gpu(wildcards) else cost.cpu_seconds
-            return attempt * (_BASE_MINUTES + math.ceil((seconds or 0) / 60))
-
-        return {"gpu": gpu, "mem_mb": mem_mb, "runtime": runtime}
+    def _gpu_request(self, stage: str, wildcards: Any, stated: dict[str, Any]) -> dict[str, Any]:
+        return resources.one_gpu_request(self._job(stage, wildcards), stated)

@@ -4,14 +4,13 @@ import logging
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from ncl.errors import InputError
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import LOG, Job
+from ncl.pipeline.job import Job
 from ncl.store.files import read_json, readable_time
 
 _WORTH_READING = ("Nothing to be done", "This was a dry-run", "has been submitted")
@@ -94,7 +93,14 @@ class Terminal(logging.Filter):
             is_kept = self._kept.get(job.marker) == job.artifact().stamp
             outcome = "still valid" if is_kept else _outcome(job)
             self._say(f"[{self._finished}/{self._due}] {job.title}: {outcome}")
+            # What a cluster job prints reaches only its log.
+            if self.engine.workflow.non_local_exec and not is_kept:
+                cause = read_json(job.output / "record.json").get("unused_gpu")
+                if cause:
+                    self._say(f"WARNING: {job.title} ran on the CPU. {cause}")
         elif event == LogEvent.JOB_ERROR:
-            log = Path(job.file(LOG))
-            lines = [f"{job.title} failed. Its log is {log}", vars(record)["aux"].get("message")]
-            self._say("\n".join(filter(None, lines)))
+            # A scheduler's own log and verdict, such as TIMEOUT.
+            logs, verdict = " and ".join(vars(record)["log"]), vars(record)["rule_msg"] or ""
+            self._say(f"{job.title} failed. See {logs}")
+            if verdict := verdict.partition("For further error details")[0]:
+                self._say(verdict)

@@ -5,7 +5,9 @@ import os
 import platform
 import tempfile
 import time
+import warnings
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -22,17 +24,49 @@ from ncl.store import locks
 log = logging.getLogger(__name__)
 # Never released, since only the end of the process frees its GPU memory.
 _claims: dict[int, locks.Lock] = {}
+_ALLOCATIONS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+_NO_CUDA = "torch is built without CUDA, and cannot use this job's GPU: see docs/clusters.md."
+
+
+@cache
+def unusable_gpu() -> str | None:
+    """Why torch cannot use a GPU that is here, and the remedy."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return None
+        # This asks the driver, and so counts GPUs that CUDA itself cannot start on.
+        is_here = torch.cuda.device_count() or any(map(os.environ.get, _ALLOCATIONS))
+    cause = str(caught[0].message) if caught else None
+    if not (torch.version.cuda or torch.version.hip):
+        return _NO_CUDA if is_here else None
+    if is_here and not cause:
+        try:
+            torch.cuda.init()
+        except (RuntimeError, AssertionError) as error:
+            cause = str(error)
+    if not cause:
+        return None
+    return (
+        f"torch {torch.__version__} cannot use the GPU: {cause.partition('. ')[0].rstrip('.')}. "
+        "If the driver is too old, update it, or install a torch built for the CUDA version that "
+        "`nvidia-smi` shows: see docs/clusters.md."
+    )
 
 
 def usable_gpus(request: str) -> list[int]:
     """The GPUs that a `device` setting allows; none means the CPU."""
-    count = torch.cuda.device_count() if request != "cpu" and torch.cuda.is_available() else 0
+    if request == "cpu":
+        return []
+    cause = unusable_gpu()
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     wanted = [int(request[5:])] if request.startswith("cuda:") else list(range(count))
     if request.startswith("cuda") and (not wanted or wanted[0] >= count):
-        cause = (
+        seen = (
             f"torch sees {count} GPUs" if torch.version.cuda else "this torch is built without CUDA"
         )
-        raise InputError(f"device: {request} was asked for, but {cause}. Use device: auto or cpu.")
+        cause = cause or f"{seen}. Use device: auto or cpu."
+        raise InputError(f"device: {request} was asked for, but {cause}")
     return wanted
 
 
@@ -70,6 +104,9 @@ def set_up(context: Context[Settings]) -> torch.device:
         index = claim_first_free({index: _lock_file(index) for index in gpus})
         torch.cuda.set_device(index)
         device, name = torch.device("cuda", index), torch.cuda.get_device_name(index)
+    elif job.wants_gpu and (cause := unusable_gpu()):
+        log.warning("WARNING: running on the CPU, which is far slower. %s", cause)
+        context.facts["unused_gpu"] = cause
     context.facts.update(device=name, path=kernels.path_name(torch.empty(1, device=device)))
     log.info("Running on %s, by the %s path.", name, context.facts["path"])
     return device
