@@ -206,7 +206,7 @@ def main() -> None:
     parser.add_argument("--span", type=float, default=0.27, help="of the runs that save")
     parser.add_argument("--store", type=int, default=256, help="the stored resolution")
     parser.add_argument("--staggered", type=int, nargs="*", default=[2048, 4096])
-    parser.add_argument("--spectral", type=int, nargs="*", default=[256, 288, 320, 342, 512])
+    parser.add_argument("--spectral", type=int, nargs="*", default=[64, 128, 256, 342, 512])
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

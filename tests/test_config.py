@@ -41,7 +41,10 @@ def dotted_keys(section, prefix=""):
         for kind in kinds:
             kinds.extend(getattr(kind, "__args__", ()))
         inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)]
-        yield from dotted_keys(inner[0], f"{prefix}{name}.") if inner else [prefix + name]
+        if not inner or str in kinds:
+            yield prefix + name
+        if inner:
+            yield from dotted_keys(inner[0], f"{prefix}{name}.")
 
 
 def documented(page):

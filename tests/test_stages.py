@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from functools import partial
 
 import numpy as np
@@ -276,3 +277,45 @@ def test_the_leaderboard_has_seeds_other_flows_and_finer_grids(cached):
     page = (cached / "results" / "board" / "report.html").read_text()
     assert f"({low:.3g} to {high:.3g})" in page.partition("tested on flow calm")[2]
     assert "<h3>Grid 32" not in page
+
+
+def test_an_les_step_that_is_too_long_is_named_before_training_and_in_the_report(here):
+    hasty = {"dns": {"save_interval": 0.1, "duration": 1.5}, "les": {"substeps": 1}}
+    with pytest.raises(InputError, match=r"Raise les.substeps from 1 to (\d+)") as caught:
+        compute(smoke(**hasty, prior={"iterations": 0}, models=[SMALL_CNN]), "posterior")
+    compute(smoke(**hasty, models=[]), "plots")
+    assert "les.substeps" in (here / "results/smoke/report.html").read_text()
+    advised = int(str(caught.value).rstrip(".").split()[-1])
+    mended = compute(smoke(dns=hasty["dns"], les={"substeps": advised}, models=[]))
+    assert result(mended, "evaluate", "none", "metrics")["survival_time"] == pytest.approx(1.5)
+
+
+def test_a_closure_that_turns_nan_late_hands_on_its_last_sound_weights(cached, caplog):
+    caplog.set_level(logging.INFO)
+    (cached / "late.py").write_text(
+        "import torch\n"
+        "class Late(torch.nn.Module):\n"
+        "    def __init__(self, flow, limit):\n"
+        "        super().__init__()\n"
+        "        self.gain, self.limit = torch.nn.Parameter(torch.tensor(0.0)), limit\n"
+        "    def forward(self, u):\n"
+        "        return self.gain * u + 0 * (self.limit - self.gain.abs()).sqrt()\n"
+    )
+    models = [
+        {"name": name, "closure": "late.py:Late", "options": {"limit": limit}}
+        for name, limit in (("late", 0.05), ("never", -1))
+    ]
+    experiment = compute(smoke(models=models, posterior={"iterations": 2}), "posterior")
+    late, never = (result(experiment, "posterior", name, "history") for name in ("late", "never"))
+    assert "failed" in result(experiment, "prior", "late", "history")["stopped"]
+    assert math.isfinite(late["validation"][0][1])
+    assert (never["losses"], "not finite" in never["stopped"]) == ([], True)
+    assert "lowest error, inf" not in caplog.text
+
+
+def test_an_under_resolved_test_flow_is_warned_of_in_the_report(cached):
+    other = {"name": "fast", "flow": {"reynolds": 20000}}
+    compute(smoke(name="fast", models=[], evaluation={"test_flows": other}), "plots")
+    for name in ("report.html", "summary.txt"):
+        text = (cached / "results" / "fast" / name).read_text()
+        assert re.search("fast.{0,40}under-resolved", text)

@@ -20,7 +20,7 @@ def write(path, snapshots, finish=True):
     writer = TrajectoryWriter(path, np.arange(9.0), (256, 256), "f4", ["u"], snapshots.start)
     for index in snapshots:
         writer.append({"u": FIELDS[index]})
-    writer.finish({}) if finish else writer.flush()
+    writer.finish({"lengths": [1, 1], "viscosity": 0, "forcing": {}}) if finish else writer.flush()
     return path
 
 

@@ -19,7 +19,7 @@ from ncl.errors import InputError
 from ncl.flows.building import build_flow
 from ncl.parts.loading import write_sources
 from ncl.solver.equations import NavierStokes
-from ncl.store.files import FORMAT_VERSIONS, check_version, write_bytes
+from ncl.store.files import check_version, write_bytes
 from ncl.store.layout import STAGGERING
 
 WEIGHTS = "weights.safetensors"
@@ -40,7 +40,7 @@ def save_closure(
 ) -> None:
     """`details` holds at least the `physics` that the closure was built on."""
     description = {
-        "format_version": FORMAT_VERSIONS["weights"],
+        "format_version": Physics(**details["physics"]).format_version,
         "closure": recipe.kind,
         "options": recipe.options,
         "staggering": STAGGERING,

@@ -30,3 +30,8 @@ class Physics(Record):
     def attributes(self) -> dict[str, Any]:
         """As a trajectory states it. Its arrays give the shape."""
         return {name: value for name, value in identity(self).items() if name != "shape"}
+
+    @property
+    def format_version(self) -> int:
+        """Of the data and weights that state it: the earliest that can, so more readers do."""
+        return 1 if isinstance(self.forcing, Sinusoid) else 2

@@ -191,7 +191,7 @@ class Series:
         writer.finish(attributes)
         lines, warnings = self._check(store) if self.count > 1 else ([], [])
         warnings = [*self._doubts(), *screen.warnings(store.name), *warnings]
-        writer.finish({"warnings": warnings})
+        writer.finish({**attributes, "warnings": warnings})
         return [*self._describe(), *lines, *(f"WARNING: {text}" for text in warnings)]
 
     def _describe(self) -> list[str]:

@@ -25,8 +25,8 @@ from ncl.store.trajectory import TrajectoryWriter
 log = logging.getLogger(__name__)
 SPECTRUM_SAMPLES, _BUDGET_SAMPLES = 16, 201
 # A resolved DNS has less than this share of its dissipation in its last octave of wavenumbers.
-# A spectral scheme is exact up to its last wave, and so can bear more.
-_LARGEST_TAIL = {"staggered": 0.05, "spectral": 0.2}
+# A spectral one in 3D is held to the usual k_max eta of about 1, which leaves more there.
+_LARGEST_TAIL, _LARGEST_SPECTRAL_3D_TAIL = 0.05, 0.25
 _VARIABLES = ("u", "tendency")
 _SNAPSHOTS_IN_FLIGHT = 4
 
@@ -116,7 +116,9 @@ class Recorder:
         return {"energy": self.energy, **samples}
 
     def _resolution(self) -> dict[str, Any]:
-        shell, limit = self.stepper.highest_full_shell, _LARGEST_TAIL[self.context.settings.scheme]
+        shell, limit = self.stepper.highest_full_shell, _LARGEST_TAIL
+        if (self.context.settings.scheme, self.grid.dimension) == ("spectral", 3):
+            limit = _LARGEST_SPECTRAL_3D_TAIL
         tail, warnings = tail_share(np.mean(self.spectra, 0), shell), []
         if tail > limit:
             warnings.append(

@@ -13,7 +13,7 @@ from ncl.errors import InputError
 from ncl.store.ledger import Checksum, Damaged, ledger_over
 
 # `store` covers the JSON files of results; `plan` those in an experiment's `.jobs` folder.
-FORMAT_VERSIONS = {"trajectory": 1, "weights": 1, "checkpoint": 1, "store": 1, "plan": 2}
+FORMAT_VERSIONS = {"trajectory": 2, "weights": 2, "checkpoint": 1, "store": 1, "plan": 2}
 
 
 def digest(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -19,6 +19,11 @@ STAGGERING = "component a at index i lies on the upper face of cell i along axis
 
 def shape_label(shape: Any) -> str:
     return "x".join(map(str, shape))
+
+
+def stated_physics(attributes: Mapping[str, Any], shape: Sequence[int]) -> Physics:
+    stated = {key: value for key, value in attributes.items() if key in Physics.model_fields}
+    return Physics(shape=tuple(shape), **stated)
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,7 @@ class Header:
 
     @property
     def physics(self) -> Physics:
-        stated = {k: v for k, v in self.attributes.items() if k in Physics.model_fields}
-        return Physics(shape=self.shape, **stated)
+        return stated_physics(self.attributes, self.shape)
 
     def chunks(self, *variables: str) -> Iterator[str]:
         """The files of these variables, as paths within the store."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from ncl.store.files import FORMAT_VERSIONS, write_bytes
-from ncl.store.layout import STAGGERING, content_checksum, read_header
+from ncl.store.files import write_bytes
+from ncl.store.layout import STAGGERING, content_checksum, read_header, stated_physics
 from ncl.store.ledger import Checksum, Damaged, ledger_over
 
 # Large enough to write quickly, small enough to read single snapshots from at random.
@@ -145,7 +145,7 @@ class TrajectoryWriter:
         stated["checksum"] = content_checksum(
             stated, {name: self._ledger[self.path / name].crc for name in chunks}
         )
-        version = FORMAT_VERSIONS["trajectory"]
+        version = stated_physics(attributes, self._field[1:]).format_version
         self._group.attrs.update({**stated, "format_version": version, "staggering": STAGGERING})
         zarr.consolidate_metadata(self._metadata, zarr_format=2)
         for name in sorted(self._metadata, key=lambda name: name == ".zmetadata"):
