@@ -44,7 +44,7 @@ def test_a_partial_store_is_never_read_as_whole(damage, tmp_path):
         chunk.write_bytes(chunk.read_bytes()[:-4])
     elif damage == "newer":
         content = json.loads(metadata.read_text())
-        content["metadata"][".zattrs"]["format_version"] = 2
+        content["metadata"][".zattrs"]["format_version"] = 99
         metadata.write_text(json.dumps(content))
     message = {"unfinished": "unfinished", "newer": "Upgrade ncl"}.get(damage, "u/1.0.0.0")
     with pytest.raises(InputError, match=message):
