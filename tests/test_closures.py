@@ -24,7 +24,7 @@ SMALL = {
     "skew_symmetric": {"channels": [4], "radii": 1},
     "stress": {"channels": 4, "blocks": 2},
 }
-EDDY_VISCOSITIES = ["smagorinsky", "dynamic_smagorinsky", "leith", "vreman"]
+EDDY_VISCOSITIES = ["smagorinsky", "dynamic_smagorinsky", "leith", "vreman", "wale", "amd"]
 CLASSICAL = [*EDDY_VISCOSITIES, "clark"]
 CLAIMS = {
     "momentum": [*CLASSICAL, "tensor_basis", "skew_symmetric", "stress"],

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ncl.config.closures import BUILT_INS
+from ncl.config.closures import BUILT_INS, check_boundaries
 from ncl.config.loading import validate
 from ncl.config.parts import Recipe
 from ncl.config.schema import Model
 from ncl.errors import InputError
-from ncl.flows.initial import random_field
+from ncl.flows.building import trial_fields
 from ncl.parts.describing import describe_closure
 from ncl.parts.loading import load
 from ncl.solver.equations import NavierStokes
@@ -19,6 +19,7 @@ from ncl.solver.grid import Grid
 
 
 def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None) -> nn.Module:
+    check_boundaries(recipe, flow.grid.walls)
     kind = load(recipe, BUILT_INS, folder)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise InputError(f"{recipe.kind} is not a torch.nn.Module.")
@@ -33,7 +34,7 @@ def make_closure(name: str, flow: NavierStokes, **options: Any) -> nn.Module:
 
 def check_closure(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
     """Refuse a closure whose output or gradients would break training."""
-    u = torch.cat([random_field(grid, seed=seed, dtype=dtype) for seed in (0, 1)]).requires_grad_()
+    u = trial_fields(grid, dtype, 0, 1).requires_grad_()
     force = closure(u)
     if not isinstance(force, torch.Tensor) or (force.shape, force.dtype) != (u.shape, u.dtype):
         got = (

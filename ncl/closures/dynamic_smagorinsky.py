@@ -17,22 +17,28 @@ def _magnitude(strain: Matrix) -> Tensor:
 
 
 class DynamicSmagorinsky(nn.Module):
-    """The coefficient is a least-squares fit over the box, and is never negative."""
+    """The coefficient is a least-squares fit over the box, or over each plane between walls.
+
+    It is never negative.
+    """
 
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
         super().__init__()
         self.grid, self.clipping = flow.grid, DynamicOptions(**options).clipping
+        self.periodic = [axis for axis in self.grid.axes if self.grid.is_periodic(axis)]
 
     def _smooth(self, field: Tensor) -> Tensor:
-        """The test filter, twice as wide as a cell."""
-        for axis in self.grid.axes:
+        """The test filter, twice as wide as a cell along each periodic axis."""
+        for axis in self.periodic:
             field = mean_down(mean_up(field, axis), axis)
         return field
 
     def _coefficient(self, u: Tensor) -> Tensor:
         """The eddy viscosity per unit of strain."""
         size, smooth = self.grid.dimension, self._smooth
-        box = tuple(range(1, size + 1))
+        box = tuple(1 + axis for axis in self.periodic)
+        # Twice the squared ratio of the filters' widths.
+        gain = 2 * 4 ** (len(box) / size)
         # Without the mean flow, which would only cancel at a loss of digits.
         v = [part - part.mean(box, keepdim=True) for part in to_centres(u).unbind(1)]
         smooth_v = [smooth(part) for part in v]
@@ -43,7 +49,8 @@ class DynamicSmagorinsky(nn.Module):
         coarse = tabulate_symmetric(size, lambda a, b: smooth(fine[a][b]))
         fine_rate, coarse_rate = _magnitude(fine), _magnitude(coarse)
         modelled = tabulate_symmetric(
-            size, lambda a, b: 2 * smooth(fine_rate * fine[a][b]) - 8 * coarse_rate * coarse[a][b]
+            size,
+            lambda a, b: 2 * smooth(fine_rate * fine[a][b]) - gain * coarse_rate * coarse[a][b],
         )
         overlap = contract(leonard, modelled)
         overlap = overlap.relu() if self.clipping == "local" else overlap
@@ -54,5 +61,5 @@ class DynamicSmagorinsky(nn.Module):
 
     def forward(self, u: Tensor) -> Tensor:
         strain = tensors.strain_rate(u, self.grid)
-        viscosity = self._coefficient(u) * tensors.strain_magnitude(strain)
+        viscosity = self._coefficient(u) * tensors.strain_magnitude(strain, u, self.grid)
         return tensors.eddy_force(viscosity, strain, self.grid)

@@ -7,13 +7,18 @@ from torch import Tensor, nn
 
 from ncl import kernels
 from ncl.closures.layers import Convolution
+from ncl.closures.tensors import safe_divide
+from ncl.closures.walls import FEATURES, WallUnits, centre_distances, face_distances, without_wrap
 from ncl.config.closures import StressOptions
 from ncl.solver import differentiable
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.operators import seal
 
 # These bring differences up to the size of the velocity, and the flux down to that of the truth.
 _DIFFERENCE_GAIN, _FLUX_GAIN = 3.0, 0.03
+# The wall units over which a flux toward a wall fades. The thin cells there would amplify it.
+_FADING_LENGTH = 10.0
 
 
 class GatedBlock(nn.Module):
@@ -32,6 +37,7 @@ class Stress(nn.Module):
 
     The network sees only differences of the staggered field. So, like the exact flux, this one
     is quadratic in the velocity and linear in a mean flow, however strong either becomes.
+    Between walls it also sees where it is, in wall units.
     """
 
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
@@ -39,16 +45,44 @@ class Stress(nn.Module):
         settings, size = StressOptions(**options), flow.grid.dimension
         width, entries = settings.channels, size * size
         self.grid = flow.grid
-        self._cells = Grid(flow.grid.shape, [n / _DIFFERENCE_GAIN for n in flow.grid.shape])
-        self.lift = Convolution(size, entries, width, 1, bias=False)
+        self.units = WallUnits(flow) if flow.grid.walls else None
+        self.reach, self.bound = 1 + settings.blocks, settings.bound
+        shape = flow.grid.shape
+        self._cells = Grid(shape, [n / _DIFFERENCE_GAIN for n in shape], flow.grid.walls)
+        self.lift = Convolution(size, entries + FEATURES * flow.grid.walls, width, 1, bias=False)
         self.blocks = nn.Sequential(*(GatedBlock(size, width) for _ in range(settings.blocks)))
         self.output = Convolution(size, width, entries * (size + entries), 0, bias=False)
         # Starting close to no closure keeps the first rollouts stable.
         self.output.weight.data *= 0.1
 
+    def _hidden(self, x: Tensor) -> Tensor:
+        return self.blocks(self.lift(x))
+
+    def _flux(self, hidden: Tensor, u: Tensor, differences: Tensor) -> Tensor:
+        factors, coefficients = torch.cat([u, differences], 1), self.output(hidden)
+        flux = (coefficients.unflatten(1, (-1, factors.shape[1])) * factors[:, None]).sum(2)
+        return _FLUX_GAIN * flux
+
+    def _flux_between_walls(self, units: WallUnits, u: Tensor, differences: Tensor) -> Tensor:
+        axes, friction = self.grid.axes, units.velocity(u)
+        x = torch.cat([differences, friction[:, None] * units.features(friction)], 1)
+        sealed = torch.stack(seal(u.unbind(1), self.grid), 1)
+        flux = self._flux(without_wrap(self._hidden, x, self.reach), sealed, differences)
+        if self.bound:
+            limit = self.bound * friction[:, None].square()
+            flux = limit * (flux * safe_divide(torch.ones_like(limit), limit)).tanh()
+        centres, faces = (
+            1 - units.nearness(friction, distances, _FADING_LENGTH)
+            for distances in (centre_distances, face_distances)
+        )
+        # Indexed by how many of an entry's two axes are y.
+        fading = (torch.ones_like(faces), faces, centres)
+        return flux * torch.stack([fading[(a, b).count(1)] for a in axes for b in axes], 1)
+
     def forward(self, u: Tensor) -> Tensor:
         differences = differentiable.velocity_gradient(u, self._cells)
-        factors = torch.cat([u, differences], 1)
-        coefficients = self.output(self.blocks(self.lift(differences)))
-        flux = (coefficients.unflatten(1, (-1, factors.shape[1])) * factors[:, None]).sum(2)
-        return differentiable.inflow(_FLUX_GAIN * flux, self.grid)
+        if self.units:
+            flux = self._flux_between_walls(self.units, u, differences)
+        else:
+            flux = self._flux(self._hidden(differences), u, differences)
+        return differentiable.inflow(flux, self.grid)

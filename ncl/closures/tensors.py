@@ -9,6 +9,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from ncl.solver import operators, rows
 from ncl.solver.grid import Grid
 from ncl.solver.operators import mean_down, mean_up, stress_divergence, total, velocity_gradient
 
@@ -43,30 +44,51 @@ def strain_rate(u: Tensor, grid: Grid) -> Matrix:
 
 
 def centred_gradient(u: Tensor, grid: Grid) -> Matrix:
-    gradient = velocity_gradient(u.unbind(1), grid)
-    return tabulate(grid.dimension, lambda a, b: at_centres(gradient[a][b], a, b))
+    return operators.centred_gradient(u.unbind(1), grid)
 
 
-def strain_magnitude(strain: Matrix) -> Tensor:
+def _centred_power(strain: Matrix, u: Tensor, grid: Grid, power: int) -> Matrix:
+    """Each entry's power at the centres. No edge holds the strain on a wall, so it is added."""
+
+    def entry(a: int, b: int) -> Tensor:
+        inside = at_centres(strain[a][b] ** power, a, b)
+        if grid.is_periodic(a) == grid.is_periodic(b):
+            return inside
+        along = a + b - 1
+        on_wall = rows.times(u[:, along], rows.wall_slopes, grid) * 0.5
+        return inside + mean_down(on_wall**power, along) * 0.5
+
+    return tabulate_symmetric(grid.dimension, entry)
+
+
+def strain_magnitude(strain: Matrix, u: Tensor, grid: Grid) -> Tensor:
     """`sqrt(2 S:S)` at the centres."""
-    squares = tabulate_symmetric(len(strain), lambda a, b: at_centres(strain[a][b].square(), a, b))
+    squares = _centred_power(strain, u, grid, 2)
     return safe_sqrt(2 * total(entry for row in squares for entry in row))
 
 
 def centred_strain(u: Tensor, grid: Grid) -> Matrix:
-    strain = strain_rate(u, grid)
-    return tabulate_symmetric(grid.dimension, lambda a, b: at_centres(strain[a][b], a, b))
+    return _centred_power(strain_rate(u, grid), u, grid, 1)
 
 
 def gradient_products(gradient: Matrix, grid: Grid) -> Matrix:
     """`sum(h_k^2 du_a/dx_k du_b/dx_k)` over the axes `k`."""
-    steps = tabulate(grid.dimension, lambda a, k: gradient[a][k] * grid.spacing[k])
+
+    def step(a: int, k: int) -> Tensor:
+        slope = gradient[a][k]
+        return (
+            slope * grid.spacing[k]
+            if grid.is_periodic(k)
+            else rows.times(slope, rows.heights, grid)
+        )
+
+    steps = tabulate(grid.dimension, step)
     return tabulate_symmetric(grid.dimension, lambda a, b: contract([steps[a]], [steps[b]]))
 
 
 def contract(left: Matrix, right: Matrix) -> Tensor:
     pairs = zip(left, right, strict=True)
-    return total(x * y for rows in pairs for x, y in zip(*rows, strict=True))
+    return total(x * y for pair in pairs for x, y in zip(*pair, strict=True))
 
 
 def safe_sqrt(value: Tensor) -> Tensor:

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ncl.config.fields import Count, Listed, NonNegative, Section, Some, Whole
-from ncl.config.parts import BuiltIn
+from ncl.config.fields import Count, Listed, NonNegative, Positive, Section, Some, Whole
+from ncl.config.parts import BuiltIn, Part
+from ncl.errors import InputError
 
 _LARGEST_RADIUS = 128
 Activation = Literal["identity", "tanh", "relu", "gelu", "silu"]
@@ -14,6 +15,14 @@ Activation = Literal["identity", "tanh", "relu", "gelu", "silu"]
 
 class ConstantOptions(Section):
     constant: NonNegative = 0.1
+
+
+class WALEOptions(ConstantOptions):
+    constant: NonNegative = 0.5
+
+
+class AMDOptions(ConstantOptions):
+    constant: NonNegative = 0.3
 
 
 class CNNOptions(Section):
@@ -76,6 +85,7 @@ class TensorBasisOptions(Section):
 class StressOptions(Section):
     channels: Count = 24
     blocks: Annotated[Count, Field(le=1000)] = 4
+    bound: Positive | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,26 +94,45 @@ class Closure(BuiltIn):
 
     training: Literal["learned", "fitted", "fixed"] = "learned"
     dimensions: tuple[int, ...] = (2, 3)
+    walls: bool = False
 
 
 BUILT_INS = {
     "smagorinsky": Closure(
-        "ncl.closures.smagorinsky:Smagorinsky", ConstantOptions, training="fitted"
+        "ncl.closures.smagorinsky:Smagorinsky", ConstantOptions, training="fitted", walls=True
     ),
     "dynamic_smagorinsky": Closure(
-        "ncl.closures.dynamic_smagorinsky:DynamicSmagorinsky", DynamicOptions, training="fixed"
+        "ncl.closures.dynamic_smagorinsky:DynamicSmagorinsky",
+        DynamicOptions,
+        training="fixed",
+        walls=True,
     ),
     "leith": Closure(
         "ncl.closures.leith:Leith", ConstantOptions, training="fitted", dimensions=(2,)
     ),
-    "clark": Closure("ncl.closures.clark:Clark", ConstantOptions, training="fitted"),
-    "vreman": Closure("ncl.closures.vreman:Vreman", ConstantOptions, training="fitted"),
-    "cnn": Closure("ncl.closures.cnn:CNN", CNNOptions),
+    "clark": Closure("ncl.closures.clark:Clark", ConstantOptions, training="fitted", walls=True),
+    "vreman": Closure("ncl.closures.vreman:Vreman", ConstantOptions, training="fitted", walls=True),
+    "wale": Closure("ncl.closures.wale:WALE", WALEOptions, training="fitted", walls=True),
+    # On square cells in 2D it vanishes.
+    "amd": Closure(
+        "ncl.closures.amd:AMD", AMDOptions, training="fitted", dimensions=(3,), walls=True
+    ),
+    "cnn": Closure("ncl.closures.cnn:CNN", CNNOptions, walls=True),
     "fno": Closure("ncl.closures.fno:FNO", FNOOptions),
     "cno": Closure("ncl.closures.cno:CNO", CNOOptions),
     "attention": Closure("ncl.closures.attention:AttentionCNN", AttentionOptions),
     "equivariant": Closure("ncl.closures.equivariant:EquivariantCNN", EquivariantOptions),
     "tensor_basis": Closure("ncl.closures.tensor_basis:TensorBasis", TensorBasisOptions),
     "skew_symmetric": Closure("ncl.closures.skew_symmetric:SkewSymmetric", CNNOptions),
-    "stress": Closure("ncl.closures.stress:Stress", StressOptions),
+    "stress": Closure("ncl.closures.stress:Stress", StressOptions, walls=True),
 }
+
+
+def check_boundaries(closure: Part, walls: bool) -> None:
+    if walls and closure.kind in BUILT_INS and not BUILT_INS[closure.kind].walls:
+        able = ", ".join(name for name, built_in in BUILT_INS.items() if built_in.walls)
+        raise InputError(
+            f"the closure {closure.kind} needs a periodic box. With walls, use {able} or your own."
+        )
+    if not walls and closure.kind == "stress" and closure.options.get("bound"):
+        raise InputError("the bound of the closure stress is in wall units, so it needs walls.")

@@ -11,6 +11,7 @@ from ncl.config.flows import FORCINGS
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
 from ncl.errors import InputError
+from ncl.flows.channel import channel_start
 from ncl.flows.initial import random_field
 from ncl.parts.loading import load
 from ncl.solver.equations import Kolmogorov, NavierStokes
@@ -56,8 +57,14 @@ def build_flow(physics: Physics) -> NavierStokes:
     return NavierStokes(grid, physics.viscosity, forcing)
 
 
+def trial_fields(grid: Grid, dtype: torch.dtype, *seeds: int) -> Tensor:
+    """A batch of plausible velocities, to try a part on."""
+    start = channel_start if grid.walls else random_field
+    return torch.cat([start(grid, seed=seed, dtype=dtype) for seed in seeds])
+
+
 def check_forcing(flow: NavierStokes, dtype: torch.dtype) -> None:
-    u = torch.cat([random_field(flow.grid, seed=seed, dtype=dtype) for seed in (0, 1)])
+    u = trial_fields(flow.grid, dtype, 0, 1)
     if not flow.applied_force(given := u.clone()).isfinite().all():
         raise InputError("it returns values that are not finite.")
     if not torch.equal(given, u):

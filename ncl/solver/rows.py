@@ -69,8 +69,13 @@ def _along_y(table: Table, grid: Grid) -> np.ndarray:
     return table(grid).reshape(1, -1, *[1] * (grid.dimension - 2))
 
 
+def column(table: Table, grid: Grid, like: Tensor) -> Tensor:
+    """The coefficients, in a shape that broadcasts to the grid's."""
+    return constant(_along_y, table, grid, like=like)
+
+
 def times(field: Any, table: Table, grid: Grid) -> Any:
     """A tensor or a symbolic term, times a coefficient per row."""
     if isinstance(field, Tensor):
-        return field * constant(_along_y, table, grid, like=field)
+        return field * column(table, grid, field)
     return field * field.program.table(_along_y(table, grid))

@@ -1,0 +1,101 @@
+"""What closures know of walls: the cells' sizes, wall units, and networks that stop at a wall.
+
+Everything is measured by the field's own friction, so it carries over to other flows and grids.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ncl.closures.tensors import safe_sqrt
+from ncl.errors import InputError
+from ncl.kernels.constants import constant
+from ncl.solver import rows
+from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import Grid
+from ncl.solver.operators import mean_down, total
+
+FEATURES = 5
+# Van Driest's length, in wall units.
+DAMPING_LENGTH = 25.0
+
+
+def _cube_sides(grid: Grid) -> np.ndarray:
+    return (rows.heights(grid) * math.prod(grid.spacing[::2])) ** (1 / grid.dimension)
+
+
+def cube_side(grid: Grid, like: Tensor) -> Tensor:
+    """Of the cube that has a cell's volume."""
+    return rows.column(_cube_sides, grid, like)
+
+
+def centre_distances(grid: Grid) -> np.ndarray:
+    y = grid.centre_positions(1)
+    return np.minimum(y, grid.lengths[1] - y)
+
+
+def face_distances(grid: Grid) -> np.ndarray:
+    y = grid.face_positions(1)[1:]
+    return np.minimum(y, grid.lengths[1] - y)
+
+
+def _sides(grid: Grid) -> np.ndarray:
+    return 1 - 2 * grid.centre_positions(1) / grid.lengths[1]
+
+
+def _aspects(grid: Grid) -> np.ndarray:
+    return rows.heights(grid) / (rows.heights(grid) + min(grid.spacing[::2]))
+
+
+def _slope_gains(grid: Grid) -> np.ndarray:
+    return rows.over_heights(grid)[[0, -1]]
+
+
+class WallUnits:
+    """Scalar fields, which broadcast to `(batch, *shape)`."""
+
+    def __init__(self, flow: NavierStokes) -> None:
+        if not flow.viscosity:
+            raise InputError("this closure measures in wall units, so it needs a viscosity above 0")
+        self.grid, self.viscosity = flow.grid, flow.viscosity
+
+    def velocity(self, u: Tensor) -> Tensor:
+        """From the mean size of the stress on the walls, which needs no mean flow."""
+        grid = self.grid
+        first_and_last = u[:, :, :, :: grid.shape[1] - 1]
+        speeds = safe_sqrt(
+            total(mean_down(first_and_last[:, a], a).square() for a in grid.axes[::2])
+        )
+        beside = speeds.mean([1 + a for a in grid.axes if a != 1])
+        slope = (beside * constant(_slope_gains, grid, like=u)).sum(1)
+        return safe_sqrt(self.viscosity * slope).reshape(-1, *[1] * grid.dimension)
+
+    def nearness(
+        self,
+        velocity: Tensor,
+        distances: rows.Table = centre_distances,
+        length: float = DAMPING_LENGTH,
+    ) -> Tensor:
+        """`exp(-y+ / length)`."""
+        rate = velocity / (-length * self.viscosity)
+        return (rate * rows.column(distances, self.grid, velocity)).exp()
+
+    def features(self, velocity: Tensor) -> Tensor:
+        """`(batch, FEATURES, *shape)`, all bounded: where a cell lies, and how flat it is."""
+        near = self.nearness(velocity)
+        side, aspect = (rows.column(table, self.grid, near) for table in (_sides, _aspects))
+        parts = torch.broadcast_tensors(torch.ones_like(near), near, side, side * near, aspect)
+        return torch.stack(parts, 1).expand(-1, -1, *self.grid.shape)
+
+
+def without_wrap(network: Callable[[Tensor], Tensor], x: Tensor, reach: int) -> Tensor:
+    """Runs a periodic network with so many rows of zeros between the walls that it sees no further.
+
+    That keeps the fused convolutions, which padding at every layer would split.
+    """
+    padded = functional.pad(x, [0, 0] * (x.ndim - 4) + [0, reach])
+    return network(padded).narrow(3, 0, x.shape[3])
