@@ -29,9 +29,11 @@ Stage: TypeAlias = Callable[[Context[Any]], None]
 def main(stage: Stage, frozen: str, log_file: str) -> None:
     try:
         job = Job.thaw(frozen)
+        plain, terminal = logging.FileHandler(log_file, encoding="utf-8"), logging.StreamHandler()
     except (InputError, OSError) as error:
         sys.exit(f"{error} Run the same command again.")
-    plain, terminal = logging.FileHandler(log_file, encoding="utf-8"), logging.StreamHandler()
+    # On a full disk each line for the log would print a traceback, and bury the cause.
+    logging.raiseExceptions = False
     plain.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     terminal.setFormatter(logging.Formatter(f"{job.title}: %(message)s"))
     terminal.setLevel(logging.WARNING)

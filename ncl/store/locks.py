@@ -34,17 +34,20 @@ def _machine() -> str:
         return socket.gethostname()
 
 
-def _is_alive(holder: Path, now: float) -> bool:
+def _is_flocked(path: Path) -> bool | None:
+    """None where the file system cannot tell."""
     try:
-        if holder.name.partition("@")[0] == _machine():
-            # Here the kernel knows at once, where the file system has `flock` at all.
-            with holder.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return False
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return True if isinstance(error, BlockingIOError) else None
+    return False
+
+
+def _is_alive(holder: Path, now: float) -> bool:
+    # On the holder's own machine, the kernel knows at once.
+    if holder.name.partition("@")[0] == _machine() and (held := _is_flocked(holder)) is not None:
+        return held
     try:
         return now - holder.stat().st_mtime < LEASE_SECONDS
     except FileNotFoundError:
@@ -103,13 +106,16 @@ class Lock:
 def _attempt(path: Path) -> Lock | None:
     token = uuid.uuid4().hex
     bid = path.with_name(f".{path.name}.{token}")
-    name = f"{_machine()}@{os.getpid()}@{socket.gethostname()}@{token}"
+    name = f"@{os.getpid()}@{socket.gethostname()}@{token}"
     bid.mkdir(parents=True)
     descriptor = None
     try:
         descriptor = os.open(bid / name, os.O_CREAT | os.O_WRONLY, 0o666)
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+        # Where `flock` succeeds without excluding anyone, it must not testify to a death.
+        if _is_flocked(bid / name):
+            name = (bid / name).rename(bid / f"{_machine()}{name}").name
         # The file system's own clock, since those of two nodes may differ.
         now = os.fstat(descriptor).st_mtime
         for file in _holders(path):
