@@ -158,8 +158,9 @@ class Campaign:
 
     def _judge(self, first: Outcome, how: str, hit: str) -> str:
         causes = {"full disk": "No space left|File too large", "SIGTERM": "Stopped"}
-        # A lock is named by its folder.
-        cause = causes.get(how) or re.escape(re.sub("(?<=/holder)/.*", "", hit) or "\0")
+        # A lock is named by its folder, which begins with a dot until it is won.
+        folder, *lock = re.split(r"/\.?holder\b", hit or "\0")
+        cause = causes.get(how) or re.escape(folder) + r"/\.?holder" * bool(lock)
         if first.code > 0 and ("Traceback" in first.printed or not re.search(cause, first.printed)):
             return f"FAILED: the error does not name the cause ({hit}):\n{first.printed}"
         if (last := disturbing.forked(run)).code:

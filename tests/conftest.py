@@ -1,7 +1,10 @@
+import shutil
 import tempfile
+from contextlib import chdir
 
 import pytest
 import torch
+from experiments import catch_up, tiny
 
 from ncl.kernels.layers import fallback
 
@@ -53,6 +56,19 @@ def cached(shared_folder, monkeypatch):
     """A folder whose results tests share, so that the smoke DNS runs once."""
     monkeypatch.chdir(shared_folder)
     return shared_folder
+
+
+@pytest.fixture(scope="session")
+def tiny_results(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("tiny")):
+        catch_up(tiny())
+    return folder / "results"
+
+
+@pytest.fixture
+def evaluated(tiny_results, here):
+    """A copy of the `tiny` experiment with all but its report, in the current folder."""
+    return shutil.copytree(tiny_results, here / "results", symlinks=True)
 
 
 @pytest.fixture(autouse=True, scope="session")

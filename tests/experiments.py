@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 from support import ROOT
 
+from benchmarks.faults import CONFIG
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.pipeline.experiment import Experiment
@@ -26,6 +27,22 @@ def smoke(**overrides):
     return load_config(
         [ROOT / "config" / "config.yaml", SMOKE], merge({"device": "cpu"}, overrides)
     )
+
+
+def tiny(**overrides):
+    return load_config([], merge({**CONFIG, "name": "t", "checkpoint_seconds": 300}, overrides))
+
+
+def catch_up(config):
+    """Runs what `ncl run evaluate` would, and returns the titles of the results that it made."""
+    experiment, before = Experiment(config), computed(".")
+    due = [job for job in experiment.due(experiment.current()) if job.stage != "plots"]
+    experiment.open(due)
+    for job in due:
+        run(job)
+    experiment.show(experiment.current())
+    after = computed(".")
+    return [job.title for job in due if after[job.address] != before.get(job.address)]
 
 
 def compute(config, stage="evaluate"):

@@ -61,7 +61,11 @@ def read_json(path: Path, kind: str = "store") -> dict[str, Any]:
         raise Damaged(f"{path} is damaged.") from None
     # Files of the first release have no checksum. A newer one must not pass for damaged, and go.
     stated = values.pop("checksum", None)
-    if version <= FORMAT_VERSIONS[kind] and stated not in (None, _checksum(values)):
+    known = range(1, FORMAT_VERSIONS[kind] + 1)
+    if stated not in (None, _checksum(values)) and (
+        version <= known[-1]
+        or any(stated == _checksum(values | {"format_version": n}) for n in known)
+    ):
         raise Damaged(f"{path} is damaged.")
     check_version(values, path, kind)
     del values["format_version"]

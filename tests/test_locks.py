@@ -1,0 +1,148 @@
+"""One job runs once, also where `flock` excludes only within a node, or nobody at all."""
+
+import errno
+import fcntl
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from experiments import environment, numbers, tiny
+
+from ncl.errors import InputError
+from ncl.pipeline.experiment import Experiment
+from ncl.stages import dns, runner
+from ncl.store import locks
+from ncl.store.artifact import Artifact
+from ncl.store.files import write_bytes
+from ncl.store.ledger import Damaged, keeping_ledger
+
+HOLDER = """
+import sys, time
+from pathlib import Path
+from ncl.store import locks
+locks.LEASE_SECONDS = 1
+if sys.argv[1] == "another node":
+    locks._machine = lambda: "another"
+lock = locks.acquire(Path("holder"))
+print(flush=True)
+time.sleep(60)
+"""
+
+
+@pytest.fixture(params=["local to a node", "without effect", "unsupported"])
+def weak_flock(request, monkeypatch):
+    """Each thread stands for a node."""
+
+    def flock(file, operation):
+        if request.param == "unsupported":
+            raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+        if request.param == "local to a node":
+            file = file if isinstance(file, int) else file.fileno()
+            if (place := (threading.get_ident(), os.fstat(file).st_ino)) in held:
+                raise BlockingIOError
+            if operation & fcntl.LOCK_EX:
+                held[place] = os.dup(file)  # So that no later file gets this inode.
+
+    held = {}
+    monkeypatch.setattr(fcntl, "flock", flock)
+    if request.param == "local to a node":
+        monkeypatch.setattr(locks, "_machine", lambda: str(threading.get_ident()))
+    yield
+    for descriptor in held.values():
+        os.close(descriptor)
+
+
+def test_two_runs_of_one_dns_compute_it_once(weak_flock, tiny_results, here, caplog):
+    job, runs = Experiment(tiny()).jobs[0], []
+
+    def stage(context):
+        runs.append(context)
+        deadline = time.monotonic() + 30
+        while len(runs) == 1 and "Waiting for process" not in caplog.text:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        dns.run(context)
+
+    with ThreadPoolExecutor(2) as nodes:
+        list(nodes.map(lambda _: runner.run(stage, job), range(2)))
+    assert len(runs) == 1
+    assert numbers(here, "t").items() <= numbers(tiny_results.parent, "t").items()
+
+
+def test_a_lock_has_one_holder_among_many_bidders(weak_flock, here):
+    inside, crowds = [], []
+
+    def work(node):
+        for _ in range(10):
+            while not (lock := locks.acquire(here / "holder")):
+                time.sleep(0.001)
+            with lock:
+                inside.append(node)
+                time.sleep(0.002)
+                crowds.append(len(inside))
+                inside.remove(node)
+
+    with ThreadPoolExecutor(4) as nodes:
+        list(nodes.map(work, range(4)))
+    assert crowds == 40 * [1]
+    assert not list(here.iterdir())
+
+
+@pytest.mark.parametrize("node", ["this node", "another node"])
+def test_a_lock_lasts_while_its_holder_lives_and_is_freed_after_kill_9(node, here, monkeypatch):
+    command = [sys.executable, "-c", HOLDER, node]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            if node == "another node":
+                monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)
+                time.sleep(2)
+            assert locks.acquire(here / "holder") is None
+            assert f"process {process.pid} on " in locks.holder(here / "holder")
+        finally:
+            process.kill()
+    if node == "another node":
+        time.sleep(1.6)
+    with locks.acquire(here / "holder"):
+        assert f"process {os.getpid()} on " in locks.holder(here / "holder")
+
+
+def test_a_job_whose_lock_was_taken_over_publishes_nothing(here):
+    job = Experiment(tiny()).jobs[0]
+
+    def stage(context):
+        write_bytes(context.output / "result", b"late")
+        next(job.artifact().lock.iterdir()).unlink()
+
+    with pytest.raises(InputError, match="taken over"):
+        runner.run(stage, job)
+    assert not job.output.exists()
+
+
+def draft(artifact, content, then=lambda path: None):
+    with keeping_ledger(artifact.draft) as ledger:
+        write_bytes(artifact.draft / "u", content)
+    then(artifact.draft / "u")
+    artifact.seal({}, ledger)
+
+
+def test_a_current_output_is_never_replaced(here):
+    artifact = Artifact(here / "results", "dns/a")
+    for content in (b"good", b"stub"):
+        draft(artifact, content)
+        artifact.publish()
+    assert (artifact.output / "u").read_bytes() == b"good"
+
+
+@pytest.mark.parametrize("meddle", [os.unlink, lambda path: path.write_bytes(b"stub")])
+def test_a_draft_that_another_process_has_changed_is_not_published(meddle, here):
+    artifact = Artifact(here / "results", "dns/a")
+    with pytest.raises(Damaged, match="output/u is"):
+        draft(artifact, b"good", meddle)
+    with pytest.raises(Damaged, match="output/u is"):
+        artifact.publish()
+    assert not artifact.output.exists()
