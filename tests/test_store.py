@@ -34,6 +34,13 @@ def test_a_store_written_in_two_goes_opens_silently_in_xarray(tmp_path):
     assert data.attrs["format_version"] == 1
 
 
+def test_a_lone_snapshot_needs_no_viscosity(tmp_path):
+    writer = TrajectoryWriter(tmp_path / "t.zarr", np.zeros(1), (256, 256), "f4", ["u"])
+    writer.append({"u": FIELDS[0]})
+    writer.finish({"lengths": [1, 1], "viscosity": None, "forcing": {}})
+    assert np.array_equal(Trajectory(writer.path).read("u"), FIELDS[:1])
+
+
 @pytest.mark.parametrize("damage", ["unfinished", "lost", "cut", "newer"])
 def test_a_partial_store_is_never_read_as_whole(damage, tmp_path):
     path = write(tmp_path / "t.zarr", range(9), finish=damage != "unfinished")

@@ -145,7 +145,8 @@ class TrajectoryWriter:
         stated["checksum"] = content_checksum(
             stated, {name: self._ledger[self.path / name].crc for name in chunks}
         )
-        version = stated_physics(attributes, self._field[1:]).format_version
+        # A lone snapshot need not state a viscosity, and the version does not depend on one.
+        version = stated_physics({**attributes, "viscosity": 0}, self._field[1:]).format_version
         self._group.attrs.update({**stated, "format_version": version, "staggering": STAGGERING})
         zarr.consolidate_metadata(self._metadata, zarr_format=2)
         for name in sorted(self._metadata, key=lambda name: name == ".zmetadata"):
