@@ -30,7 +30,7 @@ from benchmarks.measuring import (
 )
 from ncl.closures.cnn import CNN
 from ncl.config.training import Posterior
-from ncl.flows.channel import stretched_faces
+from ncl.config.walls import stretched_faces
 from ncl.learning.adam import Adam
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective

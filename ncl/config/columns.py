@@ -7,3 +7,8 @@ MEASURES = (
     *("symmetry_error", "constant"),
 )
 SUMMARY = (*LABELS, *MEASURES)
+# With walls only.
+CHANNEL = (
+    *("profile_error", "profile_error_weighted", "profile_reference", "friction_reynolds"),
+    *("friction_reynolds_error", "flow_state", "free_survival_time", "free_duration"),
+)

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from ncl.config.fields import Count, NonNegative, Number, Positive, Section, Some
+from ncl.config.fields import Count, NonNegative, Number, Positive, Section, Some, parse_scalar
 from ncl.config.parts import BuiltIn, built_in_or_own
 from ncl.config.physics import Sinusoid
+from ncl.config.walls import Walls
 
 
 def _multiple_of_pi(value: Any) -> Any:
@@ -30,6 +31,21 @@ class BandOptions(Section):
     highest: Count = 2
 
 
+class PressureGradientOptions(Section):
+    force: Number = 1
+
+
+class ConstantFluxOptions(Section):
+    bulk_velocity: Number = 15.7
+
+
+class ChannelOptions(Section):
+    """Without a bulk velocity, the start takes the one that the forcing leads to."""
+
+    bulk_velocity: Number | None = None
+    noise: NonNegative = 0.15
+
+
 class Spectrum(Section):
     """`E(k)`, with wavenumbers in radians per length."""
 
@@ -48,10 +64,13 @@ class Spectrum(Section):
 FORCINGS = {
     "linear": BuiltIn("ncl.flows.forcings:Linear", LinearOptions),
     "band": BuiltIn("ncl.flows.forcings:Band", BandOptions),
+    "pressure_gradient": BuiltIn("ncl.flows.channel:pressure_gradient", PressureGradientOptions),
+    "constant_flux": BuiltIn("ncl.flows.channel:constant_flux", ConstantFluxOptions),
 }
 STARTS = {
     "taylor_green": BuiltIn("ncl.flows.initial:taylor_green"),
     "spectrum": BuiltIn("ncl.flows.initial:from_spectrum", Spectrum),
+    "channel": BuiltIn("ncl.flows.channel:start", ChannelOptions),
 }
 # These give one field, whatever the seed.
 FIXED_STARTS = ("taylor_green",)
@@ -97,6 +116,13 @@ class Flow(Section):
     reynolds: Positive = 2000
     forcing: Forcing = Field(default_factory=Forcing)
     initial: Initial = Field(default_factory=Initial)
+    walls: Walls | None = None
+
+    @field_validator("walls", mode="before")
+    @classmethod
+    def _true_is_even(cls, value: Any) -> Any:
+        switch = parse_scalar(value)
+        return ({} if switch else None) if isinstance(switch, bool) else value
 
     @field_validator("forcing", mode="before")
     @classmethod

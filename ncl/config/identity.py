@@ -45,6 +45,8 @@ _ALWAYS_STATED = {
     "StressOptions": "channels blocks",
     "LinearOptions": "rate",
     "BandOptions": "power lowest highest",
+    "PressureGradientOptions": "force",
+    "ConstantFluxOptions": "bulk_velocity",
 }
 
 

@@ -9,7 +9,7 @@ import yaml
 from ncl.config.fields import is_safe_name, parse_scalar
 
 # The keys that hold a name, or refer to one.
-_KEYS = ("name", "flow", "filter", "start_from")
+_KEYS = ("name", "flow", "filter", "start_from", "target")
 _TEXT, _NULL = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
 
 

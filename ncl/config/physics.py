@@ -23,9 +23,12 @@ class Physics(Record):
     lengths: tuple[float, ...]
     viscosity: float
     forcing: Sinusoid | Part
+    # Of the cells along y, from wall to wall. A periodic box has none.
+    faces: tuple[float, ...] | None = None
 
     def on_grid(self, shape: Sequence[int]) -> Self:
-        return self.model_copy(update={"shape": tuple(shape)})
+        faces = self.faces and self.faces[:: self.shape[1] // shape[1]]
+        return self.model_copy(update={"shape": tuple(shape), "faces": faces})
 
     def attributes(self) -> dict[str, Any]:
         """As a trajectory states it. Its arrays give the shape."""
@@ -34,4 +37,4 @@ class Physics(Record):
     @property
     def format_version(self) -> int:
         """Of the data and weights that state it: the earliest that can, so more readers do."""
-        return 1 if isinstance(self.forcing, Sinusoid) else 2
+        return 1 if isinstance(self.forcing, Sinusoid) and not self.faces else 2

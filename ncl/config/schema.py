@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ncl.config.closures import BUILT_INS
-from ncl.config.columns import SUMMARY
+from ncl.config.columns import CHANNEL, SUMMARY
 from ncl.config.fields import (
     Count,
     Distinct,
@@ -26,6 +26,7 @@ from ncl.config.fields import (
 from ncl.config.flows import Flow, Spectrum
 from ncl.config.parts import Named, built_in_or_own
 from ncl.config.training import Posterior, Prior
+from ncl.config.walls import GivenProfiles, Statistics
 
 FILTERS = ("face", "volume", "gaussian", "spectral")
 SPLITS = ("train", "valid", "test")
@@ -59,7 +60,7 @@ class ExtraFilter(Section):
 
 
 class Dns(Section):
-    scheme: Literal["staggered", "spectral"] = "staggered"
+    scheme: Literal["staggered", "spectral", "none"] = "staggered"
     resolution: Resolution = [256]
     store_resolution: Resolution | None = [64]
     burn_in: NonNegative = 0.3
@@ -149,6 +150,8 @@ class Evaluation(Section):
     test_flows: Listed[OtherFlow] = []
     metrics: Listed[Named] = []
     spectra: Listed[GivenSpectrum] = []
+    statistics: Statistics = Field(default_factory=Statistics)
+    profiles: Listed[GivenProfiles] = []
 
 
 class Runtime(Section):
@@ -187,7 +190,7 @@ class Config(Runtime):
             "models": (["none"], [model.name for model in self.models]),
             "evaluation.test_flows": (["training"], [f.name for f in self.evaluation.test_flows]),
             "les.filters": (["none", *FILTERS], [own.name for own in self.les.own_filters]),
-            "evaluation.metrics": (SUMMARY, [metric.name for metric in self.evaluation.metrics]),
+            "evaluation.metrics": ([*SUMMARY, *CHANNEL], [m.name for m in self.evaluation.metrics]),
         }
         for key, (reserved, names) in groups.items():
             # Some file systems ignore case.

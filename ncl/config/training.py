@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from ncl.config.fields import Count, NonNegative, Positive, Section, Whole
 from ncl.config.parts import built_in_or_own
+from ncl.config.walls import Matching
 
 LOSSES = ("relative", "squared")
 UNROLLED = ("wray", "rk4")
@@ -76,6 +77,7 @@ class Posterior(Training, Integration):
     spectrum_weight: NonNegative = 0
     validation_windows: Count = 8
     validation_unroll: Count | None = None
+    statistics: Matching | None = None
 
     @model_validator(mode="after")
     def _consistent_unroll(self) -> Self:

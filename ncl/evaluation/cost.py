@@ -3,10 +3,9 @@
 import statistics
 import time
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from ncl.evaluation.snapshots import Snapshots
 from ncl.kernels.graphs import Graphed
 from ncl.solver.equations import Equation
 from ncl.solver.stepping import advance
@@ -15,10 +14,10 @@ _ROUNDS = 9
 
 
 @torch.no_grad()
-def step_milliseconds(equation: Equation, data: Snapshots) -> float:
+def step_milliseconds(equation: Equation, u: Tensor, span: float) -> float:
     """The median time of one step, as a forecast takes it."""
-    u, dt = data.on_device("u", np.array([0])), data.intervals(np.array([0, 1])).to(data.device)
-    step = Graphed(lambda v, span: advance(equation, v, span), u.device)
+    dt = u.new_full([1], span)
+    step = Graphed(lambda v, size: advance(equation, v, size), u.device)
     # On a GPU the wait that ends a round costs about as much as a small step.
     steps = 20 if u.is_cuda else 5
     timings = []

@@ -43,11 +43,11 @@ class Forecaster:
 
     def errors(self, windows: np.ndarray, tick: Callable[[], None] = lambda: None) -> np.ndarray:
         """`|v - u| / |u|` as `(window, time after the start)`; infinite after a blow-up."""
-        limit, rows = batch_limit(self.data), []
+        limit, grid, rows = batch_limit(self.data), self.data.flow.grid, []
         for start in range(0, len(windows), limit):
             columns = []
             for v, u in self.states(windows[start : start + limit]):
-                columns.append(norm(v - u) / norm(u))
+                columns.append(norm(v - u, grid) / norm(u, grid))
                 tick()
             rows.append(torch.stack(columns[1:], 1))
         errors = torch.cat(rows).double().cpu().numpy()

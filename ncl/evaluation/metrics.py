@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ncl.evaluation.forecast import batch_limit
 from ncl.evaluation.snapshots import Snapshots
-from ncl.solver import diagnostics
+from ncl.solver import diagnostics, volumes
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.symmetry import generators
@@ -32,7 +32,9 @@ def prior_errors(
     for block in _blocks(data, indices):
         force, target = closure(data.on_device("u", block)), data.on_device("commutator", block)
         parts = (force - target, flow.project(force) - target, target)
-        squares += torch.stack([part.double().square().sum() for part in parts])
+        squares += torch.stack(
+            [volumes.weighted(p, flow.grid).double().square().sum() for p in parts]
+        )
     return (squares[:2] / squares[2]).sqrt().tolist()
 
 
@@ -67,5 +69,6 @@ def survival_time(times: np.ndarray, energy: np.ndarray, reference: np.ndarray) 
 def symmetry_error(closure: Closure, u: Tensor, grid: Grid) -> float:
     """`|m(g u) - g m(u)| / |m(u)|`, averaged over the grid's reflections and axis swaps."""
     force = closure(u)
-    gaps = [(closure(g(u)) - g(force)).norm() for g in generators(grid)]
-    return float(torch.stack(gaps).mean() / force.norm().clamp_min(torch.finfo(u.dtype).tiny))
+    gaps = [volumes.weighted(closure(g(u)) - g(force), grid).norm() for g in generators(grid)]
+    size = volumes.weighted(force, grid).norm().clamp_min(torch.finfo(u.dtype).tiny)
+    return float(torch.stack(gaps).mean() / size) if gaps else 0.0

@@ -21,6 +21,20 @@ Metric: TypeAlias = Callable[[Tensor, Tensor, NavierStokes], Tensor | float]
 _PROBE_SNAPSHOTS = 32
 
 
+def closed(flow: NavierStokes, closure: metrics.Closure | None, formulation: str) -> Equation:
+    if closure is None and formulation == "consistent":
+        return flow
+    return FORMULATIONS[formulation](flow, torch.zeros_like if closure is None else closure)
+
+
+def description(closure: Any) -> dict[str, Any]:
+    parameters = closure.parameters() if isinstance(closure, nn.Module) else []
+    return {
+        "parameters": sum(parameter.numel() for parameter in parameters),
+        "constant": closure.constant.item() if hasattr(closure, "largest_constant") else None,
+    }
+
+
 class Evaluation:
     def __init__(
         self,
@@ -36,10 +50,7 @@ class Evaluation:
         self.substeps, self.own_metrics, self.spectrum_times = substeps, own_metrics, spectrum_times
         self.closure, self.data = closure, data
         self.force = torch.zeros_like if closure is None else closure
-        self.equation: Equation = data.flow
-        if closure is not None or formulation != "consistent":
-            self.equation = FORMULATIONS[formulation](data.flow, self.force)
-        self.forecaster = Forecaster(self.equation, substeps, data)
+        self.forecaster = Forecaster(closed(data.flow, closure, formulation), substeps, data)
         self.windows = data.windows_lasting(horizon, windows)
         # Each trajectory's earliest window.
         self.firsts = np.searchsorted(self.windows[:, 0], data.firsts)
@@ -52,11 +63,8 @@ class Evaluation:
 
     @torch.no_grad()
     def measure(self, tick: Callable[[], None] = lambda: None) -> dict[str, Any]:
-        closure: Any = self.closure
-        parameters = closure.parameters() if isinstance(closure, nn.Module) else []
         found = {
-            "parameters": sum(parameter.numel() for parameter in parameters),
-            "constant": closure.constant.item() if hasattr(closure, "largest_constant") else None,
+            **description(self.closure),
             **self._window_errors(tick),
             **whole_run(self.forecaster, self.windows[0, -1], self.spectrum_times, tick),
         }

@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+from torch import Tensor
 
 from ncl.evaluation.forecast import batch_limit
 from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.solver.equations import NavierStokes
 from ncl.solver.limits import measure_speeds, stable_step
 
 _PROBES, _SAFE_CFL = 16, 0.7
@@ -14,9 +16,12 @@ _PROBES, _SAFE_CFL = 16, 0.7
 def step_too_long(data: Snapshots, substeps: int) -> str | None:
     """The cause and its remedy, if the data cross more than a cell in a step."""
     probes = spread(np.arange(len(data)), min(_PROBES, batch_limit(data)))
-    speeds = measure_speeds(data.flow, data.on_device("u", probes)).add(1e-30).tolist()
     interval = max(np.diff(trajectory.times).max() for trajectory in data.trajectories)
-    needed = interval / stable_step(data.flow, speeds, 1)
+    return step_too_long_for(data.flow, data.on_device("u", probes), interval, substeps)
+
+
+def step_too_long_for(flow: NavierStokes, u: Tensor, interval: float, substeps: int) -> str | None:
+    needed = interval / stable_step(flow, measure_speeds(flow, u).add(1e-30).tolist(), 1)
     if needed <= substeps:
         return None
     return (

@@ -19,7 +19,12 @@ _CURVE_POINTS, _LATE_SPECTRA = 500, 32
 
 def _picture(u: Tensor, grid: Grid) -> list[Any]:
     plane = diagnostics.vorticity(u[:1], grid)[0].reshape(*grid.shape[:2], -1)[..., 0]
-    return plane.double().cpu().numpy().round(3).tolist()
+    picture = plane.double().cpu().numpy().round(3)
+    if grid.walls:
+        # A picture's rows are even.
+        y = (np.arange(2 * grid.shape[1]) + 0.5) * grid.spacing[1] / 2
+        picture = picture[:, np.abs(grid.face_positions(1)[1:-1] - y[:, None]).argmin(1)]
+    return picture.tolist()
 
 
 def whole_run(
@@ -37,10 +42,10 @@ def whole_run(
     series: dict[str, list[Tensor]] = defaultdict(list)
     pictures: dict[str, Any] = {"times": [], "forecast": [], "reference": []}
     for step, (v, u) in enumerate(forecaster.states(windows)):
-        series["error"].append(diagnostics.norm(v - u) / diagnostics.norm(u))
+        series["error"].append(diagnostics.norm(v - u, grid) / diagnostics.norm(u, grid))
         series["divergence"].append(diagnostics.relative_divergence(v, grid))
         for prefix, field in (("", v), ("reference_", u)):
-            series[f"{prefix}energy"].append(diagnostics.energy(field))
+            series[f"{prefix}energy"].append(diagnostics.energy(field, grid))
             if step in late or step in marked:
                 spectra[prefix, step] = diagnostics.spectrum(field, grid)[1].mean(0)[:shells]
         if step in (pictured, data.ends[0] - 1):

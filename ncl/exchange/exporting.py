@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from ncl.closures.weights import load_closure, read_description, weights_file
 from ncl.config.physics import Physics
 from ncl.errors import InputError
-from ncl.flows.building import build_flow
-from ncl.flows.initial import random_field
+from ncl.flows.building import build_flow, trial_fields
 from ncl.store.files import read_json, replacing
 
 _ERRORS = ("error_mean", "error_first_window", "prior_error", "survival_time", "duration")
@@ -88,7 +87,7 @@ def export_closure(model: Path, out: Path) -> str:
         layout="u and force are (batch, component, x, y[, z]); add the force before projecting",
         test_errors=_test_errors(model, description.get("key")),
     )
-    u = torch.cat([random_field(grid, seed=seed, dtype=dtype) for seed in range(3)])
+    u = trial_fields(grid, dtype, 0, 1, 2)
     truth = closure.to(dtype)(u)
     write, run = _FORMATS[suffix]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

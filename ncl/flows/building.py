@@ -52,7 +52,8 @@ def _forcing(part: Part, grid: Grid) -> Callable[[Tensor], Tensor]:
 
 
 def build_flow(physics: Physics) -> NavierStokes:
-    grid, stated = Grid(physics.shape, physics.lengths), physics.forcing
+    grid = Grid(physics.shape, physics.lengths, bool(physics.faces), physics.faces)
+    stated = physics.forcing
     forcing = _forcing(stated, grid) if isinstance(stated, Part) else Kolmogorov(**dict(stated))
     return NavierStokes(grid, physics.viscosity, forcing)
 
@@ -64,6 +65,8 @@ def trial_fields(grid: Grid, dtype: torch.dtype, *seeds: int) -> Tensor:
 
 
 def check_forcing(flow: NavierStokes, dtype: torch.dtype) -> None:
+    if not callable(flow.forcing):
+        return
     u = trial_fields(flow.grid, dtype, 0, 1)
     if not flow.applied_force(given := u.clone()).isfinite().all():
         raise InputError("it returns values that are not finite.")

@@ -1,4 +1,4 @@
-"""A channel's stretched faces, and a start that becomes turbulent."""
+"""What drives a channel, and a start that becomes turbulent."""
 
 import math
 from collections.abc import Sequence
@@ -9,18 +9,19 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.solver import diagnostics, differentiable
+from ncl.solver.equations import ConstantFlux, PressureGradient
 from ncl.solver.grid import Grid
 
 # Between independent values of the noise, per axis and in units of the half height.
 _NOISE_SPACING = (0.4, 0.125, 0.2)
 
 
-def stretched_faces(cells: int, height: float, stretching: float) -> np.ndarray:
-    """`height / 2 * (1 + tanh(s t) / tanh(s))` for `t` from -1 to 1; even if `s` is 0."""
-    if not 0 <= stretching < math.inf:
-        raise InputError(f"stretching must be finite and not negative, not {stretching}")
-    t = np.linspace(-1, 1, cells + 1)
-    return height / 2 * (1 + (np.tanh(stretching * t) / np.tanh(stretching) if stretching else t))
+def pressure_gradient(grid: Grid, force: float) -> PressureGradient:
+    return PressureGradient(force)
+
+
+def constant_flux(grid: Grid, bulk_velocity: float) -> ConstantFlux:
+    return ConstantFlux(bulk_velocity)
 
 
 def _interpolation(grid: Grid, component: int, axis: int) -> np.ndarray:
@@ -34,7 +35,7 @@ def _interpolation(grid: Grid, component: int, axis: int) -> np.ndarray:
     return np.stack([np.interp(points, nodes, unit, period=side) for unit in units], 1)
 
 
-def _noise(grid: Grid, generator: np.random.Generator, like: Tensor) -> Tensor:
+def unit_noise(grid: Grid, generator: np.random.Generator, like: Tensor) -> Tensor:
     """Divergence-free, with no mean in any plane, and an rms of 1 per component."""
 
     def component(index: int) -> Tensor:
@@ -69,7 +70,7 @@ def start(
             "bulk_velocity and noise must be finite, and noise not negative, "
             f"not {bulk_velocity} and {noise}"
         )
-    u = _noise(grid, np.random.default_rng(seed), torch.empty(0, dtype=dtype, device=device))
+    u = unit_noise(grid, np.random.default_rng(seed), torch.empty(0, dtype=dtype, device=device))
     profile = 1 - (2 * grid.points(0)[1] / grid.lengths[1] - 1) ** 8
     profile *= grid.lengths[1] / (profile * grid.heights).sum()
     u *= noise

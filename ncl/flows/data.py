@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ncl.flows.building import build_flow
 from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import Grid
 from ncl.store.trajectory import Trajectory
 
 
@@ -18,6 +19,15 @@ class Data(Trajectory):
     @cached_property
     def flow(self) -> NavierStokes:
         return build_flow(self.header.physics)
+
+    @property
+    def dns_grid(self) -> Grid | None:
+        """That of the field before it was filtered, where the store says."""
+        stated = self.header.attributes
+        if "dns_shape" not in stated:
+            return None
+        faces = stated.get("dns_faces")
+        return Grid(stated["dns_shape"], stated["lengths"], bool(faces), faces)
 
     @property
     def time(self) -> Tensor:

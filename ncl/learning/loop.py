@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -71,7 +71,10 @@ class Loop:
         cuda_graph: bool,
         validate: Callable[[], Tensor | float] | None = None,
         progress: Callable[[int, float], None] | None = None,
+        carried: Mapping[str, Tensor] | None = None,
     ) -> None:
+        # What the loss changes in place from one iteration to the next.
+        self.carried = carried or {}
         self.model, self.settings, self.validate, self.progress = (
             model,
             settings,
@@ -160,10 +163,11 @@ class Loop:
                 self.best[name].copy_(tensor)
 
     def _tensors(self) -> dict[str, Tensor]:
-        groups = {
+        groups: dict[str, Mapping[str, Tensor]] = {
             "model": self.model.state_dict(),
             "best": self.best,
             "optimiser": self.optimiser.state,
+            "carried": self.carried,
         }
         return {f"{group}/{name}": t for group, held in groups.items() for name, t in held.items()}
 

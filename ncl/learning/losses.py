@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ncl.config.training import Posterior, Prior
 from ncl.learning.rollout import integrate
-from ncl.solver import diagnostics
+from ncl.solver import diagnostics, volumes
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 
@@ -32,9 +32,10 @@ def prior_loss(
 ) -> Tensor:
     """One norm over the whole batch, so that strong commutators weigh more."""
     force = flow.project(closure(u)) if training.projected else closure(u)
-    return (
-        own(force, target) if own else squared_errors(force[None], target[None], training.loss)[0]
-    )
+    if own:
+        return own(force, target)
+    force, target = (volumes.weighted(field, flow.grid)[None] for field in (force, target))
+    return squared_errors(force, target, training.loss)[0]
 
 
 def _log_spectrum(u: Tensor, grid: Grid) -> Tensor:
@@ -47,7 +48,7 @@ def integral_terms(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> lis
     """The weighted errors of quantities that integrate over the box."""
     terms = []
     if training.energy_weight:
-        values, truths = map(diagnostics.energy, (v, u))
+        values, truths = (diagnostics.energy(x, grid) for x in (v, u))
         terms.append(training.energy_weight * squared_errors(values, truths, training.loss))
     if training.enstrophy_weight:
         values, truths = (diagnostics.enstrophy(x, grid) for x in (v, u))
@@ -71,7 +72,7 @@ def posterior_loss(
         list(integrate(equation, windows[:, 0].contiguous(), intervals, training)), 1
     )
     v, u = states.flatten(0, 1), windows[:, 1:].flatten(0, 1)
-    errors = squared_errors(v, u, training.loss)
+    errors = squared_errors(volumes.weighted(v, grid), volumes.weighted(u, grid), training.loss)
     loss = sum(integral_terms(v, u, grid, training), own(v, u) if own else errors.mean())
     if training.segments > 1:
         # A segment's last snapshot is the next one's start, so its error there is the jump.

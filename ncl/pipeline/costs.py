@@ -11,12 +11,25 @@ import numpy as np
 from ncl.config.parts import Recipe
 from ncl.config.training import UNROLLED
 from ncl.errors import InputError
+from ncl.pipeline.flows import expected_flow
 from ncl.pipeline.job import Cost
-from ncl.pipeline.settings import Evaluate, FitConstant, RandomStart, Simulate, Train, TrainPrior
+from ncl.pipeline.settings import (
+    Evaluate,
+    FitConstant,
+    FitToProfiles,
+    FreeRuns,
+    RandomStart,
+    Simulate,
+    Train,
+    TrainOnProfiles,
+    TrainPrior,
+)
 
 _SOLVER_CELL_STEPS_PER_SECOND = {"cpu": 2e7, "gpu": 2e9}
 _NETWORK_CELL_PASSES_PER_SECOND = {"cpu": 1e5, "gpu": 1e7}
 _GPU_SECONDS_PER_PASS = 1e-3
+# Closures for channels are small, and a free run needs no gradient.
+_PASS_IN_FREE_STEPS = 10
 _DISK_BYTES_PER_SECOND = 2e7
 _MOST_DNS_STEPS = 1e8
 
@@ -45,10 +58,15 @@ def _dns_steps(settings: Simulate) -> float:
     energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
     convection = 4 * math.sqrt(energy) / spacing
     diffusion = 2 * len(physics.shape) * physics.viscosity / spacing**2
+    if physics.faces:
+        bulk, _ = expected_flow(physics) or (1, 0)
+        convection = 1.5 * abs(bulk) * physics.shape[0] / physics.lengths[0]
+        diffusion += 2 * physics.viscosity / np.diff(physics.faces).min() ** 2
     duration = settings.burn_in + settings.snapshots * settings.save_interval
     steps = duration * max(convection, diffusion) / settings.cfl
     if steps > _MOST_DNS_STEPS:
         remedy = "Raise flow.reynolds" if diffusion > convection else "Slow the flow down"
+        remedy += ", weaken the stretching" * bool(physics.faces)
         raise InputError(
             f"dns: a trajectory would take about {steps:.1g} steps, and the limit is "
             f"{_MOST_DNS_STEPS:.0g}. {remedy}, lower dns.resolution, or shorten dns.duration."
@@ -75,20 +93,41 @@ def _activations(recipe: Recipe, dimension: int) -> int:
     return 2 * dimension + int(np.sum(channels or 0))
 
 
+def _free_runs(runs: FreeRuns, shape: Sequence[int], substeps: int, times: float = 1) -> Cost:
+    return _network(shape, runs.count, times * runs.total * substeps / _PASS_IN_FREE_STEPS, 50)
+
+
+def _both(first: Cost, second: Cost) -> Cost:
+    cpu, gpu = (
+        first.cpu_seconds + second.cpu_seconds,
+        sum(c.gpu_seconds or 0 for c in (first, second)),
+    )
+    return Cost(max(first.memory, second.memory), 0, cpu, gpu)
+
+
 def training(settings: Train, shape: Sequence[int]) -> Cost:
     fields = _activations(settings.recipe, len(shape))
     if isinstance(settings, FitConstant):
         passes = 10 * settings.fit.unroll * settings.substeps
         return _network(shape, settings.fit.windows, passes, 20)
+    if isinstance(settings, FitToProfiles):
+        return _free_runs(settings.target.runs, shape, settings.substeps, 21)
     if isinstance(settings, TrainPrior):
         return _network(shape, settings.training.batch_size, settings.training.iterations, fields)
     plan = settings.training
     stages = 3 if plan.solver in UNROLLED else 6
     steps = plan.unroll * (plan.substeps or 1)
     kept = steps * fields if plan.gradient == "direct" else fields
-    return _network(shape, plan.windows, 1.5 * plan.iterations * steps * stages, 3 * kept)
+    cost = _network(shape, plan.windows, 1.5 * plan.iterations * steps * stages, 3 * kept)
+    if isinstance(settings, TrainOnProfiles):
+        validations = 1 + plan.iterations / (plan.validate_every or max(10, plan.iterations // 20))
+        return _both(cost, _free_runs(settings.target.runs, shape, settings.substeps, validations))
+    return cost
 
 
 def evaluation(settings: Evaluate, shape: Sequence[int], trajectories: int, intervals: int) -> Cost:
     steps = (settings.windows * settings.horizon + intervals) * settings.substeps
-    return _network(shape, trajectories, steps, 50)
+    cost = _network(shape, trajectories, steps, 50)
+    return (
+        _both(cost, _free_runs(settings.runs, shape, settings.substeps)) if settings.runs else cost
+    )

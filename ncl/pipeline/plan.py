@@ -4,29 +4,34 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from ncl.config.closures import BUILT_INS
+from ncl.config.closures import BUILT_INS, check_boundaries
 from ncl.config.identity import identity
 from ncl.config.loading import validate
 from ncl.config.schema import SPLITS, Config, Model, Runtime, merge
-from ncl.config.training import LOSSES, Prior, Training
+from ncl.config.training import LOSSES, Posterior, Prior, Training
 from ncl.errors import InputError
 from ncl.parts.describing import describe, describe_closure, describe_named
 from ncl.pipeline import costs, sources
 from ncl.pipeline.cases import Candidate, Case
+from ncl.pipeline.channels import Channels, check_for_profiles
+from ncl.pipeline.flows import per_axis
 from ncl.pipeline.job import Cost, Job
 from ncl.pipeline.settings import (
     Evaluate,
     FitConstant,
+    FitToProfiles,
     Labels,
+    Learn,
     Report,
     Settings,
     Shape,
     TestLabels,
     Train,
+    TrainOnProfiles,
     TrainPosterior,
     TrainPrior,
 )
-from ncl.pipeline.sources import Imported, Source, per_axis
+from ncl.pipeline.sources import Imported, Source
 from ncl.pipeline.splits import Splits
 
 _MOST_JOBS = 30_000
@@ -57,6 +62,7 @@ def _grids(config: Config, dimension: int) -> tuple[list[Shape], list[Shape]]:
 class _Planner:
     def __init__(self, config: Config) -> None:
         self.config, self.splits = config, Splits(config)
+        self.channels = Channels(self.splits)
         self.runtime = Runtime(**config.model_dump(include={*Runtime.model_fields}))
         self.jobs: dict[tuple[str, str], Job] = {}
         self.evaluations: list[tuple[TestLabels, Job]] = []
@@ -70,15 +76,14 @@ class _Planner:
     def plan(self) -> list[Job]:
         les, splits = self.config.les, self.splits
         shapes, finer = _grids(self.config, splits.dimension)
-        cases = [
-            self._case(*pair, splits.sources, _GRIDS) for pair in product(shapes, les.filter_names)
-        ]
+        filters = les.filter_names if any(splits.sources.values()) else ["none"]
+        cases = [self._case(*pair, splits.sources, _GRIDS) for pair in product(shapes, filters)]
         for case, formulation in product(cases, les.formulations):
             self._evaluate(case, formulation, Candidate(case.labels("none")))
             for index, model in enumerate(self.config.models):
                 for candidate in self._candidates(case, formulation, model, f"models[{index}]"):
                     self._evaluate(case, formulation, candidate)
-        for shape, kind in product(finer, les.filter_names):
+        for shape, kind in product(finer, filters):
             case = self._case(shape, kind, splits.test_flows.values(), _FINER_GRIDS)
             for formulation in les.formulations:
                 self._evaluate(case, formulation, Candidate(case.labels("none")))
@@ -142,6 +147,10 @@ class _Planner:
         self, case: Case, formulation: str, model: Model, key: str
     ) -> Iterator[Candidate]:
         config, closure = self.config, describe_closure(model, self.splits.dimension, key)
+        try:
+            check_boundaries(closure, self.splits.walls)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
         kind = BUILT_INS[model.closure].training if model.closure in BUILT_INS else "learned"
         prior = validate(Prior, merge(config.prior.model_dump(), model.prior), f"{key}.prior")
         as_it_is = Candidate(case.labels(model.name), recipe=closure)
@@ -149,12 +158,15 @@ class _Planner:
         if kind == "fixed" or (kind == "fitted" and "constant" in (model.options or {})):
             yield as_it_is
             return
-        rollouts = self._rollouts(formulation)
+        common = {"recipe": closure, **self._rollouts(formulation)}
         if kind == "fitted":
-            fit = FitConstant(recipe=closure, fit=self.splits.scan(model, key), **rollouts)
+            fit = self._fit(case, self.splits.posterior(model, key, "train"), key, common)
             yield self._train(case, case.labels(model.name, "posterior", formulation), fit)
             return
         posterior = self.splits.posterior(model, key)
+        for stage, training in (("prior", prior), ("posterior", posterior)):
+            if training.noise and training.iterations and self.splits.walls:
+                raise InputError(f"{key}.{stage}.noise: it needs a periodic box. Set it to 0.")
         if not prior.iterations and not posterior.iterations:
             yield as_it_is
             return
@@ -173,39 +185,59 @@ class _Planner:
                 start = candidate.training
                 yield candidate
             if posterior.iterations:
-                second = TrainPosterior(
-                    recipe=closure,
-                    seed=seed,
-                    **_trained_by(posterior, f"{key}.posterior"),
-                    **rollouts,
-                )
+                second = self._second(case, posterior, key, {**common, "seed": seed})
                 labels = case.labels(model.name, "posterior", formulation, seed)
                 yield self._train(case, labels, second, start)
+
+    def _fit(self, case: Case, training: Posterior, key: str, common: dict[str, Any]) -> Train:
+        if training.statistics:
+            target = self.channels.target(training, case.shape, key, "train")
+            return FitToProfiles(target=target, **common)
+        return FitConstant(fit=self.splits.scan(training), **common)
+
+    def _second(self, case: Case, training: Posterior, key: str, common: dict[str, Any]) -> Train:
+        if training.statistics:
+            check_for_profiles(training, key)
+            target = self.channels.target(training, case.shape, key, "valid")
+            return TrainOnProfiles(training=training, target=target, **common)
+        return TrainPosterior(**_trained_by(training, f"{key}.posterior"), **common)
 
     def _train(
         self, case: Case, labels: Labels, settings: Train, start: Job | None = None
     ) -> Candidate:
-        splits = ["train"] if isinstance(settings, FitConstant) else ["train", "valid"]
+        splits = ["train", "valid"] if isinstance(settings, Learn) else ["train"]
         inputs = {split: case.data[split] for split in splits} | {"model": [start] if start else []}
         name, cost = case.name(labels), costs.training(settings, case.shape)
         job = self._add(labels.stage, name, settings, inputs, cost, {f"models/{name}": "."})
         self.trainings[labels] = job
         return Candidate(labels, job)
 
-    def _evaluate(self, case: Case, formulation: str, candidate: Candidate) -> None:
+    def _forecasts(self, flow: str, split: str) -> dict[str, Any]:
         evaluation = self.config.evaluation
+        if not self.splits.has_data(split):
+            if self.metrics and not any(self.splits.sources.values()):
+                raise InputError("evaluation.metrics: they compare with a DNS, and there is none.")
+            return {"horizon": 0, "windows": 0}
+        return {
+            "horizon": self.splits.horizon(split),
+            "span": self.splits.span(split),
+            "windows": evaluation.windows,
+            "metrics": self.metrics,
+            "spectrum_times": [given.time for given in evaluation.spectra if given.flow == flow],
+        }
+
+    def _evaluate(self, case: Case, formulation: str, candidate: Candidate) -> None:
         for flow, split in self.splits.test_flows.items():
             settings = Evaluate(
                 recipe=candidate.recipe,
-                horizon=self.splits.horizon(split),
-                span=self.splits.span(split),
-                windows=evaluation.windows,
-                metrics=self.metrics,
-                spectrum_times=[given.time for given in evaluation.spectra if given.flow == flow],
+                runs=self.channels.test_runs(split, case.shape),
+                given=self.channels.given.get(flow, {}),
+                **self._forecasts(flow, split),
                 **self._rollouts(formulation),
             )
             inputs = {"test": case.data[split], "model": [j for j in [candidate.training] if j]}
-            size = (case.shape, len(case.data[split]), self.splits.intervals(split))
+            intervals = self.splits.intervals(split) if case.data[split] else 0
+            size = (case.shape, len(case.data[split]), intervals)
             name = case.evaluation_name(candidate.labels, formulation, flow)
             links = {f"metrics/{name}.json": "metrics.json"}
             job = self._add(
@@ -225,6 +257,7 @@ class _Planner:
             trainings=list(self.trainings),
             warnings=sources.leaks(self.splits.sources),
             test_flows=[name for name, _ in others],
+            given=self.channels.given,
         )
         inputs = {
             "evaluations": [job for _, job in self.evaluations],

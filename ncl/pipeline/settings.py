@@ -76,6 +76,43 @@ class Rollouts(OnDevice):
     substeps: int
 
 
+class Profiles(Record):
+    """Each curve is `y / h` and the values there, in wall units."""
+
+    friction_reynolds: float
+    curves: dict[str, tuple[list[float], list[float]]]
+
+
+class SpinUp(Record):
+    """How a channel without a DNS becomes turbulent: on the LES grid, without a closure."""
+
+    physics: Physics
+    initial: Part
+    seed: int
+    burn_in: float
+    cfl: float
+
+
+class FreeRuns(Record):
+    """Counted in intervals. They start from the job's data, unless there is a `spin_up`."""
+
+    spin_up: SpinUp | None
+    count: int
+    interval: float
+    burn_in: int
+    samples: int
+    total: int
+
+
+class Target(Record):
+    """The profiles to train on: given ones, or else those of the data that have this name."""
+
+    name: str
+    given: Profiles | None
+    friction_weight: float
+    runs: FreeRuns
+
+
 class TrainPrior(OnDevice):
     recipe: Recipe
     seed: int
@@ -90,6 +127,13 @@ class TrainPosterior(Rollouts):
     own_loss: Part | None = None
 
 
+class TrainOnProfiles(Rollouts):
+    recipe: Recipe
+    seed: int
+    training: Posterior
+    target: Target
+
+
 class Scan(Record):
     windows: int
     unroll: int
@@ -98,6 +142,11 @@ class Scan(Record):
 class FitConstant(Rollouts):
     recipe: Recipe
     fit: Scan
+
+
+class FitToProfiles(Rollouts):
+    recipe: Recipe
+    target: Target
 
 
 class Evaluate(Rollouts):
@@ -110,6 +159,9 @@ class Evaluate(Rollouts):
     span: float | None = None
     metrics: dict[str, Part] = {}
     spectrum_times: list[float] = []
+    # With walls. Without a DNS these runs are all, and there are no windows.
+    runs: FreeRuns | None = None
+    given: dict[str, Profiles] = {}
 
 
 class Labels(Record):
@@ -135,7 +187,17 @@ class Report(Record):
     trainings: list[Labels]
     warnings: list[str]
     test_flows: list[str] = []
+    # By flow and name.
+    given: dict[str, dict[str, Profiles]] = {}
 
 
-Train: TypeAlias = TrainPrior | TrainPosterior | FitConstant
+Learn: TypeAlias = TrainPrior | TrainPosterior | TrainOnProfiles
+Train: TypeAlias = Learn | FitConstant | FitToProfiles
 Settings: TypeAlias = Simulate | Coarsen | CoarsenImported | Train | Evaluate | Report
+
+
+def spin_up_of(settings: Train | Evaluate) -> SpinUp | None:
+    """What a job has in place of data, if its flow has no DNS."""
+    if isinstance(settings, TrainOnProfiles | FitToProfiles):
+        return settings.target.runs.spin_up
+    return settings.runs.spin_up if isinstance(settings, Evaluate) and settings.runs else None

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
 from ncl.config.fields import suggestion
-from ncl.config.flows import FIXED_STARTS, STARTS, Flow
+from ncl.config.flows import FIXED_STARTS, Flow
 from ncl.config.parts import Part
-from ncl.config.physics import Physics, Sinusoid
+from ncl.config.physics import Physics
 from ncl.config.schema import FILTERS, SPLITS, Dns, Stored
+from ncl.config.walls import check_symmetric
 from ncl.errors import InputError
-from ncl.parts.describing import describe, describe_forcing
+from ncl.pipeline.flows import check_start, named_start, per_axis, physics_of
 from ncl.pipeline.settings import (
     Coarsen,
     CoarsenImported,
@@ -30,17 +31,8 @@ from ncl.pipeline.settings import (
 from ncl.store.layout import Header, shape_label
 from ncl.store.outside import EDITED, read_outside
 
-Value = TypeVar("Value")
 MOST_SNAPSHOTS = 10_000_000
-
-
-def per_axis(values: Sequence[Value], dimension: int, key: str) -> tuple[Value, ...]:
-    if len(values) not in (1, dimension):
-        raise InputError(
-            f"{key}: {list(values)} has {len(values)} entries for a flow in {dimension} "
-            "dimensions. Give one number, or one per axis."
-        )
-    return tuple(values) * (dimension // len(values))
+_PERIODIC_FILTERS = ("gaussian", "spectral")
 
 
 def check_divides(coarse: Sequence[int], fine: Sequence[int], key: str, fine_key: str) -> None:
@@ -67,6 +59,15 @@ class Simulated:
     has_target = True
 
     @property
+    def walls(self) -> bool:
+        return bool(self.settings.physics.faces)
+
+    @property
+    def is_unfiltered(self) -> bool:
+        """Whether the profiles of the field before any filter are known."""
+        return True
+
+    @property
     def shape(self) -> Shape:
         return self.settings.store_shape
 
@@ -83,8 +84,10 @@ class Simulated:
         return np.dtype(self.settings.precision).itemsize
 
     def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> Coarsen:
-        settings, physics = self.settings, self.settings.physics.on_grid(shape)
+        settings = self.settings
+        _check_filter(kind, self.walls, "les.filters")
         if (kind, shape) in settings.extra_filters:
+            physics = settings.physics.on_grid(shape)
             return Coarsen(filter=kind, physics=physics, store=f"{kind}_{shape_label(shape)}.zarr")
         extra = f"{{filter: {kind}, resolutions: [{list(shape)}]}} to dns.extra_filters."
         whole = "Set dns.store_resolution to dns.resolution, or add"
@@ -92,6 +95,7 @@ class Simulated:
         _check_derives(kind, shape, settings.stored_filter, self.shape, remedy)
         check_divides(shape, self.shape, key, "dns.store_resolution")
         own_filter = OwnFilter(part=own, fine_shape=self.shape) if own else None
+        physics = settings.physics.on_grid(shape)
         return Coarsen(filter=kind, physics=physics, store="dns.zarr", own_filter=own_filter)
 
 
@@ -106,6 +110,14 @@ class Imported:
     @property
     def fingerprint(self) -> str:
         return str(self.header.attributes["fingerprint"])
+
+    @property
+    def walls(self) -> bool:
+        return "faces" in self.header.attributes
+
+    @property
+    def is_unfiltered(self) -> bool:
+        return self.header.attributes["filter"] == "none" or "dns_moments" in self.header.arrays
 
     @property
     def shape(self) -> Shape:
@@ -133,6 +145,7 @@ class Imported:
         return unfiltered or bool({"commutator", "tendency"} & self.header.arrays.keys())
 
     def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> CoarsenImported:
+        _check_filter(kind, self.walls, "les.filters")
         stored = self.header.attributes["filter"]
         remedy = f"Set les.filters to [{stored}] and les.resolutions to [{list(self.shape)}]."
         _check_derives(kind, shape, stored, self.shape, remedy)
@@ -148,6 +161,11 @@ class Imported:
 
 
 Source: TypeAlias = Simulated | Imported
+
+
+def _check_filter(kind: str, walls: bool, key: str) -> None:
+    if walls and kind in _PERIODIC_FILTERS:
+        raise InputError(f"{key}: {kind} needs a periodic box. With walls, use face or volume.")
 
 
 def _check_derives(kind: str, shape: Shape, stored: str, fine: Shape, remedy: str) -> None:
@@ -169,12 +187,11 @@ def _read(path: str, key: str) -> Header:
     return header
 
 
-def _start(
-    flow: Flow, shape: Shape, lengths: Sequence[float]
-) -> RandomStart | SnapshotStart | Part:
-    initial = flow.initial
+def _start(flow: Flow, physics: Physics) -> RandomStart | SnapshotStart | Part:
+    initial, shape, lengths = flow.initial, physics.shape, physics.lengths
+    check_start(flow)
     if initial.kind not in ("random", "snapshot"):
-        return describe(initial.kind, initial.options, STARTS, "flow.initial")
+        return named_start(flow, physics)
     if initial.snapshot is None:
         return RandomStart(peak_wavenumber=initial.peak_wavenumber, energy=initial.energy)
     header = _read(initial.snapshot, "flow.initial.snapshot")
@@ -183,6 +200,14 @@ def _start(
         raise InputError(
             f"flow.initial.snapshot: {header.path} is on another grid than the DNS. "
             f"Set dns.resolution to {list(header.shape)} and flow.lengths to {stored}."
+        )
+    faces = header.attributes.get("faces", [])
+    if bool(faces) != bool(physics.faces) or (
+        physics.faces and not np.allclose(faces, physics.faces, atol=1e-4 * lengths[1])
+    ):
+        raise InputError(
+            f"flow.initial.snapshot: {header.path} has other walls than the DNS. "
+            f"Set flow.walls to {f'{{faces: {faces}}}' if faces else 'null'}."
         )
     settings = initial.model_dump(include={"peak_wavenumber", "perturbation"})
     return SnapshotStart(snapshot=header.attributes["fingerprint"], **settings)
@@ -199,14 +224,10 @@ def simulated(
         return coarse
 
     shape = per_axis(dns.resolution, flow.dimension, "dns.resolution")
-    lengths = per_axis(flow.lengths, flow.dimension, "flow.lengths")
+    physics = physics_of(flow, shape, "dns.resolution")
     stored = grid(dns.store_resolution or shape, "dns.store_resolution")
-    forcing = describe_forcing(flow.forcing, "flow.forcing")
-    if isinstance(forcing, Sinusoid) and forcing.amplitude and 2 * forcing.wavenumber >= shape[1]:
-        raise InputError(
-            f"flow.forcing.wavenumber: {shape[1]} cells cannot hold {flow.forcing.wavenumber} "
-            "waves. Lower it, or raise dns.resolution."
-        )
+    if flow.walls and dns.scheme == "spectral":
+        raise InputError("dns.scheme: spectral needs a periodic box. With walls, use staggered.")
     if not 1 - 1e-6 <= dns.duration / dns.save_interval < MOST_SNAPSHOTS:
         raise InputError(
             f"dns.save_interval: dns.duration must hold from 1 to {MOST_SNAPSHOTS:,} intervals, "
@@ -218,9 +239,11 @@ def simulated(
     for name in {name for name, _ in extras} - {*FILTERS, *own_filters}:
         remedy = suggestion(name, [*FILTERS, *own_filters])
         raise InputError(f"dns.extra_filters: {name!r} is not a filter. {remedy}")
+    for name, _ in extras:
+        _check_filter(name, bool(flow.walls), "dns.extra_filters")
     settings = Simulate(
-        physics=Physics(shape=shape, lengths=lengths, viscosity=1 / flow.reynolds, forcing=forcing),
-        initial=_start(flow, shape, lengths),
+        physics=physics,
+        initial=_start(flow, physics),
         seed=(seed, SPLITS.index(split)),
         snapshots=whole_intervals(dns.duration, dns.save_interval) + 1,
         store_shape=stored,
@@ -238,6 +261,7 @@ def simulated(
 
 def imported(entry: Stored, key: str) -> Imported:
     header = _read(entry.path, key)
+    check_symmetric(header.attributes.get("faces", ()), key)
     times = header.times
     slack = 1e-3 * np.diff(times).min() if len(times) > 1 else 0
     first = 0 if entry.start is None else int(np.searchsorted(times, entry.start - slack))
@@ -255,8 +279,9 @@ def check_same_flow(sources: Sequence[Source]) -> None:
     """Imported trajectories are batched together, so they must obey one equation."""
     headers = [source.header for source in sources if isinstance(source, Imported)]
     for first, header in pairwise(headers):
-        for name, value in header.physics.attributes().items():
-            if value != (other := first.physics.attributes().get(name)):
+        mine, theirs = header.physics.attributes(), first.physics.attributes()
+        for name in {**mine, **theirs}:
+            if (value := mine.get(name)) != (other := theirs.get(name)):
                 raise InputError(
                     f"data: {header.path} has {name} {value}, but {first.path} has {other}. "
                     "List trajectories of one flow."

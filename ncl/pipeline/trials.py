@@ -17,9 +17,11 @@ from ncl.pipeline.settings import (
     Evaluate,
     Shape,
     Simulate,
+    SpinUp,
     Train,
     TrainPosterior,
     TrainPrior,
+    spin_up_of,
 )
 
 # A trial runs on a CPU, which may be a login node's. On larger grids the job is the first to try.
@@ -52,12 +54,17 @@ def _may_be_huge(closure: Part) -> bool:
     )
 
 
-def _of_dns(settings: Simulate) -> Iterator[Trial]:
-    trial = partial(Trial, physics=settings.physics, precision=settings.precision)
+def _of_flow(settings: Simulate | SpinUp, precision: Precision) -> Iterator[Trial]:
+    trial = partial(Trial, physics=settings.physics, precision=precision)
     if isinstance(forcing := settings.physics.forcing, Part) and forcing.sources:
         yield trial(role="forcing", part=forcing)
     if isinstance(settings.initial, Part) and settings.initial.sources:
         yield trial(role="start", part=settings.initial)
+
+
+def _of_dns(settings: Simulate) -> Iterator[Trial]:
+    yield from _of_flow(settings, settings.precision)
+    trial = partial(Trial, physics=settings.physics, precision=settings.precision)
     for name, shape in settings.extra_filters:
         if name in settings.own_filters:
             yield trial(role="filter", part=settings.own_filters[name], coarse_shape=shape)
@@ -91,6 +98,9 @@ def _trials(job: Job, coarse: Mapping[str, Physics], memory: float) -> Iterator[
         yield from _of_dns(job.settings)
     elif isinstance(job.settings, Coarsen):
         yield from _of_filter(job.settings)
+    elif isinstance(job.settings, Train | Evaluate) and (spin_up := spin_up_of(job.settings)):
+        yield from _of_flow(spin_up, job.settings.precision)
+        yield from _of_model(job.settings, spin_up.physics, memory)
     elif isinstance(job.settings, Train | Evaluate):
         data = job.inputs["train" if isinstance(job.settings, Train) else "test"][0]
         yield from _of_model(job.settings, coarse[data], memory)

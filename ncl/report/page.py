@@ -9,7 +9,7 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from ncl.report import case_figures, flow_figures, study_figures, tables
+from ncl.report import case_figures, channel_figures, channels, flow_figures, study_figures, tables
 from ncl.report.study import Case, Study, grouped
 from ncl.report.style import Style
 from ncl.store.files import write_bytes
@@ -32,6 +32,16 @@ _CASE_FIGURES = {
         "The first test trajectory, at the horizon and at its end. In 3D, the first x-y plane.",
     ),
 }
+_CHANNEL_FIGURES = {
+    "profiles": (
+        channel_figures.profiles,
+        "Each run in its own wall units. Bands and bars are one sampling error.",
+    ),
+    "slices": (
+        channel_figures.slices,
+        "The streamwise fluctuation at the end of the average, and at the start of the test data.",
+    ),
+}
 
 
 def write_report(study: Study, folder: Path) -> None:
@@ -41,7 +51,10 @@ def write_report(study: Study, folder: Path) -> None:
     # A finer grid without models is there for the plot of cost alone.
     ranked = [case for case in cases if len(case.entries) > 1] or cases
 
-    write_bytes(folder / "summary.txt", tables.findings(study, ranked).encode())
+    if walled := channels.channels(study):
+        channels.write_tables(study, folder)
+    of_channels = (line for channel in walled for line in channel.findings())
+    write_bytes(folder / "summary.txt", tables.findings(study, ranked, of_channels).encode())
 
     def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
         figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
@@ -55,6 +68,16 @@ def write_report(study: Study, folder: Path) -> None:
         ]
         for case in ranked
     }
+    channel_sections = [
+        (
+            channel,
+            [
+                embed(draw(channel, style), f"{name}_{channel.slug}", caption)
+                for name, (draw, caption) in _CHANNEL_FIGURES.items()
+            ],
+        )
+        for channel in walled
+    ]
     flows = study.flows()
     for case in ranked:
         flow = case.baseline.first["test_flow"]
@@ -78,10 +101,13 @@ def write_report(study: Study, folder: Path) -> None:
     ]
     sections["Training"] = []
     labelled = [{**row, "fitted": "constants" in row} for row in study.trainings]
-    for rows in grouped(labelled, "resolution", "filter", "formulation", "stage", "fitted"):
+    labelled = [{**row, "on_profiles": "target" in row} for row in labelled]
+    keys = ("resolution", "filter", "formulation", "stage", "fitted", "on_profiles")
+    for rows in grouped(labelled, *keys):
         first = rows[0]
         kind = "constants" if first["fitted"] else first["stage"]
         parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
+        parts += ["profiles"] * first["on_profiles"]
         title = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}[
             kind
         ]
@@ -99,13 +125,15 @@ def write_report(study: Study, folder: Path) -> None:
             study=study,
             rankings=[(case, tables.ranking(case)) for case in ranked],
             sections=sections,
+            channels=channel_sections,
             flow_table=tables.flows(study),
             flow_figures=[
                 embed(flow_figures.budget(flow), f"dns_{name}", f"Flow {name}, each trajectory.")
                 for name, flow in flows.items()
             ],
             filter_table=tables.filter_analysis(study),
-            filter_figure=embed(
+            filter_figure=study.analyses
+            and embed(
                 study_figures.filter_spectra(study.filters()),
                 "filter_spectra",
                 "Averaged over time and trajectories.",

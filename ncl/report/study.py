@@ -106,21 +106,24 @@ class Study:
     other_flows: Sequence[Row]
     warnings: Sequence[str]
     software: Row
+    # Profiles, by flow and name.
+    given: Row
 
     def cases(self) -> list[Case]:
-        cases = []
-        for rows in grouped(self.rows, "test_flow", "resolution", "filter", "formulation"):
+        """Of the runs that had data beside them."""
+        cases, forecasts = [], (row for row in self.rows if "error_mean" in row)
+        for rows in grouped(forecasts, "test_flow", "resolution", "filter", "formulation"):
             entries = map(Entry, grouped(rows, "model", "stage"))
             cases.append(Case(sorted(entries, key=lambda entry: entry.mean("error_mean"))))
         return cases
 
     @property
     def own_metrics(self) -> list[str]:
-        return list(self.rows[0]["own_metrics"])
+        return list(dict.fromkeys(name for row in self.rows for name in row["own_metrics"]))
 
     def flows(self) -> dict[str, Entry]:
         """The DNS of each flow, with a row for each trajectory."""
-        training = [{**row, "flow": "training"} for row in self.filters()[0].rows]
+        training = [{**row, "flow": "training"} for e in self.filters()[:1] for row in e.rows]
         known = (row for row in (*training, *self.other_flows) if row.get("dns"))
         return {rows[0]["flow"]: Entry([r["dns"] for r in rows]) for rows in grouped(known, "flow")}
 

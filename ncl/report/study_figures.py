@@ -45,6 +45,7 @@ def training(rows: Sequence[Row], style: Style) -> Figure:
         if plot.dataLim.ymax > 10 * plot.dataLim.ymin > 0:
             plot.set_yscale("log")
     target = "commutator" if rows[0]["stage"] == "prior" else "velocity in a rollout"
+    target = "profiles in a free run" if "target" in rows[0] else target
     label(loss, "Training loss", "iteration", "loss")
     label(score, f"Validation error of the {target}", "iteration", "relative error")
     shared_legend(figure)
@@ -59,7 +60,8 @@ def constants(rows: Sequence[Row], style: Style) -> Figure:
         order, best = tried.argsort(), np.nan_to_num(errors, nan=np.inf).argmin()
         plot.plot(tried[order], errors[order], marker=".", color=style.colour(row))
         plot.plot(tried[best], errors[best], "ko", fillstyle="none", markersize=9)
-        label(plot, f"{row['model']}: {tried[best]:.3g}", "constant", "error on training data")
+        measure = "error of the profiles" if "target" in row else "error on training data"
+        label(plot, f"{row['model']}: {tried[best]:.3g}", "constant", measure)
     for plot in axes.flat[len(rows) :]:
         plot.set_visible(False)
     return figure

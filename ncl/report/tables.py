@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ncl.config.columns import LABELS, SUMMARY
+from ncl.config.columns import CHANNEL, LABELS, SUMMARY
 from ncl.report.study import Case, Entry, Row, Study
 from ncl.store.files import write_bytes
 
@@ -41,7 +41,7 @@ FLOWS = {
 }
 
 
-def _write(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     def text(value: object) -> object:
         return f"{value:.7g}" if isinstance(value, float) else value
 
@@ -54,21 +54,26 @@ def _write(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
 
 def write_tables(study: Study, folder: Path) -> None:
     rows = [{**row, **row["own_metrics"]} for row in study.rows]
-    _write(folder / "summary.csv", [*SUMMARY, *study.own_metrics], rows)
+    walled = CHANNEL if "statistics" in rows[0] else ()
+    write_csv(folder / "summary.csv", [*SUMMARY, *walled, *study.own_metrics], rows)
     flows = [
-        {**entry.first, "flow": name, **{key: entry.mean(key) for key in FLOWS}}
+        {
+            **entry.first,
+            "flow": name,
+            **{key: entry.mean(key) for key in FLOWS if entry.values(key)},
+        }
         for name, entry in study.flows().items()
     ]
-    _write(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
-    _write(folder / "cost.csv", [*LABELS, "step_ms", "device"], study.rows)
+    write_csv(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
+    write_csv(folder / "cost.csv", [*LABELS, "step_ms", "device"], study.rows)
     means = [
         {**entry.first, **{key: entry.mean(key) for key in FILTER_ANALYSIS if entry.values(key)}}
         for entry in study.filters()
     ]
-    _write(folder / "filters.csv", ["filter", "grid", *FILTER_ANALYSIS], means)
+    write_csv(folder / "filters.csv", ["filter", "grid", *FILTER_ANALYSIS], means)
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     if math.isnan(value):
         return "\u2013"
     return "blows up" if math.isinf(value) else f"{value:.3g}"
@@ -79,12 +84,12 @@ def _cell(entry: Entry, key: str) -> str:
     if key == "parameters":
         return f"{values[0]:,}"
     if key == "survival_time":
-        return f"all {entry.first['duration']:.3g}" if entry.survives else _number(min(values))
+        return f"all {entry.first['duration']:.3g}" if entry.survives else number(min(values))
     if key in ("backscatter", "symmetry_error"):
         return f"{entry.mean(key):.3f}"
-    text = _number(entry.mean(key))
+    text = number(entry.mean(key))
     if key in ("error_mean", "error_first_window") and len(values) > 1:
-        text += f" ({_number(min(values))} to {_number(max(values))})"
+        text += f" ({number(min(values))} to {number(max(values))})"
     return text
 
 
@@ -106,16 +111,20 @@ def flows(study: Study) -> list[list[str]]:
     return rows
 
 
-def findings(study: Study, cases: Sequence[Case]) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def findings(study: Study, cases: Sequence[Case], of_channels: Iterable[str]) -> str:
     """The ranking and every warning, for a terminal."""
     lines = []
     for case in cases:
         rows = [["", *(RANKING[key] for key in _HEADLINE)]]
         rows += [[entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in case.entries]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         cautions = (f"Warning: {text}" for text in case.cautions())
-        lines += [case.title, *(f"  {row}" for row in table), case.verdict(), *cautions, ""]
+        lines += [case.title, *aligned(rows), case.verdict(), *cautions, ""]
+    lines += of_channels
     lines += [f"Warning: {text}" for text in study.cautions()]
     return "\n".join(lines).rstrip() + "\n"
 

@@ -34,7 +34,7 @@ def run(context: Context[Simulate]) -> None:
     )
     simulation = Simulation(flow, u, settings.cfl, clock.get("speeds"), settings.scheme)
     del u
-    recorder = Recorder(context, flow.grid, simulation.stepper, resumed)
+    recorder = Recorder(context, flow, simulation.stepper, resumed)
 
     started = time.perf_counter()
     with Progress(context, burn_in + (settings.snapshots - 1) * interval) as progress:

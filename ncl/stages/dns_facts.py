@@ -14,24 +14,30 @@ def dns_facts(source: Trajectory) -> dict[str, Any] | None:
     if "dns_dissipation" not in source:
         return None
     stated, physics = source.header.attributes, source.header.physics
-    fluid, shell = (physics.lengths, physics.viscosity), stated["dns_highest_shell"]
     times, spectra = source.read("budget_time"), source.read("dns_spectra")
     curves = {
         "energy": np.interp(times, source.times, source.read("dns_energy")),
         "dissipation": source.read("dns_dissipation"),
         "power": source.read("dns_power"),
     }
+    isotropic: dict[str, float] = {}
+    if not physics.faces:
+        fluid, shell = (physics.lengths, physics.viscosity), stated["dns_highest_shell"]
+        isotropic = {
+            "taylor_reynolds": turbulence.taylor_reynolds(spectra.mean(0), *fluid),
+            "k_max_eta": min(turbulence.k_max_eta(spectrum, *fluid, shell) for spectrum in spectra),
+            "last_octave": stated["dissipation_in_last_octave"],
+        }
+        spectra = spectra[:, : shell + 1]
     return {
         "scheme": stated["dns_scheme"],
         "resolution": shape_label(stated["dns_shape"]),
         **{name: float(values.mean()) for name, values in curves.items()},
-        "taylor_reynolds": turbulence.taylor_reynolds(spectra.mean(0), *fluid),
-        "k_max_eta": min(turbulence.k_max_eta(spectrum, *fluid, shell) for spectrum in spectra),
-        "last_octave": stated["dissipation_in_last_octave"],
+        **isotropic,
         "curves": {
             "times": times.tolist(),
             **{name: values.tolist() for name, values in curves.items()},
             "spectrum_times": source.read("spectrum_time").tolist(),
-            "spectra": spectra[:, : shell + 1].tolist(),
+            "spectra": spectra.tolist(),
         },
     }

@@ -1,11 +1,18 @@
 """Runs one closure, or none, on the test trajectories. A blow-up is a result like any other."""
 
 import logging
+from collections.abc import Callable
+from typing import Any
 
+from torch import Tensor
+
+from ncl.config.walls import DNS, FILTERED_DNS
 from ncl.evaluation.cost import step_milliseconds
-from ncl.evaluation.scores import Evaluation
-from ncl.pipeline.settings import Evaluate
-from ncl.stages import hardware, training
+from ncl.evaluation.free_run import FreeRun, wall_slice
+from ncl.evaluation.references import Reference
+from ncl.evaluation.scores import Evaluation, closed, description
+from ncl.pipeline.settings import Evaluate, FreeRuns
+from ncl.stages import channels, hardware, training
 from ncl.stages.context import Context, Progress
 from ncl.stages.own_parts import own_function
 from ncl.store.files import write_json
@@ -13,26 +20,57 @@ from ncl.store.files import write_json
 log = logging.getLogger(__name__)
 
 
+def _channel(
+    context: Context[Evaluate], runs: FreeRuns, free: FreeRun, tick: Callable[[], None]
+) -> dict[str, Any]:
+    data = channels.data_statistics(context, "test")
+    given = {name: Reference(**dict(table)) for name, table in context.settings.given.items()}
+    known = {name: Reference.of(found) for name, (found, _) in data.items()} | given
+    references = {name: known[name] for name in (DNS, *given, FILTERED_DNS) if name in known}
+    for name, (found, flow) in data.items():
+        others = given if name == DNS else {n: r for n, r in references.items() if n != name}
+        found["errors"] = {n: other.errors(found, flow) for n, other in others.items()}
+        if name == FILTERED_DNS:
+            found["slice"] = wall_slice(free.starts, flow, found)
+    measured = free.measure(references, runs.total, tick)
+    return {**measured, "data_statistics": {name: found for name, (found, _) in data.items()}}
+
+
 def run(context: Context[Evaluate]) -> None:
     device, settings = hardware.set_up(context), context.settings
-    data = hardware.snapshots(context, "test", ["u", "commutator"], device)
-    closure = None
+    flow, runs = training.flow_of(context, "test"), settings.runs
+    closure, evaluation = None, None
     if settings.recipe or context.job.input_folders("model"):
-        closure = training.starting_closure(context, data).eval()
-    evaluation = Evaluation(
-        closure,
-        data,
-        horizon=settings.span or settings.horizon * data.mean_interval,
-        windows=settings.windows,
-        substeps=settings.substeps,
-        formulation=settings.formulation,
-        own_metrics={name: own_function(part) for name, part in settings.metrics.items()},
-        spectrum_times=settings.spectrum_times,
-    )
-    with Progress(context, evaluation.ticks) as progress:
-        found = evaluation.measure(progress.tick)
+        closure = training.starting_closure(context, flow, device).eval()
+    equation = closed(flow, closure, settings.formulation)
+    found: dict[str, Any] = {**description(closure), "own_metrics": {}, "warnings": []}
+    u: Tensor
+    if settings.windows:
+        data = hardware.snapshots(context, "test", ["u", "commutator"], device)
+        u, span = data.on_device("u", data.firsts[:1]), data.mean_interval
+        evaluation = Evaluation(
+            closure,
+            data,
+            horizon=settings.span or settings.horizon * span,
+            windows=settings.windows,
+            substeps=settings.substeps,
+            formulation=settings.formulation,
+            own_metrics={name: own_function(part) for name, part in settings.metrics.items()},
+            spectrum_times=settings.spectrum_times,
+        )
+    ticks = (evaluation.ticks if evaluation else 0) + (runs.total if runs else 0)
+    with Progress(context, ticks) as progress:
+        if evaluation:
+            found = evaluation.measure(progress.tick)
+        if runs:
+            starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
+            u, span = starts[:1], runs.interval
+            free = channels.free_run(equation, flow, starts, runs, settings.substeps)
+            found |= _channel(context, runs, free, progress.tick)
+            if found["free_survival_time"] < found["free_duration"] and not found["warnings"]:
+                found["warnings"] = [*filter(None, [free.step_too_long()])]
     write_json(context.output / "metrics.json", found)
     for warning in found["warnings"]:
         log.warning("%s", warning)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
-    context.facts["step_ms"] = step_milliseconds(evaluation.equation, data)
+    context.facts["step_ms"] = step_milliseconds(equation, u, span / settings.substeps)

@@ -14,7 +14,7 @@ from ncl.pipeline.settings import Coarsen, CoarsenImported
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
-from ncl.solver.grid import Grid
+from ncl.solver.profiles import plane_moments
 from ncl.stages import hardware
 from ncl.stages.context import Context, Progress
 from ncl.stages.dns_facts import dns_facts
@@ -25,7 +25,7 @@ from ncl.store.layout import shape_label
 from ncl.store.trajectory import TrajectoryWriter
 
 _BLOCK_BYTES = 2**21
-_INHERITED = ("dns_shape", "warnings")
+_INHERITED = ("dns_shape", "dns_faces", "warnings")
 
 
 def _open_source(context: Context[Coarsen]) -> tuple[Data, range]:
@@ -52,7 +52,9 @@ def _shares(
     flow: NavierStokes, u: Tensor, commutator: Tensor | None, tendency: Tensor | None
 ) -> dict[str, Tensor]:
     def ratio(part: Tensor, whole: Tensor) -> Tensor:
-        return norm(part) / norm(whole).clamp_min(torch.finfo(whole.dtype).tiny)
+        return norm(part, flow.grid) / norm(whole, flow.grid).clamp_min(
+            torch.finfo(whole.dtype).tiny
+        )
 
     shares = {
         "divergence": diagnostics.relative_divergence(u, flow.grid),
@@ -84,7 +86,7 @@ def run(context: Context[Coarsen]) -> None:
     writer = TrajectoryWriter(context.output / "data.zarr", times, shape, header.dtype, variables)
     sampled = spread(np.array(snapshots), SPECTRUM_SAMPLES)
     sums: dict[str, float] = defaultdict(float)
-    spectra = []
+    spectra, moments, fine_moments = [], [], []
     size = max(1, _BLOCK_BYTES // (len(shape) * math.prod(header.shape) * header.dtype.itemsize))
     with Progress(context, len(snapshots)) as progress:
         for start in snapshots[::size]:
@@ -97,14 +99,20 @@ def run(context: Context[Coarsen]) -> None:
             for snapshot in zip(*fields, strict=True):
                 writer.append(dict(zip(variables, snapshot, strict=True)))
 
+            if flow.grid.walls:
+                moments.append(plane_moments(u, flow.grid).numpy())
+                if "dns_moments" in source:
+                    fine_moments.append(source.read("dns_moments", block))
+                elif unfiltered:
+                    fine_moments.append(plane_moments(fine, source.flow.grid).numpy())
             shares = _shares(flow, u, commutator, tendency)
             if unfiltered or "dns_energy" in source:
                 whole = (
-                    diagnostics.energy(fine)
+                    diagnostics.energy(fine, source.flow.grid)
                     if unfiltered
                     else torch.from_numpy(source.read("dns_energy", block))
                 )
-                shares["resolved_energy"] = diagnostics.energy(u) / whole
+                shares["resolved_energy"] = diagnostics.energy(u, flow.grid) / whole
             for name, values in shares.items():
                 sums[name] += values.double().sum().item()
             for index in sampled[(sampled >= block.start) & (sampled < block.stop)]:
@@ -114,7 +122,12 @@ def run(context: Context[Coarsen]) -> None:
             progress(block.stop - snapshots.start)
 
     kept = {key: value for key, value in header.attributes.items() if key in _INHERITED}
-    attributes = {**header.physics.attributes(), **kept}
+    attributes = {**settings.physics.attributes(), **kept}
+    if moments:
+        writer.add("moments", np.concatenate(moments), ["time", "moment", "y"])
+    if fine_moments:
+        writer.add("dns_moments", np.concatenate(fine_moments), ["time", "moment", "dns_y"])
+        attributes = {"dns_shape": header.shape, "dns_faces": header.physics.faces, **attributes}
     provenance = {**context.provenance(), "source": header.attributes["provenance"]}
     writer.finish(
         {**attributes, "filter": kind, "fingerprint": context.job.key, "provenance": provenance}
@@ -132,7 +145,6 @@ def run(context: Context[Coarsen]) -> None:
 
 
 def _dns_spectrum(source: Data) -> list[float] | None:
-    if "dns_spectrum" not in source:
+    if "dns_spectrum" not in source or not (grid := source.dns_grid):
         return None
-    grid = Grid(source.header.attributes["dns_shape"], source.flow.grid.lengths)
     return source.read("dns_spectrum")[: diagnostics.highest_full_shell(grid) + 1].tolist()

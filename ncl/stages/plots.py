@@ -28,5 +28,6 @@ def run(context: Context[Report]) -> None:
         ],
         warnings=settings.warnings,
         software=context.provenance(),
+        given=settings.model_dump()["given"],
     )
     write_report(study, context.output)

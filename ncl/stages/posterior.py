@@ -1,8 +1,10 @@
 """Trains a closure through the solver, or fits a classical closure's constant."""
 
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +14,17 @@ from ncl.closures.classical import ConstantClosure
 from ncl.config.training import Posterior
 from ncl.errors import InputError
 from ncl.evaluation.forecast import Forecaster
+from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.stability import step_too_long
 from ncl.learning.loop import History
 from ncl.learning.losses import posterior_loss
+from ncl.learning.matching import ProfileLoss, score
 from ncl.learning.objective import Objective
 from ncl.learning.sampling import posterior_batch
-from ncl.pipeline.settings import FitConstant, Train, TrainPosterior
+from ncl.pipeline.settings import FitConstant, FitToProfiles, Train, TrainOnProfiles, TrainPosterior
 from ncl.solver.equations import FORMULATIONS, Equation
-from ncl.stages import hardware, training
+from ncl.stages import channels, hardware, training
 from ncl.stages.context import Context, Progress
 from ncl.stages.own_parts import own_loss
 
@@ -81,11 +85,49 @@ def _check_step(equation: Equation, data: Snapshots, substeps: int) -> None:
             raise InputError(cause)
 
 
-def run(context: Context[TrainPosterior | FitConstant]) -> None:
+def _save_fit(
+    context: Context[Train], closure: nn.Module, error: Callable[[], float], **extra: str
+) -> None:
+    assert isinstance(closure, ConstantClosure)
+    errors = fit_constant(context, closure, error)
+    history = History(validation=list(enumerate(errors.values())))
+    training.save(context, closure, history, constants=list(errors), **extra)
+
+
+def _on_profiles(context: Context[TrainOnProfiles | FitToProfiles]) -> None:
+    device, given = hardware.set_up(context), context.settings
+    flow, target, runs = training.flow_of(context, "train"), given.target, given.target.runs
+    closure = training.starting_closure(context, flow, device)
+    equation = FORMULATIONS[given.formulation](flow, closure)
+    reference = channels.reference(context, target)
+    role = "train" if isinstance(given, FitToProfiles) else "valid"
+    starts = channels.starts(context, role, runs.spin_up, runs.count, flow, device)
+    free = channels.free_run(equation, flow, starts, runs, given.substeps)
+    if cause := free.step_too_long():
+        trial = FreeRun(flow, flow, starts, runs.interval, given.substeps, 0, _TRIAL_INTERVALS)
+        if trial.statistics()["state"] == "blown_up":
+            raise InputError(cause)
+
+    def error() -> float:
+        found = score(free.statistics(), reference, flow, target.friction_weight)
+        return found if math.isfinite(found) else math.inf
+
+    if isinstance(given, FitToProfiles):
+        _save_fit(context, closure, error, target=target.name)
+        return
+    starts = channels.starts(context, "train", runs.spin_up, given.training.windows, flow, device)
+    loss = ProfileLoss(equation, flow, reference, starts, runs.interval, given.training)
+    history = training.train(
+        context, closure, flow, given, loss, lambda _: (), error, carried=loss.state
+    )
+    training.save(context, closure, history, target=target.name)
+
+
+def _on_snapshots(context: Context[TrainPosterior | FitConstant]) -> None:
     device, given = hardware.set_up(context), context.settings
     train = hardware.snapshots(context, "train", ["u"], device)
     flow = train.flow
-    closure = training.starting_closure(context, train)
+    closure = training.starting_closure(context, flow, device)
     equation = FORMULATIONS[given.formulation](flow, closure)
 
     def window_error(data: Snapshots, count: int, length: int) -> Callable[[], float]:
@@ -97,12 +139,7 @@ def run(context: Context[TrainPosterior | FitConstant]) -> None:
 
     _check_step(equation, train, given.substeps)
     if isinstance(given, FitConstant):
-        assert isinstance(closure, ConstantClosure)
-        errors = fit_constant(
-            context, closure, window_error(train, given.fit.windows, given.fit.unroll)
-        )
-        history = History(validation=list(enumerate(errors.values())))
-        training.save(context, closure, history, constants=list(errors))
+        _save_fit(context, closure, window_error(train, given.fit.windows, given.fit.unroll))
         return
 
     settings = given.training
@@ -128,3 +165,8 @@ def run(context: Context[TrainPosterior | FitConstant]) -> None:
         context, closure, flow, given, partial(loss, settings), batches, validate, train.streamed
     )
     training.save(context, closure, history)
+
+
+def run(context: Context[Any]) -> None:
+    on_profiles = isinstance(context.settings, TrainOnProfiles | FitToProfiles)
+    (_on_profiles if on_profiles else _on_snapshots)(context)

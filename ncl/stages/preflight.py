@@ -9,8 +9,7 @@ from torch import Tensor
 from ncl.closures.building import build_closure, check_closure
 from ncl.config.parts import Recipe
 from ncl.errors import InputError
-from ncl.flows.building import build_flow, check_forcing
-from ncl.flows.initial import random_field
+from ncl.flows.building import build_flow, check_forcing, trial_fields
 from ncl.parts.loading import blamed
 from ncl.pipeline.trials import Trial, Trials
 from ncl.solver.equations import NavierStokes
@@ -24,8 +23,7 @@ _COPIES_IN_TRAINING = 5
 
 
 def _fields(trial: Trial, flow: NavierStokes, *seeds: int) -> Tensor:
-    dtype = getattr(torch, trial.precision)
-    return torch.cat([random_field(flow.grid, seed=seed, dtype=dtype) for seed in seeds])
+    return trial_fields(flow.grid, getattr(torch, trial.precision), *seeds)
 
 
 def _closure(trial: Trial, flow: NavierStokes) -> None:

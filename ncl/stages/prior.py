@@ -22,7 +22,7 @@ def run(context: Context[TrainPrior]) -> None:
         hardware.snapshots(context, s, ["u", "commutator"], device) for s in ("train", "valid")
     )
     flow = train.flow
-    closure = training.starting_closure(context, train)
+    closure = training.starting_closure(context, flow, device)
     own = own_loss(context.settings.own_loss, flow)
     held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
     history = training.train(

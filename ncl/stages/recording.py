@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.evaluation import channel
 from ncl.evaluation.snapshots import spread
 from ncl.evaluation.turbulence import tail_share
 from ncl.kernels.graphs import Graphed, Readback
 from ncl.pipeline.settings import Simulate
 from ncl.solver import diagnostics
-from ncl.solver.grid import Grid
+from ncl.solver.equations import NavierStokes
+from ncl.solver.profiles import plane_moments
 from ncl.solver.schemes import Scheme
 from ncl.stages.context import Context
 from ncl.stages.own_parts import coarsening
@@ -35,14 +37,17 @@ class Recorder:
     """Filters snapshots on the device, and writes them from another thread."""
 
     def __init__(
-        self, context: Context[Simulate], grid: Grid, stepper: Scheme, resumed: State | None
+        self, context: Context[Simulate], flow: NavierStokes, stepper: Scheme, resumed: State | None
     ) -> None:
         settings, saved = context.settings, resumed.arrays if resumed else {}
-        self.context, self.grid, self.stepper = context, grid, stepper
+        grid = self.grid = flow.grid
+        self.context, self.flow, self.stepper = context, flow, stepper
         self.times = np.arange(settings.snapshots) * settings.save_interval
         self.count = resumed.values["snapshots"] if resumed else 0
         self.energy = saved.get("energy", np.zeros(len(self.times))).copy()
         self.spectra, self.budget = (list(saved.get(name, [])) for name in ("spectra", "budget"))
+        rows = (2 * grid.dimension + 1, grid.shape[1] * grid.walls)
+        self.moments = saved.get("moments", np.zeros((len(self.times), *rows))).copy()
         self.spectrum_samples, self.budget_samples = (
             spread(np.arange(len(self.times)), n) for n in (SPECTRUM_SAMPLES, _BUDGET_SAMPLES)
         )
@@ -73,7 +78,8 @@ class Recorder:
         stepper = self.stepper
         filtered = stepper.filtered(self._built_in)
         filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
-        return [stepper.energy(), *filtered]
+        moments = [plane_moments(stepper.u, self.grid)] if self.grid.walls else []
+        return [stepper.energy(), *filtered, *moments]
 
     def _measure_budget(self) -> Tensor:
         """Convection conserves energy, so the power is what the dissipation does not explain."""
@@ -96,6 +102,8 @@ class Recorder:
     ) -> None:
         energy, *fields = (part.get().numpy() for part in parts)
         self.energy[index] = energy.item()
+        if self.grid.walls:
+            self.moments[index] = fields.pop()[0]
         if spectrum is not None:
             self.spectra.append(spectrum.get()[0].double().numpy())
         if budget is not None:
@@ -113,7 +121,24 @@ class Recorder:
         for writer in self.writers:
             writer.flush()
         samples = {"spectra": np.array(self.spectra), "budget": np.array(self.budget)}
-        return {"energy": self.energy, **samples}
+        return {"energy": self.energy, **samples} | (
+            {"moments": self.moments} if self.grid.walls else {}
+        )
+
+    def _channel(self) -> dict[str, Any]:
+        """Shells mix the unlike directions of a channel, so its cells are judged in wall units."""
+        found = channel.statistics(channel.stacked([self.moments]), self.flow, self.times[-1])
+        name = f"The DNS at {shape_label(self.grid.shape)}"
+        warnings = [f"{name} {found['doubt']}"] if found["doubt"] else []
+        coarse = channel.coarse_cells(self.grid, found["friction_reynolds"])
+        if coarse and found["state"] != "laminar":
+            warnings.append(
+                f"{name} is under-resolved: in wall units, its cells measure {', '.join(coarse)}. "
+                "Raise dns.resolution, or lower flow.reynolds."
+            )
+        for warning in warnings:
+            log.warning("%s", warning)
+        return {"dns_faces": self.grid.faces, "warnings": warnings}
 
     def _resolution(self) -> dict[str, Any]:
         shell, limit = self.stepper.highest_full_shell, _LARGEST_TAIL
@@ -136,9 +161,12 @@ class Recorder:
     def finish(self) -> None:
         self.flush()
         self._thread.shutdown()
-        settings, resolution = self.context.settings, self._resolution()
-        for writer, (name, (kind, _)) in zip(self.writers, self.targets.items(), strict=True):
+        settings = self.context.settings
+        resolution = self._channel() if self.grid.walls else self._resolution()
+        for writer, (name, (kind, shape)) in zip(self.writers, self.targets.items(), strict=True):
             writer.add("dns_energy", self.energy, ["time"])
+            if self.grid.walls:
+                writer.add("dns_moments", self.moments, ["time", "moment", "dns_y"])
             writer.add("dns_spectrum", np.mean(self.spectra, 0), ["wavenumber"])
             writer.add("spectrum_time", self.times[self.spectrum_samples], ["spectrum_time"])
             writer.add("dns_spectra", np.array(self.spectra), ["spectrum_time", "wavenumber"])
@@ -151,7 +179,7 @@ class Recorder:
                 writer.add(variable, values, ["budget_time"])
             writer.finish(
                 {
-                    **settings.physics.attributes(),
+                    **settings.physics.on_grid(shape).attributes(),
                     **resolution,
                     "filter": settings.stored_filter if name == "dns.zarr" else kind,
                     "dns_shape": settings.physics.shape,

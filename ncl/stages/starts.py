@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ncl.config.flows import STARTS
 from ncl.config.parts import Part
+from ncl.flows.channel import unit_noise
 from ncl.flows.initial import random_field
 from ncl.parts.loading import blamed, load
 from ncl.pipeline.settings import RandomStart, Simulate, SnapshotStart
 from ncl.solver import diagnostics
-from ncl.solver.equations import NavierStokes
+from ncl.solver.equations import NavierStokes, hold_flux
 from ncl.solver.grid import Grid
 from ncl.stages.context import Context
 from ncl.stages.own_parts import check_tensor
@@ -31,6 +32,14 @@ def own_start(part: Part, grid: Grid, seed: Sequence[int]) -> Tensor:
         return check_tensor(u, (1, grid.dimension, *grid.shape)).detach()
 
 
+def named_start(
+    part: Part, grid: Grid, seed: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    if part.kind in STARTS:
+        return load(part, STARTS)(grid, **part.options, seed=seed, dtype=dtype, device=device)
+    return own_start(part, grid, seed).to(device, dtype)
+
+
 def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.device) -> Tensor:
     settings, grid = context.settings, flow.grid
     initial, dtype = settings.initial, getattr(torch, settings.precision)
@@ -40,12 +49,12 @@ def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.
     if isinstance(initial, SnapshotStart):
         stored = Trajectory(context.outside(initial.snapshot)).read("u", slice(0, 1))
         u = flow.project(torch.from_numpy(stored).to(device, dtype))
-        energy = initial.perturbation**2 * diagnostics.energy(u).item()
+        energy = initial.perturbation**2 * diagnostics.energy(u, grid).item()
+        if grid.walls:
+            noise = unit_noise(grid, np.random.default_rng(settings.seed), u)
+            return u + noise * (2 * energy / grid.dimension) ** 0.5
         noise = random_field(grid, peak_wavenumber=initial.peak_wavenumber, energy=energy, **common)
         return u + noise
-    if initial.kind in STARTS:
-        u = load(initial, STARTS)(grid, **initial.options, **common)
-    else:
-        u = own_start(initial, grid, settings.seed).to(device, dtype)
+    u = named_start(initial, grid, **common)
     # The spectral scheme projects by itself, and exactly.
-    return u if settings.scheme == "spectral" else flow.project(u)
+    return u if settings.scheme == "spectral" else hold_flux(flow, flow.project(u))

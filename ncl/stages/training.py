@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure, save_closure
 from ncl.config.identity import identity
-from ncl.evaluation.snapshots import Prefetched, Snapshots
+from ncl.config.physics import Physics
+from ncl.evaluation.snapshots import Prefetched
+from ncl.flows.building import build_flow
 from ncl.learning.loop import History, Loop
 from ncl.learning.noise import NoiseDamping
-from ncl.pipeline.settings import Evaluate, FitConstant, Train, TrainPosterior, TrainPrior
+from ncl.pipeline.settings import Evaluate, Learn, Train, TrainPrior, spin_up_of
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
 from ncl.store.files import write_json
@@ -25,25 +27,38 @@ from ncl.store.files import write_json
 log = logging.getLogger(__name__)
 
 
-def starting_closure(context: Context[Train | Evaluate], data: Snapshots) -> nn.Module:
+def _physics(context: Context[Train | Evaluate], role: str) -> Physics:
+    spin_up = spin_up_of(context.settings)
+    return spin_up.physics if spin_up else context.header(role).physics
+
+
+def flow_of(context: Context[Train | Evaluate], role: str) -> NavierStokes:
+    return build_flow(_physics(context, role))
+
+
+def starting_closure(
+    context: Context[Train | Evaluate], flow: NavierStokes, device: torch.device
+) -> nn.Module:
     """The model that this job was given, or a new one from its recipe and seed."""
     settings, given = context.settings, context.job.input_folders("model")
-    torch.manual_seed(settings.seed if isinstance(settings, TrainPrior | TrainPosterior) else 0)
+    torch.manual_seed(settings.seed if isinstance(settings, Learn) else 0)
+    dtype = getattr(torch, settings.precision)
     if given:
-        return load_closure(given[0], data.flow).to(data.device, data.dtype)
+        return load_closure(given[0], flow).to(device, dtype)
     assert settings.recipe
-    return build_closure(settings.recipe, data.flow).to(data.device, data.dtype)
+    return build_closure(settings.recipe, flow).to(device, dtype)
 
 
 def train(
     context: Context[Train],
     closure: nn.Module,
     flow: NavierStokes,
-    stated: TrainPrior | TrainPosterior,
+    stated: Learn,
     loss: Callable[..., Tensor],
     batches: Callable[[int], Sequence[Tensor]],
     validate: Callable[[], float],
-    streamed: bool,
+    streamed: bool = False,
+    carried: Mapping[str, Tensor] | None = None,
 ) -> History:
     settings, stamps = stated.training, []
     if settings.noise:
@@ -56,7 +71,7 @@ def train(
         progress(iteration, f"loss {value:.4g}, validation {loop.history.validation[-1][1]:.4g}")
 
     with Progress(context, settings.iterations) as progress:
-        loop = Loop(closure, loss, settings, True, validate, report)
+        loop = Loop(closure, loss, settings, True, validate, report, carried)
         history = loop.run(Prefetched(batches) if streamed else batches, context.checkpoints)
     # The first half holds the compilation.
     if len(later := stamps[len(stamps) // 2 :]) > 1:
@@ -69,17 +84,17 @@ def train(
 
 
 def save(context: Context[Train], closure: nn.Module, history: History, **extra: Any) -> None:
-    header, settings = context.header("train"), context.settings
+    settings = context.settings
     scores = [score for _, score in history.validation]
     if math.isfinite(min(scores)):
         log.info("Kept the weights with the lowest error, %.4g.", min(scores))
     details = {
-        "physics": identity(header.physics),
-        "filter": header.attributes["filter"],
+        "physics": identity(_physics(context, "train")),
+        "filter": "none" if spin_up_of(settings) else context.header("train").attributes["filter"],
         "stage": context.job.stage,
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,
         "precision": settings.precision,
-        "seed": None if isinstance(settings, FitConstant) else settings.seed,
+        "seed": settings.seed if isinstance(settings, Learn) else None,
         "validation_error": min(scores),
         "key": context.job.key,
     }

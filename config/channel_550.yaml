@@ -1,0 +1,56 @@
+# The case of PICT (Franz, Wei, Guastoni and Thuerey, J. Comput. Phys. 544, 114433): a closure for
+# Re_tau 547 on 64 x 32 x 32 cells, trained on published profiles alone. There is no DNS.
+# Time is in turnovers, h / u_tau.
+name: channel_550
+checkpoint_seconds: 60
+flow:
+  dimension: 3
+  lengths: [2pi, 2, pi]
+  reynolds: 546.74
+  forcing: {kind: constant_flux, options: {bulk_velocity: 18.4}}
+  initial: {kind: channel}
+  walls:                      # each cell is 1.2^1.5 times as high as the one before
+    faces: [0, 0.004007, 0.009274, 0.016198, 0.0253, 0.037265, 0.052993, 0.073668, 0.100846,
+      0.136573, 0.183536, 0.245272, 0.326425, 0.433104, 0.573337, 0.757678, 1, 1.242322, 1.426663,
+      1.566896, 1.673575, 1.754728, 1.816464, 1.863427, 1.899154, 1.926332, 1.947007, 1.962735,
+      1.9747, 1.983802, 1.990726, 1.995993, 2]
+dns: {scheme: none, burn_in: 8, save_interval: 0.016}
+les: {resolutions: [[64, 32, 32]], substeps: 8}
+
+models:
+  - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.06}}
+  - {name: stress, closure: stress, options: {channels: 16, blocks: 2, bound: 10}}
+posterior:
+  iterations: 4000
+  learning_rate: 2.0e-3
+  warmup: 50
+  windows: 2
+  unroll: 2
+  validate_every: 400
+  validation_windows: 1
+  statistics: {burn_in: 8, duration: 12}
+
+evaluation:
+  statistics: {burn_in: 10, duration: 20, until: 200}
+  profiles:
+    - name: jimenez
+      # del Alamo and Jimenez, Phys. Fluids 15, L41 (2003); Hoyas and Jimenez, Phys. Fluids 20,
+      # 101511 (2008). Their Re550.prof, at this grid's centres and at each profile's peak.
+      friction_reynolds: 546.74
+      columns:
+        y: [0.0020035, 0.0066406, 0.012736, 0.020749, 0.02706, 0.031283, 0.045129, 0.06333,
+          0.071494, 0.080886, 0.087257, 0.11871, 0.14227, 0.16005, 0.2144, 0.28585, 0.37976,
+          0.50322, 0.66551, 0.87884, 1]
+        U: [1.0938, 3.5704, 6.4384, 9.1431, 10.578, 11.28, 12.811, 13.908, 14.244, 14.564, 14.751,
+          15.48, 15.904, 16.184, 16.904, 17.661, 18.463, 19.309, 20.168, 20.871, 20.99]
+        u_rms: [0.4381, 1.3866, 2.2541, 2.6958, 2.7602, 2.7373, 2.5574, 2.3096, 2.2197, 2.1334,
+          2.0842, 1.9152, 1.8384, 1.7952, 1.6983, 1.5977, 1.4782, 1.3289, 1.1202, 0.85678, 0.79183]
+        v_rms: [0.012349, 0.094749, 0.23579, 0.41262, 0.53259, 0.60125, 0.77324, 0.90593, 0.94298,
+          0.97383, 0.98919, 1.0271, 1.032, 1.0295, 1.0083, 0.97104, 0.91652, 0.84012, 0.73919,
+          0.64269, 0.62483]
+        w_rms: [0.25052, 0.63242, 0.90687, 1.1036, 1.1999, 1.2443, 1.3273, 1.3615, 1.364, 1.3616,
+          1.3578, 1.3264, 1.2983, 1.2773, 1.2185, 1.1497, 1.0676, 0.95748, 0.81081, 0.65163,
+          0.62105]
+        uv: [-0.0014882, -0.049295, -0.22796, -0.48693, -0.62945, -0.69333, -0.80771, -0.85512,
+          -0.86157, -0.86348, -0.86254, -0.84576, -0.8272, -0.81177, -0.76277, -0.69429, -0.60492,
+          -0.48547, -0.32523, -0.11785, 0]

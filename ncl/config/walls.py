@@ -1,0 +1,136 @@
+"""The settings of a channel: its walls, its statistics, and profiles to compare those with."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ncl.config.fields import (
+    Count,
+    Name,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    Some,
+    Whole,
+    suggestion,
+)
+from ncl.errors import InputError
+
+# What the report calls the profiles of the data.
+DNS, FILTERED_DNS = "dns", "filtered_dns"
+PLACES = ("y", "y_plus")
+VARIANCES = {"uu": "u_rms", "vv": "v_rms", "ww": "w_rms"}
+QUANTITIES = ("U", *VARIANCES.values(), "uv")
+
+
+def stretched_faces(cells: int, height: float, stretching: float) -> tuple[float, ...]:
+    """`height / 2 * (1 + tanh(s t) / tanh(s))` for `t` from -1 to 1; even if `s` is 0."""
+
+    def place(t: float) -> float:
+        return math.tanh(stretching * t) / math.tanh(stretching) if stretching else t
+
+    # Keys hash the faces, and the last digits of tanh differ between machines.
+    shares = (round((1 + place(2 * j / cells - 1)) / 2, 12) for j in range(cells + 1))
+    return tuple(height * share for share in shares)
+
+
+def check_symmetric(faces: Sequence[float], key: str) -> None:
+    for low, high in zip(faces, reversed(faces), strict=True):
+        if abs(low + high - faces[-1]) > 1e-6 * faces[-1]:
+            raise InputError(
+                f"{key}: profiles fold the channel, so the faces must be symmetric about its "
+                f"middle, and {low:.8g} and {high:.8g} are not."
+            )
+
+
+class Walls(Section):
+    stretching: Annotated[NonNegative, Field(le=8)] | None = None
+    faces: Some[Number] | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.faces and self.stretching is not None:
+            raise ValueError("give stretching or faces, and set the other to null.")
+        if self.faces and (len(self.faces) < 3 or any(a >= b for a, b in pairwise(self.faces))):
+            raise ValueError("faces must be three or more numbers that increase.")
+        return self
+
+    def faces_of(self, cells: int, height: float, key: str) -> tuple[float, ...]:
+        """A grid that is coarser than the given faces takes every so many of them."""
+        if self.faces is None:
+            return stretched_faces(cells, height, self.stretching or 0)
+        rows, first, last = len(self.faces) - 1, self.faces[0], self.faces[-1]
+        if abs(last - first - height) > 1e-6 * height:
+            raise InputError(
+                f"flow.walls.faces: they span {last - first:g}, but flow.lengths makes the "
+                f"channel {height:g} high. Change one of the two."
+            )
+        if rows % cells:
+            raise InputError(
+                f"{key}: flow.walls.faces has {rows + 1} faces, which make {rows} rows of cells, "
+                f"not {cells}. Use {rows} along y, or a divisor of it."
+            )
+        faces = (*(y - first for y in self.faces[: -1 : rows // cells]), height)
+        check_symmetric(faces, "flow.walls.faces")
+        return faces
+
+
+class Averaging(Section):
+    """A run without data beside it: the time that it gets to settle, and the time averaged."""
+
+    burn_in: NonNegative | None = None
+    duration: Positive | None = None
+
+
+class Statistics(Averaging):
+    until: Positive | None = None
+
+
+class Matching(Averaging):
+    """Training on profiles. The free runs are those that choose the weights."""
+
+    target: Name | None = None
+    skip: Whole = 1
+    friction_weight: NonNegative = 1
+    lookahead: NonNegative = 1
+
+
+class _Column(Section):
+    number: Count | None = None
+    values: Some[Number] | None = None
+
+
+def _column(value: Any) -> Any:
+    """Chosen here, since a union would report the faults of both its members."""
+    if isinstance(value, list):
+        return _Column(values=value).values
+    return _Column(number=value).number
+
+
+class GivenProfiles(Section):
+    """One table in wall units. Each column is a number, counted from 1, or the values."""
+
+    name: Name
+    flow: Name = "training"
+    path: str | None = None
+    columns: dict[str, Annotated[int | list[float], BeforeValidator(_column)]]
+    friction_reynolds: Positive | None = None
+
+    @model_validator(mode="after")
+    def _is_a_table(self) -> Self:
+        known, columns = (*PLACES, *QUANTITIES, *VARIANCES), self.columns
+        for name in columns.keys() - known:
+            raise ValueError(f"columns: unknown quantity '{name}'. {suggestion(name, known)}")
+        if columns.keys().isdisjoint(PLACES) or columns.keys() <= {*PLACES}:
+            raise ValueError("columns needs y or y_plus, and at least one quantity.")
+        if any(isinstance(column, list) == bool(self.path) for column in columns.values()):
+            raise ValueError("give a path and each column's number, or no path and their values.")
+        if not self.path and len({len(c) for c in columns.values() if isinstance(c, list)}) > 1:
+            raise ValueError("the columns must be equally long.")
+        if self.path and len(set(columns.values())) < len(columns):
+            raise ValueError("two quantities have the same column.")
+        return self

@@ -1,0 +1,127 @@
+"""A channel's statistics with their sampling errors, and whether they can be trusted."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.solver.equations import NavierStokes, PressureGradient
+from ncl.solver.grid import Grid
+from ncl.solver.profiles import friction_reynolds, profiles
+
+# Sampling errors come from the scatter between so many spans of time.
+_BLOCKS = 8
+# In turnovers `h / u_tau`. Shorter spans are too alike for their scatter to tell the error.
+_SHORTEST = 4
+# The peak of `-uv` in wall units. Turbulence has about 0.5 even at the lowest Reynolds numbers.
+_LAMINAR_STRESS = 0.05
+# A drift counts if it exceeds both this share, and this many sampling errors.
+_DRIFT, _SIGNIFICANCE = 0.02, 3
+_SCALARS = {
+    "friction_reynolds": "friction Reynolds number",
+    "bulk_velocity": "bulk velocity",
+    "centre_velocity": "centre velocity",
+}
+# The coarsest cells of a DNS in wall units: along x, along z, at the wall, and anywhere along y.
+_RESOLVED = {"along x": 18, "along z": 9, "at the wall": 2.5, "along y": 15}
+
+
+def _means(moments: Tensor, flow: NavierStokes) -> dict[str, np.ndarray]:
+    moments = moments.flatten(0, -3)
+    found = profiles(moments, flow.grid)
+    found["friction_reynolds"] = friction_reynolds(moments, flow.grid, flow.viscosity)
+    found["bulk_velocity"] = (found["U"] * found["height"]).sum() / found["height"].sum()
+    found["centre_velocity"] = found["U"][-1]
+    return {name: values.numpy() for name, values in found.items()}
+
+
+def _error(blocks: Sequence[dict[str, np.ndarray]], name: str) -> np.ndarray:
+    values = np.array([block[name] for block in blocks])
+    return values.std(0, ddof=1) / math.sqrt(len(blocks)) if len(blocks) > 1 else values[0] * np.nan
+
+
+def _friction_velocity(means: dict[str, np.ndarray], flow: NavierStokes) -> float:
+    return float(means["friction_reynolds"]) * flow.viscosity / (flow.grid.lengths[1] / 2)
+
+
+def _is_laminar(moments: Tensor, flow: NavierStokes) -> bool:
+    means = _means(moments, flow)
+    return bool(np.abs(means["uv"]).max() <= _LAMINAR_STRESS * _friction_velocity(means, flow) ** 2)
+
+
+def _drift(blocks: Sequence[dict[str, np.ndarray]], flow: NavierStokes) -> str | None:
+    halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+    for name, words in _SCALARS.items():
+        early, late = (np.mean([block[name] for block in half]) for half in halves)
+        error = math.hypot(*(_error(half, name) for half in halves))
+        if abs(late - early) > max(_DRIFT * abs(late), _SIGNIFICANCE * error):
+            return f"its {words} goes from {early:.4g} in the first half to {late:.4g} in the last"
+    if isinstance(flow.forcing, PressureGradient):
+        # The bulk velocity creeps for tens of turnovers, which only this balance shows.
+        half_height = flow.grid.lengths[1] / 2
+        steady = math.sqrt(abs(flow.forcing.force) * half_height**3) / flow.viscosity
+        found = np.mean([block["friction_reynolds"] for block in blocks])
+        error = float(_error(blocks, "friction_reynolds"))
+        if abs(found - steady) > max(_DRIFT * steady, _SIGNIFICANCE * error):
+            return f"its friction Reynolds number is {found:.4g}, and the force needs {steady:.4g}"
+    return None
+
+
+def _verdict(
+    blocks: Sequence[dict[str, np.ndarray]], last: Tensor, flow: NavierStokes, turnovers: float
+) -> tuple[str, str | None]:
+    if any(_is_laminar(run, flow) for run in last.unbind(1)):
+        return "laminar", "went laminar."
+    if len(blocks) == _BLOCKS and (drift := _drift(blocks, flow)):
+        return "unsettled", f"has not settled: {drift}. Lengthen its burn_in."
+    if turnovers < _SHORTEST or len(blocks) < _BLOCKS:
+        return "short", (
+            f"is too short to tell whether it has settled, or how large its sampling errors are. "
+            f"That takes {_SHORTEST} turnovers and {_BLOCKS} samples."
+        )
+    return "turbulent", None
+
+
+def statistics(moments: Tensor, flow: NavierStokes, duration: float) -> dict[str, Any]:
+    """From `plane_moments` as `(time, run, moment, y)`, in plain numbers and the flow's units.
+
+    `doubt` completes a sentence about the run, if it is laminar, unsettled or short.
+    """
+    moments = moments.cpu()
+    spans = moments.tensor_split(min(_BLOCKS, len(moments)))
+    with np.errstate(all="ignore"):
+        means, blocks = _means(moments, flow), [_means(span, flow) for span in spans]
+        errors = {name: _error(blocks, name).tolist() for name in means.keys() - {"y", "height"}}
+    velocity, half_height = _friction_velocity(means, flow), flow.grid.lengths[1] / 2
+    turnovers = duration * velocity / half_height
+    is_finite = bool(moments.isfinite().all())
+    state, doubt = _verdict(blocks, spans[-1], flow, turnovers) if is_finite else ("blown_up", None)
+    return {
+        **{name: values.tolist() for name, values in means.items()},
+        "sampling_errors": dict(sorted(errors.items())),
+        "friction_velocity": velocity,
+        "half_height": half_height,
+        "turnovers": turnovers,
+        "state": state,
+        "doubt": doubt,
+    }
+
+
+def stacked(runs: Sequence[np.ndarray]) -> Tensor:
+    """The moments of several trajectories, each cut to its last so many, as `statistics` needs."""
+    length = min(map(len, runs))
+    return torch.from_numpy(np.stack([run[-length:] for run in runs], 1))
+
+
+def coarse_cells(grid: Grid, reynolds: float) -> list[str]:
+    """Each size of a cell that is too large for a DNS at this friction Reynolds number."""
+    heights = np.diff(grid.face_positions(1))
+    sizes = (grid.spacing[0], sum(grid.spacing[2:]), heights[0], heights.max())
+    return [
+        f"{plus:.3g} {where} (over {limit})"
+        for (where, limit), size in zip(_RESOLVED.items(), sizes, strict=True)
+        if (plus := size * reynolds / (grid.lengths[1] / 2)) > limit
+    ]

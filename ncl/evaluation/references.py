@@ -1,0 +1,67 @@
+"""Profiles to compare a channel with, and the distance from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.kernels.constants import constant
+from ncl.solver.equations import NavierStokes
+from ncl.solver.stencils import Terms
+
+_POWERS = {"U": 1, "u_rms": 1, "v_rms": 1, "w_rms": 1, "uv": 2}
+# A table reaches the wall if it starts within so many wall units, and the middle from this `y / h`.
+_AT_THE_WALL, _AT_THE_MIDDLE = 5, 0.9
+_TINY = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Each curve is `y / h` and the values there, in wall units."""
+
+    friction_reynolds: float
+    curves: Mapping[str, tuple[Sequence[float], Sequence[float]]]
+
+    @classmethod
+    def of(cls, statistics: Mapping[str, Any]) -> Self:
+        y = np.divide(statistics["y"], statistics["half_height"]).tolist()
+        velocity = max(statistics["friction_velocity"], _TINY)
+        curves = {
+            name: (y, np.divide(statistics[name], velocity**power).tolist())
+            for name, power in _POWERS.items()
+            if name in statistics
+        }
+        return cls(statistics["friction_reynolds"], curves)
+
+    def friction_velocity(self, flow: NavierStokes | Terms) -> float:
+        return max(self.friction_reynolds * flow.viscosity / (flow.grid.lengths[1] / 2), _TINY)
+
+    def _table(self, name: str, flow: Terms) -> np.ndarray:
+        """At the lower half's centres: the values in the flow's units, and each gap's weight."""
+        grid, (y, values) = flow.grid, map(np.array, self.curves[name])
+        centres = grid.centre_positions(1)[: (grid.shape[1] + 1) // 2] / (grid.lengths[1] / 2)
+        values = values * self.friction_velocity(flow) ** _POWERS[name]
+        peak = np.abs(values).max()
+        if y[0] > 0 and y[0] * self.friction_reynolds <= _AT_THE_WALL:
+            y, values = np.append(0, y), np.append(0, values)
+        covered = (centres >= y[0] - 1e-6) & ((centres <= y[-1] + 1e-6) | (y[-1] >= _AT_THE_MIDDLE))
+        return np.stack([np.interp(centres, y, values), covered / max(peak, _TINY)])
+
+    def gaps(self, found: Mapping[str, Tensor], flow: NavierStokes) -> dict[str, Tensor]:
+        """From each curve to the profile `found`, per peak of the curve; 0 beyond its ends."""
+        gaps = {}
+        for name in (name for name in self.curves if name in found):
+            wanted, weight = constant(Reference._table, self, name, flow.terms, like=found[name])
+            gaps[name] = (found[name] - wanted) * weight
+        return gaps
+
+    def errors(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
+        """The sum of the mean squared gaps: over the cells, and weighted by their height."""
+        names = [name for name in ("height", *_POWERS) if name in statistics]
+        found = {name: torch.tensor(statistics[name], dtype=torch.float64) for name in names}
+        squares = sum((gap.square() for gap in self.gaps(found, flow).values()), 0 * found["U"])
+        means = squares.mean(), (squares * found["height"]).sum() / found["height"].sum()
+        return [mean.item() if mean.isfinite() else np.inf for mean in means]

@@ -1,0 +1,89 @@
+"""Training on a channel's profiles: a few runs go on from one iteration to the next."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ncl.config.training import Posterior
+from ncl.evaluation.references import Reference
+from ncl.learning.rollout import integrate
+from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.profiles import friction_reynolds, plane_moments, profiles
+from ncl.solver.stepping import advance
+
+# Per peak, the mean velocity's gaps are small beside the stresses', and it would drift unchecked.
+_MEAN_GAIN = 4.0
+# A run whose peak speed has grown by this factor has blown up, and starts again.
+_RUNAWAY = 10
+
+
+def score(
+    statistics: Mapping[str, Any], target: Reference, flow: NavierStokes, friction_weight: float
+) -> float:
+    """Of a free run. The profiles alone barely see the friction, which lies in their first cell."""
+    stress = statistics["friction_reynolds"] / target.friction_reynolds
+    return sum(target.errors(statistics, flow)) / 2 + friction_weight * (stress * stress - 1) ** 2
+
+
+class ProfileLoss:
+    """Each call advances the runs, and differentiates the last intervals of that.
+
+    A window is far shorter than the mean flow takes to answer, so descending its gap alone
+    overshoots, and the weights swing. They descend the gap that the mean flow is heading for.
+    """
+
+    def __init__(
+        self,
+        equation: Equation,
+        flow: NavierStokes,
+        target: Reference,
+        starts: Tensor,
+        interval: float,
+        settings: Posterior,
+    ) -> None:
+        assert settings.statistics
+        self.equation, self.flow, self.target, self.starts = equation, flow, target, starts
+        self.settings, self.matching = settings, settings.statistics
+        self.intervals = starts.new_full((1, settings.unroll), interval)
+        turnover = flow.grid.lengths[1] / 2 / target.friction_velocity(flow)
+        elapsed = (self.matching.skip + settings.unroll) * interval
+        self._reach = self.matching.lookahead * turnover / elapsed
+        self._ceiling = _RUNAWAY * starts.abs().max()
+        # All that one iteration hands to the next.
+        self.state = {
+            "runs": starts.clone(),
+            "slow_gaps": self._gaps(plane_moments(starts, flow.grid))[0],
+        }
+
+    def _gaps(self, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the mean flow, and those of the stresses. Their squares sum to the loss."""
+        found = profiles(moments, self.flow.grid)
+        shares = (found["height"] / found["height"].sum() + 1 / len(found["height"])) / 2
+        gaps = {name: g * shares.sqrt() for name, g in self.target.gaps(found, self.flow).items()}
+        reynolds = friction_reynolds(moments, self.flow.grid, self.flow.viscosity)
+        friction = (reynolds[None] / self.target.friction_reynolds).square() - 1
+        mean = _MEAN_GAIN * gaps.pop("U", shares[:0])
+        slow = torch.cat([self.matching.friction_weight**0.5 * friction, mean])
+        return slow, torch.cat([shares[:0], *gaps.values()])
+
+    def __call__(self) -> Tensor:
+        runs, before, substeps = self.state["runs"], self.state["slow_gaps"], self.settings.substeps
+        assert substeps
+        with torch.no_grad():
+            dt = self.intervals[0, :1] / substeps
+            u = advance(self.equation, runs.clone(), dt, self.matching.skip * substeps)
+        *_, u = integrate(self.equation, u, self.intervals, self.settings)
+        slow, fast = self._gaps(plane_moments(u, self.flow.grid))
+        with torch.no_grad():
+            is_sound = u.abs().flatten(1).amax(1) < self._ceiling
+            runs.copy_(torch.where(is_sound.view(-1, *[1] * (u.ndim - 1)), u, self.starts))
+            # A restart is no trend.
+            trend = (self._reach * (slow - before)).nan_to_num(0)
+            before.copy_(torch.where(is_sound.all(), slow, torch.nan))
+        # The last term is 0, and adds the trend to the gradient alone.
+        loss = (
+            slow.square().sum() + fast.square().sum() + 2 * (trend * (slow - slow.detach())).sum()
+        )
+        return torch.where(is_sound.all(), loss, torch.nan)

@@ -1,0 +1,100 @@
+"""The figures of a channel's free runs. Each shows a model's first seed."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
+from ncl.report.channels import DATA_TITLES, Channel
+from ncl.report.study import Row
+from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
+
+_DATA_LINES = {
+    DNS: {**REFERENCE, "label": DATA_TITLES[DNS]},
+    FILTERED_DNS: {**REFERENCE, "linewidth": 1.5, "linestyle": ":"},
+}
+_TITLES = {
+    "U": ("Mean velocity", "$U^+$"),
+    **{f"{c}_rms": (f"Fluctuation of {c}", f"${c}^+_{{rms}}$") for c in "uvw"},
+    "uv": ("Resolved shear stress", "$-uv^+$"),
+}
+_MARKERS, _MOST_MARKS = "osD^v", 40
+_SLICES_PER_ROW = 3
+
+
+def _runs(channel: Channel, style: Style) -> Iterator[tuple[Row, dict[str, Any]]]:
+    yield from ((found, _DATA_LINES[name]) for name, found in channel.data.items())
+    for entry in channel.entries:
+        yield entry.first["statistics"], {**style.line(entry.first), "label": entry.title}
+
+
+def profiles(channel: Channel, style: Style) -> Figure:
+    figure, axes = panels(2, 3)
+    plots = dict(zip(QUANTITIES, axes.flat, strict=False))
+    friction, highest = axes.flat[-1], 1.0
+    for place, (found, line) in enumerate(_runs(channel, style)):
+        velocity, reynolds = found["friction_velocity"] or math.nan, found["friction_reynolds"]
+        y = plottable(found["y"]) / found["half_height"] * reynolds
+        highest = max(highest, reynolds)
+        for name, plot in plots.items():
+            if name in found:
+                unit = -(velocity**2) if name == "uv" else velocity
+                values = plottable(found[name]) / unit
+                error = plottable(found["sampling_errors"][name]) / unit
+                plot.plot(y, values, **line)
+                plot.fill_between(y, values - error, values + error, fc=line["color"], alpha=0.2)
+        error = found["sampling_errors"]["friction_reynolds"]
+        hollow = "none" if line.get("linestyle", "-") != "-" else "full"
+        friction.errorbar(
+            place,
+            plottable(reynolds),
+            plottable(error),
+            None,
+            "o",
+            c=line["color"],
+            fillstyle=hollow,
+        )
+    for index, (title, given) in enumerate(channel.given.items()):
+        marks = {"marker": _MARKERS[index % len(_MARKERS)], "markersize": 4, "fillstyle": "none"}
+        for name, (y, values) in given["curves"].items():
+            plots[name].plot(
+                np.multiply(y, given["friction_reynolds"]),
+                np.multiply(values, -1 if name == "uv" else 1),
+                "k", linestyle="", label=title, markevery=1 + len(y) // _MOST_MARKS, **marks,
+            )  # fmt: skip
+        friction.axhline(given["friction_reynolds"], color="black", linewidth=0.8)
+        highest = max(highest, given["friction_reynolds"])
+    for name, plot in plots.items():
+        label(plot, _TITLES[name][0], "$y^+$", _TITLES[name][1])
+        plot.set_visible(bool(plot.lines))
+    plots["U"].set_xlim(0.5, 1.1 * highest)
+    plots["U"].set_xscale("log", nonpositive="mask")
+    label(friction, "Friction Reynolds number", "", r"$Re_\tau$")
+    friction.set_xticks([])
+    shared_legend(figure)
+    return figure
+
+
+def slices(channel: Channel, style: Style) -> Figure:
+    runs = {line["label"]: f["slice"] for f, line in _runs(channel, style) if "slice" in f}
+    columns = min(_SLICES_PER_ROW, len(runs))
+    x, across = next(iter(runs.values()))["faces"]
+    height = min(3.2, 9.6 / columns * across[-1] / x[-1]) + 0.8
+    figure, axes = panels(math.ceil(len(runs) / columns), columns, height, sharex=True, sharey=True)
+    for plot, (title, picture) in zip(axes.flat, runs.items(), strict=False):
+        values, y_plus = plottable(picture["values"]), picture["y_plus"]
+        image = plot.pcolormesh(x, across, values.T, cmap="RdBu_r", vmin=-6, vmax=6)
+        if np.isnan(values).any():
+            plot.text(0.5, 0.5, "blown up", ha="center", transform=plot.transAxes)
+        elif y_plus is not None:
+            title += f", $y^+$ = {y_plus:.0f}"
+        plot.set_title(title, fontsize=10)
+        plot.set(xlabel="x", ylabel="y" if y_plus is None else "z")
+        plot.label_outer()
+    for plot in axes.flat[len(runs) :]:
+        plot.set_visible(False)
+    figure.colorbar(image, ax=axes, label="$u'^+$", shrink=0.8, pad=0.015, extend="both")
+    return figure

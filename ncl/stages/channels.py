@@ -1,0 +1,94 @@
+"""Where a job's free runs start, and the profiles that it holds them against."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.config.schema import SPLITS
+from ncl.config.walls import DNS, FILTERED_DNS
+from ncl.errors import InputError
+from ncl.evaluation import channel
+from ncl.evaluation.free_run import FreeRun
+from ncl.evaluation.references import Reference
+from ncl.evaluation.snapshots import spread
+from ncl.flows.data import Data, open_data
+from ncl.pipeline.settings import Evaluate, FreeRuns, SpinUp, Target, Train
+from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.simulation import Simulation
+from ncl.stages.context import Context
+from ncl.stages.starts import named_start
+from ncl.store.layout import shape_label
+
+
+def _data(context: Context[Train | Evaluate], role: str) -> list[Data]:
+    return [open_data(folder / "data.zarr") for folder in context.job.input_folders(role)]
+
+
+def _spun_up(stated: SpinUp, flow: NavierStokes, seed: tuple[int, ...], **place: Any) -> Tensor:
+    u = flow.project(named_start(stated.initial, flow.grid, seed, **place))
+    simulation, remaining = Simulation(flow, u, stated.cfl), stated.burn_in
+    try:
+        while remaining:
+            remaining, _ = simulation.advance(remaining)
+    except InputError:
+        raise InputError("the run that makes the start has blown up. Lower dns.cfl.") from None
+    return simulation.stepper.u
+
+
+def starts(
+    context: Context[Train | Evaluate],
+    role: str,
+    spin_up: SpinUp | None,
+    count: int,
+    flow: NavierStokes,
+    device: torch.device,
+) -> Tensor:
+    """Snapshots of the role's trajectories, the first ones first; or else spun-up fields."""
+    dtype = getattr(torch, context.settings.precision)
+    if spin_up:
+        seeds = ((spin_up.seed, SPLITS.index(role), index) for index in range(count))
+        return torch.cat([_spun_up(spin_up, flow, s, dtype=dtype, device=device) for s in seeds])
+    data = _data(context, role)
+    each = -(-count // len(data))
+    fields = np.concatenate([d.read("u", spread(np.arange(len(d)), each)) for d in data])
+    return torch.from_numpy(fields[spread(np.arange(len(fields)), count)]).to(device, dtype)
+
+
+def free_run(
+    equation: Equation, flow: NavierStokes, fields: Tensor, runs: FreeRuns, substeps: int
+) -> FreeRun:
+    return FreeRun(equation, flow, fields, runs.interval, substeps, runs.burn_in, runs.samples)
+
+
+def data_statistics(
+    context: Context[Train | Evaluate], role: str
+) -> dict[str, tuple[dict[str, Any], NavierStokes]]:
+    """Those of the DNS, where they are known, and of the filtered data; each with its flow."""
+    data, found = _data(context, role), {}
+    for name, variable in ((DNS, "dns_moments"), (FILTERED_DNS, "moments")):
+        if not data or not all(variable in trajectory for trajectory in data):
+            continue
+        flow, fine = data[0].flow, data[0].dns_grid
+        if name == DNS and fine:
+            flow = replace(flow, grid=fine)
+        # Imported trajectories may have been filtered from different grids.
+        runs = [d.read(variable) for d in data if name != DNS or d.dns_grid == fine]
+        duration = min(float(np.ptp(trajectory.times)) for trajectory in data)
+        statistics = channel.statistics(channel.stacked(runs), flow, duration)
+        found[name] = {**statistics, "resolution": shape_label(flow.grid.shape)}, flow
+    return found
+
+
+def reference(context: Context[Train], target: Target) -> Reference:
+    if target.given:
+        return Reference(**dict(target.given))
+    statistics, _ = data_statistics(context, "train")[target.name]
+    if statistics["state"] == "laminar":
+        raise InputError(
+            "the training data went laminar, and have no profiles to train on. "
+            "Raise flow.reynolds, flow.lengths or the noise of flow.initial."
+        )
+    return Reference.of(statistics)
