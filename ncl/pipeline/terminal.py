@@ -32,7 +32,12 @@ def _outcome(job: Job) -> str:
         scores = read_json(job.output / "history.json")["validation"]
         parts.append(f"lowest error {min(score for _, score in scores):.4g}")
     elif job.stage == "evaluate":
-        parts.append(f"mean error {read_json(job.output / 'metrics.json')['error_mean']:.4g}")
+        found = read_json(job.output / "metrics.json")
+        errors = {
+            "mean error": found.get("error_mean"),
+            "profile error": found.get("profile_error"),
+        }
+        parts += [f"{name} {value:.4g}" for name, value in errors.items() if value is not None]
     return ", ".join(parts)
 
 
