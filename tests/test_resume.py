@@ -97,12 +97,12 @@ def test_a_killed_workflow_resumes_to_the_same_bits(sign, seed, undisturbed, tmp
         assert re.search(r"Resuming from (step|iteration) [1-9]", log.read_text())
 
 
-def short(device, **overrides):
+def short(device, scheme="staggered", **overrides):
     trajectories = {"train": 0, "valid": 0}
     return smoke(
         device=device.type,
         models=[],
-        dns={"trajectories": trajectories, "burn_in": 0.3},
+        dns={"trajectories": trajectories, "burn_in": 0.3, "scheme": scheme},
         **overrides,
     )
 
@@ -114,8 +114,9 @@ def run_in(folder, monkeypatch, config):
     return numbers(folder)
 
 
-def test_a_dns_stopped_after_every_block_ends_on_the_same_bits(device, tmp_path, monkeypatch):
-    expected = run_in(tmp_path / "whole", monkeypatch, short(device))
+@pytest.mark.parametrize("scheme", ["staggered", "spectral"])
+def test_a_dns_stopped_after_every_block_keeps_its_bits(scheme, device, tmp_path, monkeypatch):
+    expected = run_in(tmp_path / "whole", monkeypatch, short(device, scheme))
     load = Checkpoints.load
 
     def load_then_stop(self):
@@ -125,7 +126,7 @@ def test_a_dns_stopped_after_every_block_ends_on_the_same_bits(device, tmp_path,
     monkeypatch.setattr(Checkpoints, "load", load_then_stop)
     for stops in range(100):
         try:
-            found = run_in(tmp_path / "stopped", monkeypatch, short(device))
+            found = run_in(tmp_path / "stopped", monkeypatch, short(device, scheme))
         except checkpoint.Interrupted:
             continue
         assert stops > 30
