@@ -52,6 +52,7 @@ def test_a_retry_asks_for_more_time_only_if_it_starts_afresh():
     ],
 )
 def test_sbatch_gets_all_threads_and_one_flag_for_the_gpu(device, resource, flags, tmp_path):
+    pytest.importorskip("snakemake_executor_plugin_slurm")
     (programs := tmp_path / "bin").mkdir()
     for name in ("sbatch", "sinfo", "sacct", "sacctmgr", "scontrol", "squeue", "scancel"):
         record = f'echo "$@" > {tmp_path}/flags; exit 1' if name == "sbatch" else "exit 0"
