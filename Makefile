@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run lint test test-all test-slurm pins
+.PHONY: run lint test test-all test-slurm test-lowest pins
 
 run: .venv/installed
 	$(BIN)/snakemake --cores $(CORES)
@@ -23,6 +23,14 @@ test-all: lint
 
 test-slurm: .venv/installed-for-tests
 	tests/slurm/with-cluster $(BIN)/python -m pytest -m slurm
+
+# Slurm's executor is left out, since it needs a newer numpy and PyYAML than ncl does.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -En 's/.*"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-lowest/floors.txt
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/floors.txt \
+		--editable '.[benchmark,onnx]' build pytest pytest-xdist seaborn
+	$(PYTEST:$(BIN)/%=.venv-lowest/bin/%) -m "not slow and not slurm"
 
 pins:
 	sed -i '2,$$d' constraints.txt

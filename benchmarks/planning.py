@@ -1,6 +1,7 @@
 """The time of a dry run, from the command to its last line, against the number of jobs."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -16,10 +17,11 @@ def dry_run(seeds: int) -> dict[str, float]:
     settings = f"training_seeds={list(range(seeds))}"
     command = [sys.executable, "-m", "ncl", "run", "-n", "--config", settings]
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
+        started, before = time.perf_counter(), os.times()
         printed = subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.STDOUT)
-        seconds = time.perf_counter() - started
-    return {"jobs": len(re.findall("^Would run", printed, re.MULTILINE)), "seconds": seconds}
+        seconds, cpu_seconds = time.perf_counter() - started, sum(os.times()[:4]) - sum(before[:4])
+    jobs = len(re.findall("^Would run", printed, re.MULTILINE))
+    return {"jobs": jobs, "seconds": seconds, "cpu_seconds": cpu_seconds}
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from ncl.closures import weights
 from ncl.errors import InputError
 from ncl.pipeline.experiment import Experiment
 from ncl.stages import training
-from ncl.store import trajectory
+from ncl.store import artifact, trajectory
 from ncl.store.checkpoint import Checkpoints, Interrupted
 from ncl.store.files import read_json, write_json
 from ncl.store.ledger import Damaged
@@ -61,6 +62,20 @@ def test_only_the_damaged_result_is_made_again(damage, path, title, evaluated, h
     damage(path.resolve())
     assert catch_up(tiny()) == [title]
     assert numbers(here, "t") == expected
+
+
+def test_verifying_finds_decay_that_left_no_trace_in_a_files_times(evaluated, monkeypatch, capsys):
+    sums = read_json(MODEL / "record.json")["checksums"]
+    job = next(job for job in Experiment(tiny()).jobs if job.title == PRIOR)
+    zero(WEIGHTS)
+    time.sleep(0.02)
+    with monkeypatch.context() as before_the_decay:
+        before_the_decay.setattr(artifact, "_checksums", lambda *_: sums)
+        job.artifact().check()
+    assert catch_up(tiny()) == []
+    main(["status", "--verify"])
+    assert re.search(r"prior +0 +0 +0 +1", capsys.readouterr().out)
+    assert catch_up(tiny()) == [PRIOR]
 
 
 def test_the_command_repairs_cut_weights_and_says_what_is_still_valid(evaluated, here):
