@@ -105,6 +105,8 @@ def _add_import_flags(command: argparse.ArgumentParser) -> None:
     flag("--axes", nargs="+", help="the array's axes in order, such as sample,time,component,x,y")
     flag("--staggering", help="upper, lower, centres or nodes: where the values lie")
     flag("--variable", nargs="+", metavar="NAME", help="the array to read, or one per component")
+    flag("--walls", action="store_true", help="it has no-slip walls at both ends of y")
+    flag("--stretching", help="of the cells between walls, if the file has no y coordinates")
     flag("--join", action="store_true", help="the files are one trajectory, in this order")
     command.set_defaults(action=_import)
 

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from ncl.config.fields import Listed, Positive, Section, parse_scalar
 from ncl.config.flows import Forcing, Length
 from ncl.config.physics import Sinusoid
+from ncl.config.walls import Stretching, Walls
 
 Axis = Literal["sample", "time", "component", "x", "y", "z"]
 
@@ -26,6 +27,13 @@ class ImportSettings(Section):
     staggering: Literal["upper", "lower", "centres", "nodes"] | None = None
     variable: Listed[str] = []
     join: bool = False
+    walls: bool = False
+    stretching: Stretching | None = None
+
+    @property
+    def stated_walls(self) -> Walls | None:
+        is_channel = self.walls or self.stretching is not None
+        return Walls(stretching=self.stretching) if is_channel else None
 
     @field_validator("variable", mode="before")
     @classmethod

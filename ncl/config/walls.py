@@ -25,6 +25,7 @@ DNS, FILTERED_DNS = "dns", "filtered_dns"
 PLACES = ("y", "y_plus")
 VARIANCES = {"uu": "u_rms", "vv": "v_rms", "ww": "w_rms"}
 QUANTITIES = ("U", *VARIANCES.values(), "uv")
+Stretching = Annotated[NonNegative, Field(le=8)]
 
 
 def stretched_faces(cells: int, height: float, stretching: float) -> tuple[float, ...]:
@@ -48,7 +49,7 @@ def check_symmetric(faces: Sequence[float], key: str) -> None:
 
 
 class Walls(Section):
-    stretching: Annotated[NonNegative, Field(le=8)] | None = None
+    stretching: Stretching | None = None
     faces: Some[Number] | None = None
 
     @model_validator(mode="after")

@@ -33,7 +33,8 @@ def _settled(recording: Recording, flags: ImportSettings, is_alone: bool) -> Rea
 
 def _readings(path: Path, flags: ImportSettings, scratch: Path, stack: ExitStack) -> list[Reading]:
     with blaming(path):
-        recordings = find_recordings(open_container(path, scratch, stack), flags.variable)
+        container = open_container(path, scratch, stack)
+        recordings = find_recordings(container, flags.variable, flags.stated_walls)
         return [_settled(recording, flags, len(recordings) == 1) for recording in recordings]
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from ncl.errors import InputError
-from ncl.exchange import seams
+from ncl.exchange import seams, walls
 from ncl.exchange.axes import SMALLEST_SIDE, SPACE, UNUSED, fitted, listed, possible_axes
 from ncl.exchange.reading import NOT_FINITE, Reading
-from ncl.exchange.recordings import Recording
+from ncl.exchange.recordings import WALLS_HINT, Recording
 from ncl.exchange.staggering import COLLOCATED, STAGGERINGS
 from ncl.solver import operators
 from ncl.solver.grid import Grid
@@ -21,6 +21,10 @@ _ROUND_OFF = 1e-5
 
 def divergence_of(velocity: torch.Tensor, grid: Grid) -> float:
     u = velocity.unbind(1)
+    if grid.walls:
+        # The mean shear would dwarf any divergence. A parallel flow keeps a little of it.
+        planes = [1 + axis for axis in grid.axes[::2]]
+        u = tuple(c if a == 1 else c - 0.999 * c.mean(planes, True) for a, c in enumerate(u))
     slopes = [entry.norm() for row in operators.velocity_gradient(u, grid) for entry in row]
     divergence = operators.divergence(u, grid).norm()
     return float(divergence / torch.stack(slopes).double().norm().clamp_min(1e-300))
@@ -33,8 +37,11 @@ def divergence_share(reading: Reading) -> float:
     return divergence_of(u.double(), reading.grid)
 
 
-def _check_periodic(reading: Reading) -> None:
+def _check_ends(reading: Reading) -> None:
     for axis, name in enumerate(reading.space, 2):
+        if not reading.is_periodic(name):
+            walls.check_at_rest(reading.probes[reading.inside], reading.staggering)
+            continue
         rows = reading.probes[reading.inside].swapaxes(0, axis).astype(float)
         if reading.recording.ghosts:
             ghost = reading.probes[(*reading.inside[:axis], slice(1), *reading.inside[axis + 1 :])]
@@ -44,7 +51,7 @@ def _check_periodic(reading: Reading) -> None:
         if ends:
             raise InputError(
                 f"the field stops or breaks at the ends of {name}: it has walls, or is part of a "
-                "larger box. ncl is periodic."
+                f"larger box. {WALLS_HINT} Other axes must be periodic."
             )
 
 
@@ -69,6 +76,8 @@ def _check_axes(reading: Reading) -> None:
             f"{recording.name} is named as a {recording.kind}, which does not fit the axes {text}. "
             "If it is meant, name it with --variable."
         )
+    if recording.walls and not reading.is_velocity:
+        raise InputError("a vorticity needs a periodic box. With walls, import the velocity.")
     if 0 in shape or min(map(reading.size, reading.space)) < SMALLEST_SIDE:
         raise InputError(f"with the axes {text}, the shape {shape} is too small for a flow.")
 
@@ -112,7 +121,8 @@ def settle(
             raise InputError("the divergence cannot tell where the values lie. Give --staggering.")
         if not stated.is_velocity or not verify:
             return _accepted(stated)
-    places = ["upper", "lower", _collocated(recording)]
+    collocated = ["centres", "nodes"] if recording.walls else [_collocated(recording)]
+    places = ["upper", "lower", *collocated]
     allowed = [
         Reading(recording, layout, place, lengths)
         for layout in ([axes] if axes else layouts)
@@ -120,7 +130,7 @@ def settle(
     ]
     best = _least_divergent(allowed)
     if divergence_share(best) <= LARGEST_DIVERGENCE:
-        return _accepted(best if staggering else _as_located(best))
+        return _accepted(best if staggering or recording.walls else _as_located(best))
     layouts = _layouts(recording, [label if label == UNUSED else "" for label in labels])
     others = [Reading(recording, a, place, lengths) for a in layouts for place in places]
     other = _least_divergent([best, *others])
@@ -134,11 +144,16 @@ def settle(
         )
     # If even the kind of field is a guess, a seam may only be a misread axis of time.
     if axes or recording.kind:
-        _check_periodic(best)
+        _check_ends(best)
+    if recording.walls:
+        raise InputError(
+            f"{found} is {divergence_share(best):.2g}, and no order of axes or staggering mends "
+            "that. Check --lengths, and --stretching or the y coordinates."
+        )
     raise InputError(
         f"{found} is {divergence_share(best):.2g}, and no order of axes or staggering mends that. "
-        "Either the flow is compressible or has walls, or --lengths is wrong, or it is a volume "
-        "average (--filter volume), or it is a vorticity (--axes without component)."
+        "Either the flow is compressible or has walls (--walls), or --lengths is wrong, or it is "
+        "a volume average (--filter volume), or it is a vorticity (--axes without component)."
     )
 
 
@@ -158,5 +173,5 @@ def _least_divergent(readings: list[Reading]) -> Reading:
 
 def _accepted(reading: Reading) -> Reading:
     if np.isfinite(reading.probes).all():
-        _check_periodic(reading)
+        _check_ends(reading)
     return reading

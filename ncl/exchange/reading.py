@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.config.walls import stretched_faces
 from ncl.errors import InputError
-from ncl.exchange import seams, staggering, units
+from ncl.exchange import seams, staggering, units, walls
 from ncl.exchange.arrays import Array
 from ncl.exchange.axes import SPACE, UNUSED
-from ncl.exchange.recordings import Recording
+from ncl.exchange.recordings import WALLS_HINT, Recording
 from ncl.solver.grid import Grid
 
 _BLOCK_BYTES = 2**23
@@ -22,7 +23,10 @@ NOT_FINITE = "NaN or infinite values, or fill values that mark it as missing or 
 def _side(name: str, line: np.ndarray) -> float:
     steps = np.diff(line)
     if not (steps > 0).all() or np.ptp(steps) > 0.01 * steps.mean():
-        raise InputError(f"its {name} coordinates are not evenly spaced; ncl needs a uniform grid.")
+        raise InputError(
+            f"its {name} coordinates are not evenly spaced; ncl needs a uniform grid, but for y "
+            f"between walls. {WALLS_HINT}"
+        )
     return float(steps.mean())
 
 
@@ -66,15 +70,19 @@ class Reading:
         """Rising coordinates in the unit of the store, if the file has any that are lengths."""
         if axis not in self._lines:
             return None
+        factor = self._factor(self.recording.coordinates[axis], axis)
+        return self._lines[axis][:: -1 if self._falls(axis) else 1] * factor if factor else None
+
+    def _factor(self, line: Array, axis: str) -> float | None:
         try:
-            factor = self.recording.system.factor(
-                self.recording.coordinates[axis].units, units.LENGTH
-            )
+            return float(self.recording.system.factor(line.units, units.LENGTH))
         except InputError as error:
             if self.stated_lengths:
                 return None
             raise InputError(f"for {axis}, {error} Give --lengths.") from None
-        return self._lines[axis][:: -1 if self._falls(axis) else 1] * float(factor)
+
+    def is_periodic(self, axis: str) -> bool:
+        return not (self.recording.walls and axis == "y")
 
     def _block(
         self, arrays: Sequence[Array], sample: int, times: slice, axes: Sequence[str]
@@ -109,23 +117,48 @@ class Reading:
         """Cuts off ghost cells, or a last row that repeats the first."""
         if self.recording.ghosts:
             return (slice(None), slice(None), *[slice(1, -1)] * len(self.space))
-        found = [seams.repeats(self.probes.swapaxes(0, a)) for a in range(2, self.probes.ndim)]
+        found = [
+            self.is_periodic(name) and seams.repeats(self.probes.swapaxes(0, axis))
+            for axis, name in enumerate(self.space, 2)
+        ]
         cuts = [any(found) if repeats is None else repeats for repeats in found]
         return (slice(None), slice(None), *(slice(-1 if cut else None) for cut in cuts))
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        x, y, *z = self.probes[self.inside].shape[2:]
+        # Nodes lie on both walls.
+        return (x, y - bool(self.recording.walls and self.staggering == "nodes"), *z)
+
+    def _stated_faces(self) -> np.ndarray:
+        lines = self.recording.heights
+        found = [y.read().ravel().astype(float) * (self._factor(y, "y") or 1) for y in lines]
+        return walls.find_faces(found, self._shape[1])
+
+    def _length(self, axis: str, cells: int) -> float | None:
+        if self.is_periodic(axis):
+            return None if (line := self.line(axis)) is None else cells * _side(axis, line)
+        is_needed = self.recording.heights and not (self.stated_lengths or self.recording.lengths)
+        return self._stated_faces()[-1] if is_needed else None
 
     @cached_property
     def _box(self) -> Sequence[float]:
         """Empty if it is not known."""
-        shape, spare = self.probes[self.inside].shape[2:], self.recording.spare_lengths
-        steps = [_side(axis, line) for axis in self.space if (line := self.line(axis)) is not None]
+        sides = list(map(self._length, self.space, self._shape))
         if stated := self.stated_lengths or self.recording.lengths:
             return stated
-        if len(steps) == len(shape):
-            return [float(f"{n * h:.6g}") for n, h in zip(shape, steps, strict=True)]
-        return spare[: len(shape)]
+        if all(sides):
+            return [float(f"{side:.6g}") for side in sides]
+        return self.recording.spare_lengths[: len(sides)]
 
     @property
     def fits_its_box(self) -> bool:
+        if self.recording.walls:
+            # Uneven coordinates fit only some orders of the axes, and some staggerings.
+            try:
+                return self.grid.walls
+            except InputError:
+                return False
         return len(self._box) in (1, len(self.space))
 
     @cached_property
@@ -133,7 +166,14 @@ class Reading:
         if not self._box:
             raise InputError("the file does not state the size of the box. Give --lengths.")
         box = self._box[0] if len(self._box) == 1 else self._box
-        return Grid(self.probes[self.inside].shape[2:], box)
+        grid, stated = Grid(self._shape, box), self.recording.walls
+        if not stated:
+            return grid
+        if stated.stretching is not None:
+            faces = np.array(stretched_faces(grid.shape[1], 1, stated.stretching))
+        else:
+            faces = self._stated_faces()
+        return Grid(grid.shape, grid.lengths, True, faces * (grid.lengths[1] / faces[-1]))
 
     def on_faces(self, values: np.ndarray) -> Tensor:
         """One snapshot, as the file has it, as a velocity `(1, component, *grid)`."""

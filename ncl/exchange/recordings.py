@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ncl.config.fields import suggestion
+from ncl.config.walls import Walls
 from ncl.errors import InputError
 from ncl.exchange import units
 from ncl.exchange.arrays import Array, Container, as_written
@@ -22,6 +23,7 @@ _VORTICITIES = ("vorticity", "omega", "vort", "zeta", "w")
 _VELOCITIES = ("velocity", "vel", "uv", "u")
 _KINDS = {units.VELOCITY: "velocity", units.VORTICITY: "vorticity"}
 _MOST_NAMES = 8
+WALLS_HINT = "For a channel with no-slip walls at both ends of y, give --walls."
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Recording:
     commutator: Array | None = None
     # The snapshot at time zero, where it is stored apart from the others.
     initial: Array | None = None
+    # As the flags state them, and the lines that may place the cells between them.
+    walls: Walls | None = None
+    heights: Sequence[Array] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
@@ -74,14 +79,15 @@ def _sides(stated: Array | None, system: units.System) -> list[float]:
     return [float(sides[1] - sides[0])] if len(sides) == 2 and sides[0] <= 0 else sides.tolist()
 
 
-def _refuse_other_physics(container: Container) -> None:
+def _refuse_other_physics(container: Container, walls: bool) -> None:
     names = {name.rpartition("/")[2].lower(): array for name, array in container.arrays.items()}
     for key, value in container.attributes.items():
         if key.endswith("/bc_type") and str(value).lower() != "periodic":
             place = key.removesuffix("/bc_type")
-            raise InputError(f"it has walls or open ends ({place} is {value}); ncl is periodic.")
+            if not (walls and str(value).lower() == "wall"):
+                raise InputError(f"it has walls or open ends ({place} is {value}). {WALLS_HINT}")
     if {"velocity", "particles", "force"} <= names.keys():
-        raise InputError("PDEBench's incompressible flow has walls; ncl is periodic.")
+        raise InputError("PDEBench's incompressible flow has walls on all sides.")
     if any(len(names[name].shape) > 2 for name in ("density", "rho") if name in names):
         raise InputError("it has a density field, so it is compressible; ncl is incompressible.")
 
@@ -122,7 +128,7 @@ def _choose(container: Container, group: str, variables: Sequence[str]) -> tuple
     return [], ""
 
 
-def _aligned(said: Statements, names: list[str]) -> list[Array]:
+def _aligned(said: Statements, names: list[str], walls: bool) -> list[Array]:
     """The components with their axes in one order, and without a last face that is the first."""
     arrays = [said.container.arrays[name] for name in names]
     labels = [said.labels(array) for array in arrays]
@@ -137,6 +143,8 @@ def _aligned(said: Statements, names: list[str]) -> list[Array]:
     common = tuple(map(min, zip(*shapes, strict=False)))
     extras = [np.subtract(shape, common) for shape in shapes if len(shape) == len(common)]
     has_both_ends = all(extra.sum() == 1 for extra in extras) and np.max(sum(extras)) == 1
+    # In a channel, v alone may have them.
+    has_both_ends |= walls and [extra.sum() for extra in extras] == [0, 1, 0][: len(arrays)]
     if len(extras) < len(arrays) or (len(set(shapes)) > 1 and not has_both_ends):
         sizes = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
         raise InputError(f"the components differ in their shapes: {sizes}. Check --variable.")
@@ -172,7 +180,9 @@ def _remarks(
     ]
 
 
-def _describe(container: Container, names: list[str], kind: str, is_named: bool) -> Recording:
+def _describe(
+    container: Container, names: list[str], kind: str, is_named: bool, walls: Walls | None
+) -> Recording:
     said = Statements(container, names[0].removesuffix(names[0].rpartition("/")[2]))
     first = container.arrays[names[0]]
     labels = said.labels(first)
@@ -195,7 +205,7 @@ def _describe(container: Container, names: list[str], kind: str, is_named: bool)
     fine = said.values("simulation_grid_size")
     recording = Recording(
         name=", ".join(names),
-        arrays=_aligned(said, names),
+        arrays=_aligned(said, names, bool(walls)),
         kind=kind or None,
         labels=labels,
         system=system,
@@ -208,14 +218,18 @@ def _describe(container: Container, names: list[str], kind: str, is_named: bool)
         staggering=said.staggering(stored),
         component_order=said.component_order(first),
         filter="face" if fine and fine[0] > first.shape[-1] else "none",
+        walls=walls,
+        heights=[*said.heights(), *filter(None, [lines.get("y")])] if walls else (),
         notes=notes + system.describe([*texts, ticks]),
         warnings=warnings,
     )
     return _in_known_layout(recording, said, names)
 
 
-def find_recordings(container: Container, variables: Sequence[str]) -> list[Recording]:
-    _refuse_other_physics(container)
+def find_recordings(
+    container: Container, variables: Sequence[str], walls: Walls | None = None
+) -> list[Recording]:
+    _refuse_other_physics(container, bool(walls))
     fields = [name for name, array in container.arrays.items() if _is_field(array)]
     groups = {name.removesuffix(name.rpartition("/")[2]) for name in fields}
     # Numbered groups come in the order of their numbers.
@@ -229,7 +243,7 @@ def find_recordings(container: Container, variables: Sequence[str]) -> list[Reco
     if "" in choices and container.format in ("netCDF", "MATLAB"):
         choices = {"": choices[""]}
     if choices:
-        return [_describe(container, *choice, bool(variables)) for choice in choices.values()]
+        return [_describe(container, *c, bool(variables), walls) for c in choices.values()]
     spectra = [name for name, array in container.arrays.items() if array.data.dtype.kind == "c"]
     if spectra and not variables:
         raise InputError(f"{spectra[0]} is complex. Give --variable a real field, on the grid.")

@@ -8,7 +8,8 @@ import torch
 
 from ncl.evaluation.snapshots import spread
 from ncl.flows.building import build_flow
-from ncl.solver.stepping import stable_step
+from ncl.solver import volumes
+from ncl.solver.limits import measure_speeds, stable_step
 from ncl.store.trajectory import Trajectory
 
 _REACH, _PLACES = 3, 4
@@ -40,8 +41,9 @@ def measure_fit(data: Trajectory) -> Fit:
         if "commutator" in data:
             stated += field(index, "commutator")
         parts = (derivative - stated, derivative, field(index + 1) - u, u)
-        sums += [float(part.square().sum()) for part in parts]
-        speeds = u[0].abs().flatten(1).amax(1).add(1e-300).tolist()
+        sums += [float(volumes.weighted(part, flow.grid).square().sum()) for part in parts]
+        peaks = measure_speeds(flow, u) if flow.grid.walls else u[0].abs().flatten(1).amax(1)
+        speeds = peaks.add(1e-300).tolist()
         substeps = max(substeps, math.ceil(interval / stable_step(flow, speeds, 0.5)))
     residual, change = np.sqrt(sums[::2] / sums[1::2].clip(min=1e-300))
     return Fit(residual, change, substeps)

@@ -49,7 +49,8 @@ class Screen:
             return "" if self._may_rest else "is zero everywhere"
         # Whole numbers round small values to zero.
         is_exact = reading.recording.arrays[0].data.dtype.kind == "f"
-        if (is_exact or has_gaps) and any(map(_has_hole, values)):
+        inside = values[:, :, 1:-1] if reading.grid.walls else values
+        if (is_exact or has_gaps) and any(map(_has_hole, inside)):
             return "is zero over a part of the box"
         is_checked = self._is_divergence_free and reading.is_velocity
         if is_checked and divergence_of(u, reading.grid) > 10 * LARGEST_DIVERGENCE:

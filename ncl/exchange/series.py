@@ -155,7 +155,13 @@ class Series:
         """Tried on this grid, so that a broken one is named before anything is written."""
         forcing, grid = describe_forcing(self.flags.forcing, "--forcing"), self.reading.grid
         if isinstance(forcing, Part):
-            physics = Physics(shape=grid.shape, lengths=grid.lengths, viscosity=0, forcing=forcing)
+            physics = Physics(
+                shape=grid.shape,
+                lengths=grid.lengths,
+                viscosity=0,
+                forcing=forcing,
+                faces=grid.faces,
+            )
             with blamed(forcing, "--forcing"):
                 check_forcing(build_flow(physics), torch.float64)
         return forcing
@@ -168,6 +174,7 @@ class Series:
             "viscosity": self.viscosity,
             "forcing": identity(self.forcing),
             "filter": self.filter,
+            **({"faces": list(grid.faces)} if grid.faces else {}),
         }
         content = hashlib.sha256(json.dumps([grid.shape, attributes]).encode())
         content.update(self.times.tobytes())
@@ -203,6 +210,9 @@ class Series:
             f"grid {shape_label(grid.shape)}, box {' x '.join(f'{s:.6g}' for s in grid.lengths)}, "
             f"{np.dtype(reading.dtype)}, filter {self.filter}, with {' and '.join(self.variables)}",
         ]
+        if grid.walls:
+            heights = f"{grid.heights.min():.4g} to {grid.heights.max():.4g}"
+            lines.append(f"walls at both ends of y, with cells from {heights} high")
         lines += reading.recording.notes
         if dropped := len(self.places) - self.count:
             lines.append(f"restarts repeat {dropped} of the snapshots; the later ones are kept")
@@ -234,7 +244,7 @@ class Series:
             isinstance(forcing, Sinusoid)
             and forcing.amplitude
             and line is not None
-            and not reading.recording.ghosts
+            and not (reading.recording.ghosts or reading.grid.walls)
         ):
             step = line[1] - line[0]
             start = line[0] - step * COLLOCATED.get(reading.staggering, 0.5)

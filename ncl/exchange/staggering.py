@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from ncl.exchange.walls import onto_rows
 from ncl.solver import operators
 from ncl.solver.grid import Grid
 
@@ -19,10 +20,11 @@ COLLOCATED = {"nodes": 0.0, "centres": 0.5, "corners": 1.0}
 
 
 def _phases(grid: Grid) -> list[Tensor]:
-    """Per axis, the angle by which each wave of `rfftn` turns over one cell."""
+    """Per axis, the angle by which each wave of `rfftn` turns over one cell; 0 between walls."""
     last = grid.dimension - 1
     lines = [
         (torch.fft.rfftfreq if axis == last else torch.fft.fftfreq)(n, dtype=torch.float64)
+        * grid.is_periodic(axis)
         for axis, n in enumerate(grid.shape)
     ]
     return [2 * math.pi * line.reshape(-1, *[1] * (last - a)) for a, line in enumerate(lines)]
@@ -37,7 +39,15 @@ def _moved(field: Tensor, grid: Grid, cells: list[float], gain: Tensor) -> Tenso
 
 
 def velocity_on_faces(u: Tensor, grid: Grid, staggering: str) -> Tensor:
-    """Collocated values become exact face averages, which keep a field divergence-free."""
+    """Collocated values become face averages, which keep a field divergence-free.
+
+    Those are exact along a periodic axis, and come from a cubic spline between walls.
+    """
+    moved = _on_faces(u, grid, staggering)
+    return torch.stack(operators.seal(moved.unbind(1), grid), 1) if grid.walls else moved
+
+
+def _on_faces(u: Tensor, grid: Grid, staggering: str) -> Tensor:
     if staggering == "upper":
         return u
     if staggering == "lower":
@@ -49,7 +59,11 @@ def velocity_on_faces(u: Tensor, grid: Grid, staggering: str) -> Tensor:
         across = torch.ones(())
         for axis in set(grid.axes) - {normal}:
             across = across * means[axis]
-        components.append(_moved(u[0, normal], grid, cells, across))
+        field = u[0, normal]
+        if grid.walls:
+            rows = torch.from_numpy(onto_rows(grid, staggering == "nodes", normal == 1))
+            field = (field.double().movedim(1, -1) @ rows.T).movedim(-1, 1)
+        components.append(_moved(field, grid, cells, across))
     return torch.stack(components)[None].to(u.dtype)
 
 

@@ -103,6 +103,20 @@ class Statements:
         line = self._line([axis], array.shape) or self._tied(array, axis)
         return line or next(filter(None, meshes), None)
 
+    def heights(self) -> list[Array]:
+        """Every line that may hold positions along y, in the nearest group that has any."""
+        for folder in self._folders:
+            own = {
+                name.removeprefix(folder): array
+                for name, array in self.container.arrays.items()
+                if name.startswith(folder) and _is_line(array)
+            }
+            found = [array for name, array in own.items() if meaning(name) == "y"]
+            found += [Array(numbers(self.container.attributes.get(f"{folder}faces")))]
+            if found := [line for line in found if np.prod(line.shape) > 2]:
+                return found
+        return []
+
     def clock(self, array: Array) -> Array | None:
         """A line of times, or one for each sample."""
         tables = (

@@ -11,7 +11,8 @@ from ncl.config.walls import PLACES, VARIANCES, GivenProfiles
 from ncl.errors import InputError
 from ncl.pipeline.settings import Profiles
 
-_COMMENT = r"\s*(?:[%#!]|//).*"
+# A spreadsheet's `#DIV/0!` or `#N/A` is a bad value, and no comment.
+_COMMENT = r"(?:^|\s+)(?!#[A-Z/0]+[!?]|#N/A)(?:[%#!]|//).*"
 # In wall units: the mean velocity of any turbulent channel exceeds the first, and no rms the last.
 _LEAST_PEAK_VELOCITY, _MOST_RMS = 5, 4.5
 
