@@ -6,11 +6,11 @@ flow:
   dimension: 3
   lengths: [4pi, 2, 4pi/3]
   reynolds: 180
-  walls: {stretching: 1.7}
+  walls: {stretching: 1.4}
   forcing: {kind: constant_flux, options: {bulk_velocity: 15.7}}
   initial: {kind: channel}
 dns:
-  resolution: [384, 128, 192]
+  resolution: [384, 256, 192]
   store_resolution: [64, 32, 32]
   burn_in: 12
   duration: 24

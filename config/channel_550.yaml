@@ -26,9 +26,9 @@ posterior:
   warmup: 50
   windows: 2
   unroll: 2
-  validate_every: 400
+  validate_every: 200
   validation_windows: 1
-  statistics: {burn_in: 8, duration: 12}
+  statistics: {burn_in: 8, duration: 12, friction_weight: 2}
 
 evaluation:
   statistics: {burn_in: 10, duration: 20, until: 200}

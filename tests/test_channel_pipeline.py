@@ -118,7 +118,8 @@ def test_the_tables_agree_with_each_other(finished):
     assert len(list(output(finished, "plots").glob("figures/[ps][rl]*.png"))) == 2
 
 
-@pytest.mark.parametrize("suffix", [".pt2", pytest.param(".onnx", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 def test_a_trained_closure_exports_with_its_walls(finished, suffix, tmp_path):
     model = output(finished, "posterior", "stress")
     assert "Wrote" in export_closure(model, tmp_path / f"closure{suffix}")
@@ -172,10 +173,11 @@ def test_profiles_alone_train_and_fit_without_a_dns(cached):
     assert float(trained["profile_error"]) < float(plain["profile_error"])
     assert (trained["error_mean"], trained["free_survival_time"]) == ("", "0.1")
     text = (output(experiment, "plots") / "summary.txt").read_text()
-    assert "was trained on the profiles of mine, which also score it" in text
+    assert "is scored on the profiles of mine, which it was trained on" in text
     assert ncl.load_closure(output(experiment, "posterior", "stress")).grid.walls
 
 
+@pytest.mark.slow
 def test_a_driven_plane_channel_settles_on_the_parabola_and_says_that_it_is_laminar(cached):
     flow = {"dimension": 2, "lengths": [3, 2], "reynolds": 4, "walls": {"stretching": 1}}
     settings = {
@@ -192,6 +194,40 @@ def test_a_driven_plane_channel_settles_on_the_parabola_and_says_that_it_is_lami
     text = (output(experiment, "plots") / "summary.txt").read_text()
     assert "The DNS at 8x16 went laminar" in text
     assert "The free run of no closure went laminar" in text
+
+
+OWN = """
+import torch
+
+class Drag(torch.nn.Module):
+    def __init__(self, flow):
+        super().__init__()
+        self.register_buffer("heights", flow.grid.heights.float(), persistent=False)
+        self.rate = torch.nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, u):
+        return self.rate * self.heights * (u.mean((2, 4), keepdim=True) - u)
+"""
+
+
+@pytest.mark.slow
+def test_an_own_closure_trains_on_the_profiles_of_a_dns_and_meets_a_flow_without_one(here):
+    (here / "own.py").write_text(OWN)
+    other = {"name": "other", "flow": {"walls": {"stretching": 1}}, "dns": {"scheme": "none"}}
+    settings = {
+        "models": [{"name": "drag", "closure": "own.py:Drag"}, {"name": "amd", "closure": "amd"}],
+        "posterior": {"statistics": {}, "gradient": "checkpointed"},
+        "evaluation": {"test_flows": [other], "profiles": [{**GIVEN, "flow": "other"}]},
+    }
+    experiment = compute(miniature(settings), "plots")
+    rows = table(experiment, "summary", model="drag", stage="posterior")
+    found = [(row["test_flow"], row["profile_reference"], bool(row["error_mean"])) for row in rows]
+    assert found == [("training", "dns", True), ("other", "mine", False)]
+    assert np.isfinite(column(rows, "profile_error")).all()
+    first = table(experiment, "profiles", model="drag", test_flow="other")[0]
+    assert float(first["height"]) == pytest.approx(1 - np.tanh(2 / 3) / np.tanh(1))
+    text = (output(experiment, "plots") / "summary.txt").read_text()
+    assert "amd, fitted is scored on the profiles of DNS" in text
 
 
 def test_a_step_that_is_too_long_is_named(here):

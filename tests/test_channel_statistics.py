@@ -19,6 +19,7 @@ from ncl.evaluation.references import Reference
 from ncl.learning.matching import ProfileLoss
 from ncl.pipeline.given import read_profiles
 from ncl.pipeline.plan import plan
+from ncl.solver import diagnostics
 
 PUBLISHED = ROOT.parent / "shared" / "data" / "reference"
 TABLE = "0 0 0 0\n0.1 12.5 2.5 -0.5\n0.5 17 1.5 -0.25\n1 18 1 0\n"
@@ -171,3 +172,17 @@ def test_the_loss_has_its_exact_gradient_and_restarts_a_run_that_blows_up(device
     onward = ncl.advance(ncl.LES(FLOW, closure), starts[:1], 0.005, 3)
     assert torch.allclose(loss.state["runs"], torch.cat([onward, starts[1:]]))
     assert all(g.isfinite().all() for g in torch.autograd.grad(loss(), list(closure.parameters())))
+
+
+def test_the_gradient_takes_the_friction_that_the_trend_leads_to():
+    closure = ncl.make_closure("smagorinsky", FLOW).double()
+    start = ncl.channel_start(GRID, bulk_velocity=10, dtype=torch.float64)
+    settings = Posterior(unroll=1, substeps=1, statistics={"skip": 0, "lookahead": 0.1})
+    loss = ProfileLoss(ncl.LES(FLOW, closure), FLOW, Reference(50, {}), start, 0.005, settings)()
+    end = ncl.advance(ncl.LES(FLOW, closure), start, 0.005)
+    before, after = (diagnostics.wall_shear(u, GRID)[0] * 0.01 / 0.5**2 - 1 for u in (start, end))
+    # A turnover is 2, so a tenth of one is 40 steps.
+    ahead = (after + 40 * (after - before)).detach()
+    assert loss.item() == pytest.approx(after.item() ** 2)
+    found, wanted = (torch.autograd.grad(x, closure.constant)[0] for x in (loss, 2 * ahead * after))
+    assert found.item() == pytest.approx(wanted.item(), rel=1e-6)

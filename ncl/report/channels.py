@@ -57,8 +57,9 @@ class Channel(Case):
                 found.append(f"The free run of {name} {doubt}")
         if self.baseline.first["test_flow"] == "training":
             found += [
-                f"{title_of(row)} was {'fitted to' if 'constants' in row else 'trained on'} the "
-                f"profiles of {DATA_TITLES.get(row['target'], row['target'])}, which also score it."
+                f"{title_of(row)} is scored on the profiles of "
+                f"{DATA_TITLES.get(row['target'], row['target'])}, which it was "
+                f"{'fitted to' if 'constants' in row else 'trained on'}."
                 for row in self.trainings
                 if row.get("target") in self.references
             ]
