@@ -25,6 +25,7 @@ from support import (
 
 import ncl
 from ncl import kernels
+from ncl.config.closures import BUILT_INS
 from ncl.kernels import Layer
 from ncl.solver import differentiable
 from ncl.solver.diagnostics import relative_divergence
@@ -129,6 +130,58 @@ def test_fused_stepper_between_walls_matches(shape, batch, forcing, dtype, devic
     assert distance(stepper.u, truth) < ROUND_OFF[dtype]
     assert distance(stepper.tendency(), tendency) < ROUND_OFF[dtype]
     assert not stepper.u[:, 1, :, -1].any()
+
+
+CLASSICAL = [name for name, closure in BUILT_INS.items() if closure.training != "learned"]
+CLOSED_GRIDS = {
+    "plane": ncl.Grid((6, 7), (3.0, 0.7)),
+    "box": ncl.Grid((4, 5, 6), (1.0, 2.0, 0.7)),
+    "channel": channel((4, 6, 5), (3.0, 2.0, 1.3)),
+}
+each_classical = pytest.mark.parametrize(
+    ("name", "grid"),
+    [
+        pytest.param(name, grid, id=f"{name}-{label}")
+        for name in CLASSICAL
+        for label, grid in CLOSED_GRIDS.items()
+        if grid.dimension in BUILT_INS[name].dimensions and grid.walls <= BUILT_INS[name].walls
+    ],
+)
+
+
+@each_classical
+@torch.no_grad()
+def test_classical_closures_match(name, grid, device):
+    """One member is at rest, where the roots and the quotients have no value."""
+    closure, u = ncl.make_closure(name, ncl.NavierStokes(grid, 0.1)), noise(grid)
+    u = torch.cat([u, torch.zeros_like(u[:1])])
+    with kernels.reference_path():
+        truth = closure(u)
+    assert truth.norm() > 0
+    for dtype in (torch.float32, torch.float64):
+        assert distance(closure.to(device)(u.to(device, dtype)), truth) < 10 * ROUND_OFF[dtype]
+
+
+@pytest.mark.parametrize("forcing", [ncl.Kolmogorov(drag=0.1), ncl.ConstantFlux(1), torch.sin])
+@pytest.mark.parametrize("grid", CLOSED_GRIDS.values(), ids=CLOSED_GRIDS)
+def test_fused_steps_of_an_les_match(grid, forcing, device):
+    inputs = []
+
+    def closure(u):
+        inputs.append((u, u.clone()))
+        return u.roll(1, 2).square()
+
+    les = ncl.LES(ncl.NavierStokes(grid, 0.1, forcing), closure)
+    u, steps = solenoidal(grid, device=device), 1 if INTERPRETED else 32
+    stepper = make_stepper(les, u.clone())
+    assert isinstance(stepper, FusedStepper)
+    stepper.advance(1e-4, steps)
+    assert torch.equal(*inputs[0])
+    with torch.no_grad():
+        with kernels.reference_path():
+            truth = ncl.advance(les, u, 1e-4, steps)
+        for found in (stepper.u, ncl.advance(les, u, 1e-4, steps)):
+            assert distance(found, truth) < ROUND_OFF[u.dtype]
 
 
 def test_fields_need_not_be_contiguous(device):

@@ -105,6 +105,33 @@ def test_convolutions_compile_for_other_cards_and_fit_them(card, size, monkeypat
         assert compiled.metadata.shared <= 1024 * kilobytes
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["smagorinsky", "dynamic_smagorinsky", "wale"])
+def test_classical_closures_compile_for_hopper(name, dtype, monkeypatch, tmp_path):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    binaries = []
+
+    def compile_too(stencil, setting, *inputs):
+        shapes = [tensor.shape for tensor in inputs]
+        kernel = triton_backend.Kernel(functools.partial(stencil, setting), shapes, dtype)
+        signature = dict.fromkeys(kernel.function.arg_names, f"*fp{8 * dtype.itemsize}")
+        source = triton.compiler.ASTSource(kernel.function, signature)
+        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 1})
+        binaries.append(compiled.asm["cubin"])
+        return backends.run_reference(stencil, setting, *inputs)
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(backends, "run", compile_too)
+    grid = ncl.Grid((4, 6, 5), walls=True)
+    with torch.no_grad():
+        ncl.make_closure(name, ncl.NavierStokes(grid, 0.1))(ncl.channel_start(grid, dtype=dtype))
+    assert len(binaries) >= 2
+    assert all(binaries)
+
+
 def break_layer_kernels(monkeypatch, error):
     def fail(*_, **__):
         raise error

@@ -3,12 +3,22 @@
 from torch import Tensor
 
 from ncl.closures.classical import ConstantClosure
-from ncl.closures.tensors import centred_gradient, force_of_centred, gradient_products
+from ncl.closures.tensors import force_of_centred, gradient_products, packed
+from ncl.kernels.compiler.backends import run_fastest
+from ncl.solver.grid import Grid
+from ncl.solver.operators import Vector, centred_gradient
+from ncl.solver.stencils import Outputs
+
+
+def _stress(grid: Grid, u: Vector, constant: Vector) -> Outputs:
+    products = gradient_products(centred_gradient(u, grid), grid)
+    return [packed(grid.dimension, lambda a, b: -1 * constant[0] * products[a][b])]
 
 
 class Clark(ConstantClosure):
     """The subgrid stress is `constant * sum(h_k^2 du_a/dx_k du_b/dx_k)`; a box filter has 1/12."""
 
     def forward(self, u: Tensor) -> Tensor:
-        products = gradient_products(centred_gradient(u, self.grid), self.grid)
-        return -self.constant * force_of_centred(lambda a, b: products[a][b], self.grid)
+        self.grid.check_velocity(u)
+        [stress] = run_fastest(_stress, self.grid, u, self.local_constant(u))
+        return force_of_centred(stress, self.grid)

@@ -1,13 +1,18 @@
-"""The base of closures with one free constant."""
+"""The bases of closures with one free constant."""
 
-import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ncl.closures.tensors import eddy_force
 from ncl.config.closures import ConstantOptions
+from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import Grid
+from ncl.solver.operators import Field, Vector
+from ncl.solver.stencils import Outputs
 
 
 class ConstantClosure(nn.Module):
@@ -19,5 +24,29 @@ class ConstantClosure(nn.Module):
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
         super().__init__()
         self.grid = flow.grid
-        self.width = math.hypot(*flow.grid.spacing)
         self.constant = nn.Parameter(torch.tensor(self.options(**options).constant))
+
+    def local_constant(self, u: Tensor) -> Tensor:
+        """It broadcasts to `(batch, 1, *shape)`."""
+        return self.constant.to(u).reshape([1] * u.ndim)
+
+
+def _viscosity(setting: tuple[Callable[..., Field], Grid], u: Vector, constant: Vector) -> Outputs:
+    formula, grid = setting
+    return [[formula(u, constant[0], grid)]]
+
+
+def eddy_closure(formula: Callable[..., Field], u: Tensor, constant: Tensor, grid: Grid) -> Tensor:
+    """The force of the viscosity `formula(u, constant, grid)`, in two kernels."""
+    grid.check_velocity(u)
+    return eddy_force(run_fastest(_viscosity, (formula, grid), u, constant)[0], u, grid)
+
+
+class EddyViscosity(ConstantClosure):
+    @staticmethod
+    def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
+        """At the centres."""
+        raise NotImplementedError
+
+    def forward(self, u: Tensor) -> Tensor:
+        return eddy_closure(self.viscosity, u, self.local_constant(u), self.grid)

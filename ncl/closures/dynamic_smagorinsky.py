@@ -5,15 +5,63 @@ from typing import Any
 from torch import Tensor, nn
 
 from ncl.closures import tensors
-from ncl.closures.tensors import Matrix, contract, safe_sqrt, tabulate_symmetric
+from ncl.closures.classical import eddy_closure
+from ncl.closures.tensors import Matrix, contract, packed, safe_sqrt, tabulate_symmetric, unpacked
 from ncl.config.closures import DynamicOptions
+from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.differentiable import to_centres
 from ncl.solver.equations import NavierStokes
-from ncl.solver.operators import mean_down, mean_up
+from ncl.solver.grid import Grid
+from ncl.solver.operators import Field, Vector, mean_down, mean_up
+from ncl.solver.stencils import Outputs
 
 
-def _magnitude(strain: Matrix) -> Tensor:
+def _periodic_axes(grid: Grid) -> list[int]:
+    return [axis for axis in grid.axes if grid.is_periodic(axis)]
+
+
+def _magnitude(strain: Matrix) -> Field:
     return safe_sqrt(2 * contract(strain, strain))
+
+
+def _products(grid: Grid, u: Vector, centred: Vector) -> Outputs:
+    """All that the test filter acts on: the velocity, its products, the strain and the stress."""
+    size, strain = grid.dimension, tensors.centred_strain(u, grid)
+    rate = _magnitude(strain)
+    return [
+        [
+            *centred,
+            *packed(size, lambda a, b: centred[a] * centred[b]),
+            *packed(size, lambda a, b: strain[a][b]),
+            *packed(size, lambda a, b: rate * strain[a][b]),
+        ]
+    ]
+
+
+def _test_filter(grid: Grid, scalar: Vector) -> Outputs:
+    [field] = scalar
+    for axis in _periodic_axes(grid):
+        field = mean_down(mean_up(field, axis), axis)
+    return [[field]]
+
+
+def _fit(setting: tuple[Grid, DynamicOptions], smooth: Vector) -> Outputs:
+    """The numerator and the denominator of the least-squares coefficient."""
+    grid, options = setting
+    size, half = grid.dimension, (len(smooth) - grid.dimension) // 3
+    products, strain, stress = (unpacked(size, smooth[size + k * half :]) for k in range(3))
+    leonard = tabulate_symmetric(size, lambda a, b: products[a][b] - smooth[a] * smooth[b])
+    # Twice the squared ratio of the filters' widths.
+    gain = 2 * options.test_width ** (2 * len(_periodic_axes(grid)) / size)
+    rate = gain * _magnitude(strain)
+    modelled = tabulate_symmetric(size, lambda a, b: 2 * stress[a][b] - rate * strain[a][b])
+    overlap = contract(leonard, modelled)
+    overlap = overlap.relu() if options.clipping == "local" else overlap
+    return [[overlap, contract(modelled, modelled)]]
+
+
+def _viscosity(u: Vector, coefficient: Field, grid: Grid) -> Field:
+    return coefficient * tensors.strain_magnitude(u, grid)
 
 
 class DynamicSmagorinsky(nn.Module):
@@ -24,42 +72,19 @@ class DynamicSmagorinsky(nn.Module):
 
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
         super().__init__()
-        self.grid, self.clipping = flow.grid, DynamicOptions(**options).clipping
-        self.periodic = [axis for axis in self.grid.axes if self.grid.is_periodic(axis)]
-
-    def _smooth(self, field: Tensor) -> Tensor:
-        """The test filter, twice as wide as a cell along each periodic axis."""
-        for axis in self.periodic:
-            field = mean_down(mean_up(field, axis), axis)
-        return field
+        self.grid, self.options = flow.grid, DynamicOptions(**options)
 
     def _coefficient(self, u: Tensor) -> Tensor:
         """The eddy viscosity per unit of strain."""
-        size, smooth = self.grid.dimension, self._smooth
-        box = tuple(1 + axis for axis in self.periodic)
-        # Twice the squared ratio of the filters' widths.
-        gain = 2 * 4 ** (len(box) / size)
+        grid, centred = self.grid, to_centres(u)
+        box = tuple(2 + axis for axis in _periodic_axes(grid))
         # Without the mean flow, which would only cancel at a loss of digits.
-        v = [part - part.mean(box, keepdim=True) for part in to_centres(u).unbind(1)]
-        smooth_v = [smooth(part) for part in v]
-        leonard = tabulate_symmetric(
-            size, lambda a, b: smooth(v[a] * v[b]) - smooth_v[a] * smooth_v[b]
-        )
-        fine = tensors.centred_strain(u, self.grid)
-        coarse = tabulate_symmetric(size, lambda a, b: smooth(fine[a][b]))
-        fine_rate, coarse_rate = _magnitude(fine), _magnitude(coarse)
-        modelled = tabulate_symmetric(
-            size,
-            lambda a, b: 2 * smooth(fine_rate * fine[a][b]) - gain * coarse_rate * coarse[a][b],
-        )
-        overlap = contract(leonard, modelled)
-        overlap = overlap.relu() if self.clipping == "local" else overlap
-        return tensors.safe_divide(
-            overlap.mean(box, keepdim=True).relu(),
-            contract(modelled, modelled).mean(box, keepdim=True),
-        )
+        [fine] = run_fastest(_products, grid, u, centred - centred.mean(box, keepdim=True))
+        [smooth] = run_fastest(_test_filter, grid, fine.flatten(0, 1)[:, None])
+        [terms] = run_fastest(_fit, (grid, self.options), smooth.view_as(fine))
+        overlap, size = terms.mean(box, keepdim=True).split(1, 1)
+        return tensors.safe_divide(overlap.relu(), size)
 
     def forward(self, u: Tensor) -> Tensor:
-        strain = tensors.strain_rate(u, self.grid)
-        viscosity = self._coefficient(u) * tensors.strain_magnitude(strain, u, self.grid)
-        return tensors.eddy_force(viscosity, strain, self.grid)
+        self.grid.check_velocity(u)
+        return eddy_closure(_viscosity, u, self._coefficient(u), self.grid)

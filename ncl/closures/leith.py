@@ -1,20 +1,20 @@
 """Leith's eddy viscosity for two-dimensional flow."""
 
-from torch import Tensor
+import math
 
-from ncl.closures.classical import ConstantClosure
-from ncl.closures.tensors import eddy_force, safe_sqrt, strain_rate
-from ncl.solver.diagnostics import vorticity
-from ncl.solver.operators import mean_down, slope_down, total
+from ncl.closures.classical import EddyViscosity
+from ncl.closures.tensors import safe_sqrt
+from ncl.solver.grid import Grid
+from ncl.solver.operators import Field, Vector, mean_down, slope_down, slope_up, total
 
 
-class Leith(ConstantClosure):
+class Leith(EddyViscosity):
     """`nu = (constant * width)^3 |grad(vorticity)|`, where the width is the cell's diagonal."""
 
     largest_constant = 0.5
 
-    def forward(self, u: Tensor) -> Tensor:
-        curl = vorticity(u, self.grid)
-        squares = (mean_down(slope_down(curl, a, self.grid).square(), 1 - a) for a in (0, 1))
-        viscosity = (self.constant * self.width) ** 3 * safe_sqrt(total(squares))
-        return eddy_force(viscosity, strain_rate(u, self.grid), self.grid)
+    @staticmethod
+    def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
+        curl = slope_up(u[1], 0, grid) - slope_up(u[0], 1, grid)
+        squares = (mean_down(slope_down(curl, a, grid) ** 2, 1 - a) for a in (0, 1))
+        return (constant * math.hypot(*grid.spacing)) ** 3 * safe_sqrt(total(squares))

@@ -1,16 +1,20 @@
 """Smagorinsky's eddy viscosity."""
 
+import math
 from typing import Any
 
 from torch import Tensor
 
-from ncl.closures.classical import ConstantClosure
-from ncl.closures.tensors import eddy_force, strain_magnitude, strain_rate
-from ncl.closures.walls import WallUnits, cube_side
+from ncl.closures.classical import EddyViscosity
+from ncl.closures.tensors import strain_magnitude
+from ncl.closures.walls import WallUnits, cube_sides
+from ncl.solver import rows
 from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import Grid
+from ncl.solver.operators import Field, Vector
 
 
-class Smagorinsky(ConstantClosure):
+class Smagorinsky(EddyViscosity):
     """`nu = (constant * width)^2 sqrt(2 S:S)`, where the width is the cell's diagonal.
 
     Between walls it is that of a cube of the cell's volume, with van Driest's damping.
@@ -20,13 +24,16 @@ class Smagorinsky(ConstantClosure):
         super().__init__(flow, **options)
         self.units = WallUnits(flow) if flow.grid.walls else None
 
-    def _width(self, u: Tensor) -> Tensor | float:
+    def local_constant(self, u: Tensor) -> Tensor:
+        constant = super().local_constant(u)
         if self.units is None:
-            return self.width
-        damping = 1 - self.units.nearness(self.units.velocity(u))
-        return self.grid.dimension**0.5 * cube_side(self.grid, u) * damping
+            return constant
+        return constant * (1 - self.units.nearness(self.units.velocity(u)))[:, None]
 
-    def forward(self, u: Tensor) -> Tensor:
-        strain = strain_rate(u, self.grid)
-        viscosity = (self.constant * self._width(u)) ** 2 * strain_magnitude(strain, u, self.grid)
-        return eddy_force(viscosity, strain, self.grid)
+    @staticmethod
+    def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
+        if grid.walls:
+            length = rows.times(constant * grid.dimension**0.5, cube_sides, grid)
+        else:
+            length = constant * math.hypot(*grid.spacing)
+        return length**2 * strain_magnitude(u, grid)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ncl.closures.layers import ConvolutionStack
-from ncl.closures.tensors import centred_gradient, force_of_centred, safe_divide, safe_sqrt
+from ncl.closures.tensors import force_of_centred, packed, safe_divide, safe_sqrt
 from ncl.config.closures import CNNOptions, TensorBasisOptions
 from ncl.solver.equations import NavierStokes
+from ncl.solver.operators import centred_gradient
 
 # Brings an untrained network's coefficients to the size of those of the classical models.
 _COEFFICIENT_SCALE = 0.05
@@ -52,13 +53,15 @@ class TensorBasis(nn.Module):
 
     def forward(self, u: Tensor) -> Tensor:
         grid = self.grid
-        gradient = torch.stack([torch.stack(row, 1) for row in centred_gradient(u, grid)], 1)
+        slopes = centred_gradient(u.unbind(1), grid)
+        gradient = torch.stack([torch.stack(row, 1) for row in slopes], 1)
         square = gradient.square().sum((1, 2), keepdim=True)
         invariants, tensors = _basis(safe_divide(gradient, safe_sqrt(square)))
         coefficients = self.network(torch.stack(invariants, 1))[:, :, None, None]
         scale = _COEFFICIENT_SCALE * math.hypot(*grid.spacing) ** 2
         stress = scale * square * (coefficients * torch.stack(tensors, 1)).sum(1)
         pressure = _trace(stress) / grid.dimension
-        return force_of_centred(
-            lambda a, b: stress[:, a, a] - pressure if a == b else stress[:, a, b], grid
+        entries = packed(
+            grid.dimension, lambda a, b: stress[:, a, a] - pressure if a == b else stress[:, a, b]
         )
+        return force_of_centred(torch.stack(entries, 1), grid)

@@ -2,23 +2,21 @@
 
 from itertools import combinations
 
-from torch import Tensor
-
 from ncl.closures import tensors
-from ncl.closures.classical import ConstantClosure
-from ncl.solver.operators import total
+from ncl.closures.classical import EddyViscosity
+from ncl.solver.grid import Grid
+from ncl.solver.operators import Field, Vector, centred_gradient, total
 
 
-class Vreman(ConstantClosure):
+class Vreman(EddyViscosity):
     """`nu = constant * sqrt(B / A:A)`; `B` is the second invariant of Clark's tensor."""
 
-    def forward(self, u: Tensor) -> Tensor:
-        grid = self.grid
-        gradient = tensors.centred_gradient(u, grid)
+    @staticmethod
+    def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
+        gradient = centred_gradient(u, grid)
         beta = tensors.gradient_products(gradient, grid)
         invariant = total(
-            beta[a][a] * beta[b][b] - beta[a][b].square() for a, b in combinations(grid.axes, 2)
+            beta[a][a] * beta[b][b] - beta[a][b] ** 2 for a, b in combinations(grid.axes, 2)
         )
         ratio = tensors.safe_divide(invariant, tensors.contract(gradient, gradient))
-        viscosity = self.constant * tensors.safe_sqrt(ratio)
-        return tensors.eddy_force(viscosity, tensors.strain_rate(u, grid), grid)
+        return constant * tensors.safe_sqrt(ratio)

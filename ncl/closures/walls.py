@@ -24,13 +24,9 @@ FEATURES = 5
 DAMPING_LENGTH = 25.0
 
 
-def _cube_sides(grid: Grid) -> np.ndarray:
+def cube_sides(grid: Grid) -> np.ndarray:
+    """Of the cubes that have the cells' volumes."""
     return (rows.heights(grid) * math.prod(grid.spacing[::2])) ** (1 / grid.dimension)
-
-
-def cube_side(grid: Grid, like: Tensor) -> Tensor:
-    """Of the cube that has a cell's volume."""
-    return rows.column(_cube_sides, grid, like)
 
 
 def centre_distances(grid: Grid) -> np.ndarray:

@@ -55,6 +55,7 @@ class CNNOptions(Section):
 
 class DynamicOptions(Section):
     clipping: Literal["local", "mean"] = "local"
+    test_width: Annotated[Positive, Field(gt=1)] = 2
 
 
 class AttentionOptions(CNNOptions):

@@ -11,16 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ncl.kernels.compiler.backends import Stencil, available, run, run_reference
+from ncl.kernels.compiler.backends import Stencil, available, run, run_fastest, run_reference
 from ncl.solver import stencils
 from ncl.solver.grid import Grid
 from ncl.solver.poisson import solve_poisson
 from ncl.solver.stencils import Terms
-
-
-def _run_backward(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Sequence[Tensor]:
-    fast = not torch.is_grad_enabled() and all(map(available, inputs))
-    return (run if fast else run_reference)(stencil, setting, *inputs)
 
 
 class _Force(Function):
@@ -35,7 +30,7 @@ class _Force(Function):
         [u] = ctx.saved_tensors
         of_u = of_body = None
         if ctx.needs_input_grad[0]:
-            [of_u] = _run_backward(stencils.force_transpose, ctx.terms, u, gradient)
+            [of_u] = run_fastest(stencils.force_transpose, ctx.terms, u, gradient)
         if ctx.needs_input_grad[1]:
             of_body = gradient.narrow(1, 0, ctx.body_shape[1]).sum_to_size(ctx.body_shape)
         return of_u, of_body, None
@@ -120,7 +115,7 @@ class _Combine(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        slopes = _run_backward(stencils.combine_transpose, ctx.weights, gradient, ctx.dt)
+        slopes = run_fastest(stencils.combine_transpose, ctx.weights, gradient, ctx.dt)
         return None, gradient, None, *slopes
 
 

@@ -154,8 +154,11 @@ class LES:
     flow: NavierStokes
     closure: Callable[[Tensor], Tensor]
 
+    def added_force(self, u: Tensor) -> Tensor:
+        return _balanced(self, self.closure(u))
+
     def force(self, u: Tensor) -> Tensor:
-        return self.flow.force(u) + _balanced(self, self.closure(u))
+        return self.flow.force(u) + self.added_force(u)
 
     def project(self, u: Tensor) -> Tensor:
         return self.flow.project(u)

@@ -11,7 +11,7 @@ from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.kernels.poisson.transforms import RealTransform
 from ncl.solver import diagnostics, stencils
-from ncl.solver.equations import ConstantFlux, NavierStokes
+from ncl.solver.equations import LES, ConstantFlux, NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.poisson import decay_rates, solve_poisson, sweep_rows
 
@@ -46,11 +46,13 @@ class _Workspace:
 
     Between stages a state still lacks its pressure correction; the next stage applies it
     as it reads. A step leaves the state in the other of two buffers. A forcing that is a function
-    must see the corrected state, which takes a fourth velocity.
+    must see the corrected state, which takes a fourth velocity, and so must a closure.
     """
 
-    def __init__(self, flow: NavierStokes, u: Tensor) -> None:
-        self.flow, self.terms = flow, flow.terms
+    def __init__(self, equation: NavierStokes | LES, u: Tensor) -> None:
+        self.les = equation if isinstance(equation, LES) else None
+        self.flow = flow = equation.flow if isinstance(equation, LES) else equation
+        self.terms = flow.terms
         self.projected = torch.empty_like(u) if callable(flow.forcing) else None
         self.states, self.base = (u, torch.empty_like(u)), torch.empty_like(u)
         self.source, self.pressure = (u.new_empty(len(u), 1, *u.shape[2:]) for _ in range(2))
@@ -68,37 +70,47 @@ class _Workspace:
     def _stage(
         self, stencil: Callable[..., object], state: Tensor, inputs: list[Tensor], out: list[Tensor]
     ) -> None:
-        fields = (state, self.pressure, self.body_force(state), *inputs)
+        fields = (state, self.pressure, *inputs, *self.pushes(state))
         run(stencil, self.terms, *fields, out=[*out, self.source])
         self.solve(self.source, self.pressure)
 
-    def body_force(self, state: Tensor) -> Tensor:
+    def pushes(self, state: Tensor) -> list[Tensor]:
+        if self.les:
+            # In memory of its own, since a closure may keep its input.
+            [u] = run(stencils.correct, self.terms.grid, state, self.pressure)
+            added = torch.as_tensor(self.les.added_force(u)).to(u).expand_as(u)
+            return [self.flow.body_force(u), added]
         if self.projected is not None:
             state = self.correct(state, out=self.projected)
-        return self.flow.body_force(state)
+        return [self.flow.body_force(state)]
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
 
 
 @torch.no_grad()
-def _repeats(flow: NavierStokes, u: Tensor) -> bool:
-    """False of a forcing that counts its calls or draws random numbers: a graph could freeze it."""
-    if not callable(flow.forcing):
+def _repeats(equation: NavierStokes | LES, u: Tensor) -> bool:
+    """False of a force that counts its calls or draws random numbers: a graph could freeze it."""
+    if isinstance(equation, LES):
+        force = equation.force
+    elif callable(equation.forcing):
+        force = equation.applied_force
+    else:
         return True
-    first = flow.applied_force(u).clone()
-    gap = torch.dist(first, flow.applied_force(u))
-    return bool(gap <= 10 * torch.finfo(u.dtype).eps * first.norm())
+    first = force(u).clone()
+    return bool(torch.dist(first, force(u)) <= 10 * torch.finfo(u.dtype).eps * first.norm())
 
 
 class FusedStepper:
     """Steps `u` in place, under CUDA graphs on a GPU."""
 
-    def __init__(self, flow: NavierStokes, u: Tensor) -> None:
+    def __init__(self, equation: NavierStokes | LES, u: Tensor) -> None:
         self.u = u
         # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
-        self._work = _Workspace(flow, u)
-        replay = u.is_cuda and not torch.cuda.is_current_stream_capturing() and _repeats(flow, u)
+        self._work = _Workspace(equation, u)
+        replay = (
+            u.is_cuda and not torch.cuda.is_current_stream_capturing() and _repeats(equation, u)
+        )
         self._steps = [Graphed(partial(self._work.step, k), u.device, replay) for k in (0, 1)]
 
     @torch.no_grad()
@@ -120,7 +132,7 @@ class FusedStepper:
     def tendency(self) -> Tensor:
         work = self._work
         work.pressure.zero_()
-        run(stencils.force, work.terms, self.u, work.body_force(self.u), out=[work.base])
+        run(stencils.force, work.terms, self.u, *work.pushes(self.u), out=[work.base])
         run(stencils.divergence, work.terms.grid, work.base, out=[work.source])
         work.solve(work.source, work.pressure)
         return work.correct(work.base, out=work.states[1])

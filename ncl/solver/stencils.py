@@ -23,15 +23,17 @@ class Terms:
         return [r - v * self.drag for r, v in zip(result, u, strict=True)] if self.drag else result
 
 
-def force(terms: Terms, u: Vector, body_force: Vector) -> Outputs:
-    return _sealed_force(terms, operators.seal(u, terms.grid), body_force)
+def force(terms: Terms, u: Vector, *pushes: Vector) -> Outputs:
+    return _sealed_force(terms, operators.seal(u, terms.grid), *pushes)
 
 
-def _sealed_force(terms: Terms, u: Vector, body_force: Vector) -> Outputs:
-    """`body_force` may leave out its last components."""
+def _sealed_force(terms: Terms, u: Vector, *pushes: Vector) -> Outputs:
+    """Each of the added forces may leave out its last components."""
     result = terms.damp(operators.momentum(u, terms.grid, terms.viscosity), u)
-    forced = [value + push for value, push in zip(result, body_force, strict=False)]
-    return [[*forced, *result[len(forced) :]]]
+    for push in pushes:
+        forced = [value + part for value, part in zip(result, push, strict=False)]
+        result = [*forced, *result[len(forced) :]]
+    return [result]
 
 
 def force_transpose(terms: Terms, u: Vector, gradient: Vector) -> Outputs:
@@ -107,22 +109,22 @@ def combine_transpose(weights: tuple[float, ...], gradient: Vector, dt: Vector) 
     return [[value * (dt[0] * weight) for value in gradient] for weight in weights]
 
 
-def first_stage(terms: Terms, w: Vector, pressure: Vector, body: Vector, dt: Vector) -> Outputs:
+def first_stage(terms: Terms, w: Vector, pressure: Vector, dt: Vector, *pushes: Vector) -> Outputs:
     """Wray's first stage, from a state `w` whose pressure correction is still due.
 
     It gives the next such state, the sum that both later stages start from, and the divergence.
     """
     [u] = correct(terms.grid, w, pressure)
-    [slope] = _sealed_force(terms, u, body)
+    [slope] = _sealed_force(terms, u, *pushes)
     [following] = combine((8 / 15,), u, dt, slope)
     return [following, *combine((1 / 4,), u, dt, slope), *divergence(terms.grid, following)]
 
 
 def later_stage(
-    terms: Terms, w: Vector, pressure: Vector, body: Vector, step: Vector, base: Vector
+    terms: Terms, w: Vector, pressure: Vector, step: Vector, base: Vector, *pushes: Vector
 ) -> Outputs:
     """Like `first_stage`; `step` is the time step times the stage's weight."""
     [u] = correct(terms.grid, w, pressure)
-    [slope] = _sealed_force(terms, u, body)
+    [slope] = _sealed_force(terms, u, *pushes)
     following = [value + rate * step[0] for value, rate in zip(base, slope, strict=True)]
     return [following, *divergence(terms.grid, following)]

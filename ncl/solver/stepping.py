@@ -1,6 +1,6 @@
 """Explicit Runge-Kutta steps that project the state at every stage."""
 
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver import differentiable
-from ncl.solver.equations import Equation, NavierStokes, hold_flux
+from ncl.solver.equations import LES, Equation, NavierStokes, hold_flux
 from ncl.solver.fused import FusedStepper
 from ncl.solver.limits import stable_step as stable_step
 
@@ -18,6 +18,8 @@ TABLEAUS: dict[str, Tableau] = {
     "wray": ((8 / 15,), (1 / 4, 5 / 12), (1 / 4, 0, 3 / 4)),
     "rk4": ((1 / 2,), (0, 1 / 2), (0, 0, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6)),
 }
+# Fewer steps of an LES do not repay the fused stepper's buffers and graphs.
+_FEWEST_FUSED_STEPS = 32
 
 
 def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray") -> Tensor:
@@ -30,11 +32,24 @@ def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray"
     return stage
 
 
-def _can_fuse(flow: NavierStokes, u: Tensor) -> bool:
+def _flow_of(equation: Equation) -> NavierStokes | None:
+    """If the fused stepper knows this equation, which a subclass may have changed."""
+    flow = equation.flow if type(equation) is LES else equation
+    return flow if type(flow) is NavierStokes else None
+
+
+def _can_fuse(equation: Equation, u: Tensor, steps: int) -> bool:
     """The fused stepper works in place, so nothing may need a gradient."""
+    if (flow := _flow_of(equation)) is None:
+        return False
     flow.grid.check_velocity(u)
-    if not (kernels.available(u) and torch.is_grad_enabled()):
-        return kernels.available(u)
+    if not kernels.available(u):
+        return False
+    if flow is not equation:
+        is_captured = u.is_cuda and torch.cuda.is_current_stream_capturing()
+        return steps >= _FEWEST_FUSED_STEPS and not (torch.is_grad_enabled() or is_captured)
+    if not torch.is_grad_enabled():
+        return True
     return not (u.requires_grad or (callable(flow.forcing) and flow.applied_force(u).requires_grad))
 
 
@@ -48,7 +63,7 @@ def advance(
         raise InputError(f"steps must not be negative, not {steps}")
     if isinstance(dt, Tensor):
         dt = dt.to(u)
-    elif type(equation) is NavierStokes and method == "wray" and _can_fuse(equation, u):
+    elif method == "wray" and _can_fuse(equation, u, steps):
         stepper = make_stepper(equation, u.clone(memory_format=torch.contiguous_format))
         stepper.advance(dt, steps)
         return stepper.u
@@ -58,7 +73,7 @@ def advance(
 
 
 class Stepper(Protocol):
-    """Owns the state of a flow without closure, and steps it with Wray's method."""
+    """Owns the state of an equation, and steps it with Wray's method."""
 
     u: Tensor
 
@@ -69,22 +84,23 @@ class Stepper(Protocol):
 
 
 class ReferenceStepper:
-    def __init__(self, flow: NavierStokes, u: Tensor) -> None:
-        self.flow, self.u = flow, u
+    def __init__(self, equation: Equation, u: Tensor) -> None:
+        self.equation, self.u = equation, u
 
     @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
         for _ in range(steps):
-            self.u = step(self.flow, self.u, dt)
+            self.u = step(self.equation, self.u, dt)
 
     @torch.no_grad()
     def tendency(self) -> Tensor:
-        return self.flow.project(self.flow.force(self.u))
+        return self.equation.project(self.equation.force(self.u))
 
 
-def make_stepper(flow: NavierStokes, u: Tensor) -> Stepper:
+def make_stepper(equation: Equation, u: Tensor) -> Stepper:
     """The fastest valid stepper. It takes `u` over and may overwrite it."""
-    flow.grid.check_velocity(u)
-    if kernels.available(u):
-        return FusedStepper(flow, u.contiguous())
-    return ReferenceStepper(flow, u)
+    if flow := _flow_of(equation):
+        flow.grid.check_velocity(u)
+    if flow and kernels.available(u):
+        return FusedStepper(cast(NavierStokes | LES, equation), u.contiguous())
+    return ReferenceStepper(equation, u)

@@ -32,15 +32,16 @@ def reference_path() -> Iterator[None]:
 
 
 def _probe(backend: ModuleType, device_type: str) -> None:
-    """Run all that stencils are made of, on whole numbers so that the result is exact."""
+    """Run all that stencils are made of, on whole numbers."""
 
     def stencil(u: Sequence[Any]) -> list[list[Any]]:
-        return [[u[0].roll(1, 1) * u[1].roll(-1, 2) + u[1] * 0.5 - u[0]]]
+        root = (u[0] - 9).relu().sqrt() / u[1]
+        return [[u[0].roll(1, 1) * u[1].roll(-1, 2) + u[1] * 0.5 - u[0], root]]
 
     field = torch.arange(140, dtype=torch.float32, device=device_type).view(2, 2, 5, 7)
-    result = field.new_zeros(2, 1, 5, 7)
+    result = torch.zeros_like(field)
     backend.Kernel(stencil, [field.shape], field.dtype)([field], [result])
-    if not torch.equal(result[:, 0], stencil(field.unbind(1))[0][0]):
+    if not torch.allclose(result, torch.stack(stencil(field.unbind(1))[0], 1)):
         raise ArithmeticError("a trial kernel gave wrong numbers")
 
 
@@ -116,3 +117,10 @@ def run_reference(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Seque
     """Apply a stencil with plain torch operations."""
     vectors = stencil(setting, *(tensor.unbind(1) for tensor in inputs))
     return [torch.stack(vector, 1) for vector in vectors]
+
+
+def run_fastest(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Sequence[Tensor]:
+    """As a kernel, unless a gradient must pass through the stencil."""
+    is_followed = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    fast = not is_followed and all(map(available, inputs))
+    return (run if fast else run_reference)(stencil, setting, *inputs)

@@ -29,6 +29,8 @@ _FLAGS: tuple[list[str], ...] = (
     ["-march=native"],
     [],
 )
+# Without these, a root or a guarded division keeps a loop scalar. They change no result.
+_VECTOR_MATH = ("-fno-math-errno", "-fno-trapping-math")
 _THREADED_LOOP = """
 void fill(int *x, int n) {
 #pragma omp parallel for
@@ -63,7 +65,7 @@ def _toolchain() -> tuple[str, ...]:
     """The best command whose output loads: a compiler may accept OpenMP and lack its library."""
     compiler, failures = shlex.split(os.environ.get("CC") or "cc"), []
     for flags in _FLAGS:
-        command = (*compiler, "-O3", "-fPIC", *flags, "-x", "c", "-")
+        command = (*compiler, "-O3", "-fPIC", *_VECTOR_MATH, *flags, "-x", "c", "-")
         try:
             _load(command, _THREADED_LOOP)
         except OSError as error:
@@ -110,15 +112,17 @@ def _source(program: Program, real: str) -> str:
         row = rows.setdefault(_row(name, shape, access), f"row{len(rows)}")
         return f"{row}[COLUMN({access.offset[-1]})]" if shape[-1] > 1 else f"{row}[0]"
 
+    functions = {"sqrt": f"__builtin_sqrt{'f' * (real == 'float')}", "where": "WHERE"}
     body = "\n".join(
         [f"{real} {v} = {element('in', program.inputs, a)};" for a, v in program.loads.items()]
-        + [f"{real} {name} = {value};" for value, name in program.arithmetic.items()]
+        + [f"{real} {v} = {e.format(**functions)};" for e, v in program.arithmetic.items()]
         + [f"{element('out', program.outputs, a)} = {v};" for a, v in program.stores.items()]
     )
     halo = max(abs(access.offset[-1]) for access in program.loads)
     arrays = [f"in{i}" for i in range(len(program.inputs))]
     arrays += [f"out{i}" for i in range(len(program.outputs))]
     return f"""
+#define WHERE(condition, a, b) ((condition) ? (a) : (b))
 #define WRAP(i, offset, n) ((offset) == 0 ? (i) : (i) + (offset) >= 0 && (i) + (offset) < (n) \\
     ? (i) + (offset) : ((i) + (offset) + 8 * (n)) % (n))
 void kernel(const long long *sizes, const double *constants, int threads,
@@ -148,7 +152,7 @@ class Kernel:
     def __init__(
         self, stencil: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype
     ) -> None:
-        program = trace(stencil, shapes)
+        program = trace(stencil, shapes, dtype)
         batch, _, *grid = shapes[0]
         self.outputs, self.tables = program.outputs, program.tables
         self._function = library(_source(program, real_type(dtype))).kernel

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 
 Offset: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int, ...]
@@ -24,9 +25,11 @@ class Program:
     """Loads, then arithmetic, then stores. Equal expressions share one variable.
 
     `tables` are arrays that the stencil itself brings. They are the last of the inputs.
+    Expressions name the functions `{sqrt}` and `{where}`, which a backend fills in.
     """
 
     inputs: list[Shape]
+    dtype: torch.dtype
     tables: list[np.ndarray] = field(default_factory=list)
     outputs: list[Shape] = field(default_factory=list)
     constants: list[float] = field(default_factory=list)
@@ -73,34 +76,67 @@ class Term:
 
         return Term(self.program, at)
 
-    def _apply(self, symbol: str, other: "Term | float") -> "Term":
-        right = other if isinstance(other, Term) else self.program.constant(float(other))
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.program.dtype
+
+    def _apply(self, form: str, *others: "Term | float", commutes: bool = False) -> "Term":
+        terms = [x if isinstance(x, Term) else self.program.constant(float(x)) for x in others]
 
         def at(offset: Offset) -> str:
-            operands = [self.at(offset), right.at(offset)]
-            ordered = operands if symbol == "-" else sorted(operands)
-            return self.program.compute(f" {symbol} ".join(ordered))
+            operands = [term.at(offset) for term in (self, *terms)]
+            return self.program.compute(form % tuple(sorted(operands) if commutes else operands))
 
         return Term(self.program, at)
 
     def __add__(self, other: "Term | float") -> "Term":
-        return self._apply("+", other)
+        return self._apply("%s + %s", other, commutes=True)
 
     def __sub__(self, other: "Term | float") -> "Term":
-        return self._apply("-", other)
+        return self._apply("%s - %s", other)
 
     def __mul__(self, other: "Term | float") -> "Term":
-        return self._apply("*", other)
+        return self._apply("%s * %s", other, commutes=True)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: "Term | float") -> "Term":
+        return self._apply("%s / %s", other)
+
+    def __le__(self, other: "Term | float") -> "Term":
+        return self._apply("%s <= %s", other)
+
+    def __pow__(self, exponent: float) -> "Term":
+        """For positive multiples of a quarter, by products and roots."""
+        if exponent > 1:
+            return self * self ** (exponent - 1)
+        if exponent == 1:
+            return self
+        if exponent in (0.25, 0.5, 0.75):
+            return self.sqrt() ** (2 * exponent)
+        raise ValueError(f"a kernel cannot raise to the power {exponent}")
+
+    def sqrt(self) -> "Term":
+        return self._apply("{sqrt}(%s)")
+
+    def masked_fill(self, mask: "Term", value: float) -> "Term":
+        return mask._apply("{where}(%s, %s, %s)", value, self)
+
+    def relu(self) -> "Term":
+        return self.masked_fill(self <= 0, 0)
 
 
 def trace(
-    stencil: Callable[..., Sequence[Sequence[Term]]], inputs: Sequence[Shape], rows: int = 1
+    stencil: Callable[..., Sequence[Sequence[Term]]],
+    inputs: Sequence[Shape],
+    dtype: torch.dtype,
+    rows: int = 1,
 ) -> Program:
     """The code for `rows` neighbouring cells along the first axis, which share their loads.
 
     Inputs are `(batch, component, *grid)`. The outputs take their batch and grid from the first.
     """
-    program = Program(list(inputs))
+    program = Program(list(inputs), dtype)
     vectors = [[program.load(i, c) for c in range(shape[1])] for i, shape in enumerate(inputs)]
     results = stencil(*vectors)
     batch, _, *grid = inputs[0]

@@ -63,7 +63,10 @@ def _source(program: Program, rows: int, block: int, real: str) -> str:
 
     mask = f", mask=cell < {plane}" if plane % block else ""
     work = [f"{v} = tl.load({address('in', program.inputs, a)})" for a, v in program.loads.items()]
-    work += [f"{name} = {value}" for value, name in program.arithmetic.items()]
+    work += [
+        f"{name} = {value.format(sqrt='tl.sqrt', where='tl.where')}"
+        for value, name in program.arithmetic.items()
+    ]
     work += [
         f"tl.store({address('out', program.outputs, a)}, {v}{mask})"
         for a, v in program.stores.items()
@@ -105,7 +108,7 @@ class Kernel:
         rows, block = TILES[1 + len(others), dtype.itemsize]
         rows = math.gcd(rows, first) if batch * first * plane >= _CELLS_THAT_FILL_A_GPU else 1
         block = min(block, max(32, 1 << (plane - 1).bit_length()))
-        program = trace(stencil, shapes, rows)
+        program = trace(stencil, shapes, dtype, rows)
         self.outputs, self.tables = program.outputs, program.tables
         self.function = _load(_source(program, rows, block, f"float{8 * dtype.itemsize}"))
         self._blocks = batch * (first // rows) * math.ceil(plane / block)
