@@ -30,7 +30,7 @@ from benchmarks.disturbing import DAMAGES, STOPS, Outcome
 from ncl.config.loading import load_config
 from ncl.pipeline import status
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import FROZEN, LOG, RESULTS, STAGES, Job
+from ncl.pipeline.job import FROZEN, LOG, RESULTS, Job
 from ncl.pipeline.terminal import plain_errors
 from ncl.stages import runner
 from ncl.store import artifact, ledger, trajectory
@@ -51,12 +51,13 @@ CONFIG = {
     ],
     "prior": {"iterations": 8, "batch_size": 2},
     "posterior": {"iterations": 4, "windows": 2, "unroll": 2},
-    "evaluation": {"horizon": 0.03, "windows": 2},
+    # Timings never repeat to the bit.
+    "evaluation": {"horizon": 0.03, "windows": 2, "worth": False},
 }
 # Three snapshots, so that a trajectory has whole chunks, and one that is half filled.
 _CHUNK_BYTES = 3 * 2 * 16**2 * 4
 # These hold timings, so only their checksums vouch for them.
-_TIMED = re.compile(r"(record\.json|cost|worth|report\.html|summary\.txt)")
+_TIMED = re.compile(r"(record\.json|cost|report\.html|summary\.txt)")
 _SAVE = Figure.savefig
 FAULTS = [*STOPS, *(f"{how}, {when}" for how in DAMAGES for when in ("running", "paused", "done"))]
 SAFEGUARDS = {
@@ -210,7 +211,7 @@ def main() -> None:
             endings.update((row, ending.partition(":")[0]) for row in (stage, fault, "all"))
     columns = ("same bits", "named error, then same bits", "FAILED")
     print(f"{'':18}", *columns, sep="  ")
-    for row in (*FAULTS, *STAGES, "all"):
+    for row in (*FAULTS, *dict.fromkeys(job.stage for job in campaign.jobs), "all"):
         print(f"{row:18}", *(f"{endings[row, c]:{len(c)}}" for c in columns), sep="  ")
     print(f"{time.perf_counter() - started:.0f} s")
     sys.exit(endings["all", "FAILED"] > 0)

@@ -20,13 +20,13 @@ from ncl.store.files import read_json
 
 SMOKE = ROOT / "config" / "smoke.yaml"
 NOTHING = "Nothing to be done"
+# Pricing is mostly timing, which only its own tests wait for.
+_QUICK = {"device": "cpu", "evaluation": {"worth": False}}
 SMALL_CNN = {"name": "cnn", "closure": "cnn", "options": {"channels": [8, 8]}}
 
 
 def smoke(**overrides):
-    return load_config(
-        [ROOT / "config" / "config.yaml", SMOKE], merge({"device": "cpu"}, overrides)
-    )
+    return load_config([ROOT / "config" / "config.yaml", SMOKE], merge(_QUICK, overrides))
 
 
 def tiny(**overrides):
@@ -68,7 +68,7 @@ def result(experiment, stage, label, name):
 
 def write_config(folder, **overrides):
     path = Path(folder, "experiment.yaml")
-    values = merge({**yaml.safe_load(SMOKE.read_text()), "device": "cpu"}, overrides)
+    values = merge(merge(yaml.safe_load(SMOKE.read_text()), _QUICK), overrides)
     path.write_text(yaml.safe_dump(values))
     return path
 

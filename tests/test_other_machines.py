@@ -10,6 +10,7 @@ import torch
 from support import PLANE, ROOT, distance, forced_flow, solenoidal
 from torch.utils.checkpoint import checkpoint
 
+import ncl
 from ncl import kernels
 from ncl.kernels.compiler import backends, c_backend, cache, triton_backend
 from ncl.kernels.layers import convolution, fallback, gate

@@ -54,7 +54,7 @@ EDITS = {
 def new_jobs(before, config):
     known = {job.key for job in before}
     counts = Counter(job.stage for job in plan(config) if job.key not in known)
-    return tuple(counts[stage] for stage in STAGES)
+    return tuple(counts[stage] for stage in STAGES if stage != "worth")
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -90,3 +90,12 @@ def test_a_run_that_cannot_fit_the_disk_is_refused(here):
     large = {"resolution": 4096, "store_resolution": None, "duration": max(1, 0.01 * snapshots)}
     with pytest.raises(InputError, match=r"will write .* Lower dns.store_resolution"):
         capacity.check_disk(plan(smoke(dns=large)))
+
+
+def test_pricing_adds_a_job_for_each_grid_and_repeats_nothing():
+    grids = {"resolutions": [16, 8]}
+    known = {job.key for job in plan(smoke(les=grids))}
+    added = [
+        j.title for j in plan(smoke(les=grids, evaluation={"worth": True})) if j.key not in known
+    ]
+    assert added == ["worth 16x16", "worth 8x8", "plots report"]

@@ -45,18 +45,18 @@ def _test_filter(grid: Grid, scalar: Vector) -> Outputs:
     return [[field]]
 
 
-def _fit(setting: tuple[Grid, DynamicOptions], smooth: Vector) -> Outputs:
+def _fit(setting: tuple[Grid, str, float], smooth: Vector) -> Outputs:
     """The numerator and the denominator of the least-squares coefficient."""
-    grid, options = setting
+    grid, clipping, test_width = setting
     size, half = grid.dimension, (len(smooth) - grid.dimension) // 3
     products, strain, stress = (unpacked(size, smooth[size + k * half :]) for k in range(3))
     leonard = tabulate_symmetric(size, lambda a, b: products[a][b] - smooth[a] * smooth[b])
     # Twice the squared ratio of the filters' widths.
-    gain = 2 * options.test_width ** (2 * len(_periodic_axes(grid)) / size)
+    gain = 2 * test_width ** (2 * len(_periodic_axes(grid)) / size)
     rate = gain * _magnitude(strain)
     modelled = tabulate_symmetric(size, lambda a, b: 2 * stress[a][b] - rate * strain[a][b])
     overlap = contract(leonard, modelled)
-    overlap = overlap.relu() if options.clipping == "local" else overlap
+    overlap = overlap.relu() if clipping == "local" else overlap
     return [[overlap, contract(modelled, modelled)]]
 
 
@@ -81,7 +81,8 @@ class DynamicSmagorinsky(nn.Module):
         # Without the mean flow, which would only cancel at a loss of digits.
         [fine] = run_fastest(_products, grid, u, centred - centred.mean(box, keepdim=True))
         [smooth] = run_fastest(_test_filter, grid, fine.flatten(0, 1)[:, None])
-        [terms] = run_fastest(_fit, (grid, self.options), smooth.view_as(fine))
+        setting = (grid, self.options.clipping, self.options.test_width)
+        [terms] = run_fastest(_fit, setting, smooth.view_as(fine))
         overlap, size = terms.mean(box, keepdim=True).split(1, 1)
         return tensors.safe_divide(overlap.relu(), size)
 

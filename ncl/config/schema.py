@@ -146,6 +146,7 @@ class OtherFlow(Section):
 class Evaluation(Section):
     horizon: Positive = 0.27
     windows: Count = 8
+    worth: bool = True
     finer_resolutions: Listed[Resolution] = []
     test_flows: Listed[OtherFlow] = []
     metrics: Listed[Named] = []

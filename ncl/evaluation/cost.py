@@ -1,30 +1,64 @@
-"""What a closure costs to run."""
+"""What a step costs, by the fastest valid path."""
 
 import statistics
 import time
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ncl.kernels.graphs import Graphed
 from ncl.solver.equations import Equation
-from ncl.solver.stepping import advance
+from ncl.solver.stepping import ReferenceStepper, Stepper, make_stepper, step
 
-_ROUNDS = 9
+_ROUNDS, _ROUND_SECONDS, _MOST_STEPS = 5, 0.03, 64
+# So many cells keep a device busy, where one small field would show only its latency.
+_FULL_CELLS = {"cpu": 2**16, "cuda": 2**22}
 
 
-@torch.no_grad()
-def step_milliseconds(equation: Equation, u: Tensor, span: float) -> float:
-    """The median time of one step, as a forecast takes it."""
-    dt = u.new_full([1], span)
-    step = Graphed(lambda v, size: advance(equation, v, size), u.device)
-    # On a GPU the wait that ends a round costs about as much as a small step.
-    steps = 20 if u.is_cuda else 5
-    timings = []
-    for _ in range(_ROUNDS):
-        started = time.perf_counter()
+class _Replayed(ReferenceStepper):
+    """The same steps, which a GPU replays as a graph."""
+
+    def __init__(self, equation: Equation, u: Tensor) -> None:
+        super().__init__(equation, u)
+        self._step = Graphed(lambda v, dt: step(equation, v, dt), u.device)
+
+    @torch.no_grad()
+    def advance(self, dt: float, steps: int) -> None:
+        size = self.u.new_full([1], dt)
         for _ in range(steps):
-            v = step(u, dt)
-        v.sum().item()
-        timings.append((time.perf_counter() - started) / steps)
-    return 1e3 * statistics.median(timings)
+            self.u = self._step(self.u, size)
+
+
+def fastest_stepper(equation: Equation, u: Tensor) -> Stepper:
+    """It leaves `u` intact."""
+    stepper = make_stepper(equation, u.clone())
+    return _Replayed(equation, u) if isinstance(stepper, ReferenceStepper) else stepper
+
+
+def step_seconds(stepper: Stepper, dt: float) -> float:
+    """The median of several rounds."""
+    device = stepper.u.device
+
+    def timed(steps: int) -> float:
+        started = time.perf_counter()
+        stepper.advance(dt, steps)
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return (time.perf_counter() - started) / steps
+
+    # A GPU captures each of two graphs on its third use.
+    timed(6 if device.type == "cuda" else 1)
+    # Each call ends on a pass that no step needs, so a round has several where it can.
+    steps = min(_MOST_STEPS, max(2, round(_ROUND_SECONDS / timed(1))))
+    return statistics.median(timed(steps) for _ in range(_ROUNDS))
+
+
+def seconds_alone_and_shared(
+    start: Callable[[Tensor], Stepper], u: Tensor, dt: float
+) -> tuple[float, float]:
+    """A step of the one field `u`: alone, and as its share of a batch if that is less."""
+    alone, batch = step_seconds(start(u), dt), _FULL_CELLS[u.device.type] // u[0, 0].numel()
+    if batch < 2:
+        return alone, alone
+    return alone, min(alone, step_seconds(start(u.repeat_interleave(batch, 0)), dt) / batch)

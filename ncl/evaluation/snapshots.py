@@ -112,8 +112,13 @@ class Snapshots:
         """The indices of up to `count` windows of `length` intervals, evenly spread."""
         return spread(self.starts(length), count)[:, None] + np.arange(length + 1)
 
-    def windows_lasting(self, span: float, count: int) -> np.ndarray:
-        """Up to `count` windows of each trajectory. A shorter one repeats its last index."""
+    def windows_lasting(
+        self, span: float, count: int, starts_of: Callable[[int], np.ndarray] = np.arange
+    ) -> np.ndarray:
+        """Up to `count` windows of each trajectory. A shorter one repeats its last index.
+
+        `starts_of` says where they may start, in a trajectory of so many snapshots.
+        """
         bounds = []
         for first, times in zip(self.firsts, (t.times for t in self.trajectories), strict=True):
             gaps = np.diff(times)
@@ -125,7 +130,9 @@ class Snapshots:
                     f"a horizon of {span:g} does not fit the data. "
                     f"Use from {gaps.min():g} to {gaps.sum():g}."
                 )
-            bounds += [(first + i, first + lasts[i]) for i in spread(np.flatnonzero(whole), count)]
+            allowed = np.intersect1d(np.flatnonzero(whole), starts_of(len(times)))
+            chosen = spread(allowed, count)
+            bounds += [(first + i, first + lasts[i]) for i in chosen]
         starts, ends = np.array(bounds).T[..., None]
         return np.minimum(starts + np.arange((ends - starts).max() + 1), ends)
 

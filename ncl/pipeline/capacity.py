@@ -27,6 +27,7 @@ _REMEDIES = {
     "prior": "Lower prior.batch_size.",
     "posterior": "Set posterior.gradient to checkpointed, or lower posterior.windows or unroll.",
     "evaluate": "Lower les.resolutions, or use fewer test trajectories.",
+    "worth": "Lower les.resolutions, or set evaluation.worth to false.",
 }
 
 

@@ -14,10 +14,12 @@ from ncl.errors import InputError
 from ncl.pipeline.flows import expected_flow
 from ncl.pipeline.job import Cost
 from ncl.pipeline.settings import (
+    START_COUNT,
     Evaluate,
     FitConstant,
     FitToProfiles,
     FreeRuns,
+    Price,
     RandomStart,
     Simulate,
     Train,
@@ -40,6 +42,8 @@ def dns(settings: Simulate) -> Cost:
     scalar = math.prod(shape) * itemsize
     stored = [settings.store_shape, *(grid for _, grid in settings.extra_filters)]
     output = settings.snapshots * 2 * len(shape) * sum(map(math.prod, stored)) * itemsize
+    if starts := settings.start_shape:
+        output += START_COUNT * len(shape) * math.prod(starts) * itemsize
 
     steps = _dns_steps(settings)
     # The spectral scheme works on 3/2 as many points per side, in four stages.
@@ -131,3 +135,9 @@ def evaluation(settings: Evaluate, shape: Sequence[int], trajectories: int, inte
     return (
         _both(cost, _free_runs(settings.runs, shape, settings.substeps)) if settings.runs else cost
     )
+
+
+def pricing(settings: Price, shape: Sequence[int]) -> Cost:
+    """A search for the step takes about as long as an evaluation, and a ladder as a few."""
+    steps = min(settings.windows, START_COUNT) * settings.horizon * settings.substeps
+    return _network(shape, settings.trajectories, (len(settings.closures) + 8) * steps, 50)

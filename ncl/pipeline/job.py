@@ -21,7 +21,15 @@ MARKER = ".snakemake/ncl/{experiment}/{stage}/{job}.done"
 FROZEN = "results/{experiment}/.jobs/{stage}/{job}.json"
 LOG = "results/{experiment}/logs/{stage}/{job}.log"
 # Raise a stage's version when its results change for the same settings.
-VERSIONS = {"dns": 1, "filter": 1, "prior": 1, "posterior": 1, "evaluate": 3, "plots": 2}
+VERSIONS = {
+    "dns": 1,
+    "filter": 1,
+    "prior": 1,
+    "posterior": 1,
+    "evaluate": 3,
+    "worth": 1,
+    "plots": 2,
+}
 STAGES = tuple(VERSIONS)
 
 

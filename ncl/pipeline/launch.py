@@ -13,7 +13,7 @@ from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import Job
 from ncl.pipeline.terminal import Terminal, plain_errors
 
-REPORT_FILES = ("report.html", "summary.csv", "cost.csv", "filters.csv")
+REPORT_FILES = ("report.html", "summary.csv", "cost.csv", "worth.csv", "filters.csv")
 
 
 class Launch:

@@ -1,5 +1,6 @@
 """Expands a config into every job that it asks for, in an order in which they can run."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -16,12 +17,14 @@ from ncl.pipeline.cases import Candidate, Case
 from ncl.pipeline.channels import Channels, check_for_profiles
 from ncl.pipeline.flows import per_axis
 from ncl.pipeline.job import Cost, Job
+from ncl.pipeline.pricing import Tested, pricing
 from ncl.pipeline.settings import (
     Evaluate,
     FitConstant,
     FitToProfiles,
     Labels,
     Learn,
+    PricedLabels,
     Report,
     Settings,
     Shape,
@@ -32,7 +35,8 @@ from ncl.pipeline.settings import (
     TrainPrior,
 )
 from ncl.pipeline.sources import Imported, Source
-from ncl.pipeline.splits import Splits
+from ncl.pipeline.splits import TRAINING_FLOW, Splits
+from ncl.store.layout import shape_label
 
 _MOST_JOBS = 30_000
 _GRIDS, _FINER_GRIDS = "les.resolutions", "evaluation.finer_resolutions"
@@ -66,6 +70,8 @@ class _Planner:
         self.runtime = Runtime(**config.model_dump(include={*Runtime.model_fields}))
         self.jobs: dict[tuple[str, str], Job] = {}
         self.evaluations: list[tuple[TestLabels, Job]] = []
+        self.tested: dict[tuple[Shape, str], list[Tested]] = defaultdict(list)
+        self.prices: list[tuple[PricedLabels, Job]] = []
         self.trainings: dict[Labels, Job] = {}
         self.metrics = describe_named(config.evaluation.metrics, "evaluation.metrics")
         self.on_device: dict[str, Any] = {
@@ -87,6 +93,9 @@ class _Planner:
             case = self._case(shape, kind, splits.test_flows.values(), _FINER_GRIDS)
             for formulation in les.formulations:
                 self._evaluate(case, formulation, Candidate(case.labels("none")))
+        if self.config.evaluation.worth and not splits.walls:
+            for shape, flow in product(shapes, splits.test_flows):
+                self._price(shape, flow)
         self._report(cases)
         return list(self.jobs.values())
 
@@ -245,6 +254,22 @@ class _Planner:
             )
             labels = {**dict(candidate.labels), "formulation": formulation, "test_flow": flow}
             self.evaluations.append((TestLabels(**labels), job))
+            self.tested[case.shape, flow].append(
+                Tested(TestLabels(**labels), case, formulation, candidate)
+            )
+
+    def _price(self, shape: Shape, flow: str) -> None:
+        tested, split = self.tested[shape, flow], self.splits.test_flows[flow]
+        names = (("dns", f"{split}_{index}") for index in range(len(self.splits.sources[split])))
+        dns = [self.jobs[name] for name in names if name in self.jobs]
+        settings, inputs, outside = pricing(tested, self.splits, dns, self.on_device)
+        label = shape_label(shape) + ("" if flow == TRAINING_FLOW else f"_on_{flow}")
+        job = self._add(
+            "worth", label, settings, inputs, costs.pricing(settings, shape), {}, outside
+        )
+        rows = [entry.labels for entry in tested if entry.has_closure]
+        resolution = tested[0].labels.resolution
+        self.prices.append((PricedLabels(resolution=resolution, test_flow=flow, rows=rows), job))
 
     def _report(self, cases: list[Case]) -> None:
         stated, data = identity(self.config), cases[0].data
@@ -257,10 +282,12 @@ class _Planner:
             trainings=list(self.trainings),
             warnings=sources.leaks(self.splits.sources),
             test_flows=[name for name, _ in others],
+            worth=[labels for labels, _ in self.prices],
             given=self.channels.given,
         )
         inputs = {
             "evaluations": [job for _, job in self.evaluations],
+            "worth": [job for _, job in self.prices],
             "trainings": list(self.trainings.values()),
             "data": [job for case in cases for split in SPLITS for job in case.data[split]],
         }

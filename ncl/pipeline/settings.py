@@ -3,14 +3,17 @@
 Give a new field a default that means what jobs did without it, and no key changes.
 """
 
+import math
 from typing import Any, Literal, TypeAlias
 
 from ncl.config.fields import Precision, Record
 from ncl.config.parts import Part, Recipe
 from ncl.config.physics import Physics
+from ncl.config.schema import SPLITS
 from ncl.config.training import Posterior, Prior
 
 Shape: TypeAlias = tuple[int, ...]
+START_COUNT, _MOST_START_CELLS = 8, 2**21
 
 
 class RandomStart(Record):
@@ -45,6 +48,21 @@ class Simulate(Record):
         """A spectral field is divergence-free on a staggered grid only as a face average."""
         is_whole = self.store_shape == self.physics.shape and self.scheme == "staggered"
         return "none" if is_whole else "face"
+
+    @property
+    def start_shape(self) -> Shape | None:
+        """A test trajectory keeps a few fields on this finer grid, from which ladders start."""
+        if self.physics.faces or (self.seed and SPLITS[self.seed[1]] != "test"):
+            return None
+
+        def fits(shape: Shape) -> bool:
+            sizes = zip(shape, self.physics.shape, strict=True)
+            if self.scheme == "spectral":
+                return all(n <= 4 * waves for n, waves in sizes)
+            return shape != self.physics.shape and not any(cells % n for n, cells in sizes)
+
+        finer = (tuple(n * factor for n in self.store_shape) for factor in (16, 8, 4, 2))
+        return next((s for s in finer if math.prod(s) <= _MOST_START_CELLS and fits(s)), None)
 
 
 class OwnFilter(Record):
@@ -164,6 +182,32 @@ class Evaluate(Rollouts):
     given: dict[str, Profiles] = {}
 
 
+class Priced(Record):
+    """Without a recipe it is the next input of `models`. `filter` counts the groups in `test`."""
+
+    recipe: Recipe | None
+    formulation: str
+    filter: int
+
+
+class ImportedRange(Record):
+    fingerprint: str
+    range: tuple[int, int]
+
+
+class Price(OnDevice):
+    """The input `test` holds `trajectories` for each filter. The rest is as in `Evaluate`."""
+
+    closures: list[Priced]
+    trajectories: int
+    imported: ImportedRange | None
+    expects_starts: bool
+    substeps: int
+    windows: int
+    horizon: int
+    span: float | None
+
+
 class Labels(Record):
     """The identifying columns of the report's tables."""
 
@@ -179,21 +223,30 @@ class TestLabels(Labels):
     test_flow: str
 
 
+class PricedLabels(Record):
+    """Of one job that prices closures: a row for each of them."""
+
+    resolution: str
+    test_flow: str
+    rows: list[TestLabels]
+
+
 class Report(Record):
-    """`rows`, `trainings` and `test_flows` go with their inputs, in order."""
+    """`rows`, `trainings`, `worth` and `test_flows` go with their inputs, in order."""
 
     config: dict[str, Any]
     rows: list[TestLabels]
     trainings: list[Labels]
     warnings: list[str]
     test_flows: list[str] = []
+    worth: list[PricedLabels] = []
     # By flow and name.
     given: dict[str, dict[str, Profiles]] = {}
 
 
 Learn: TypeAlias = TrainPrior | TrainPosterior | TrainOnProfiles
 Train: TypeAlias = Learn | FitConstant | FitToProfiles
-Settings: TypeAlias = Simulate | Coarsen | CoarsenImported | Train | Evaluate | Report
+Settings: TypeAlias = Simulate | Coarsen | CoarsenImported | Train | Evaluate | Price | Report
 
 
 def spin_up_of(settings: Train | Evaluate) -> SpinUp | None:

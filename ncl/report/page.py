@@ -9,7 +9,15 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
-from ncl.report import case_figures, channel_figures, channels, flow_figures, study_figures, tables
+from ncl.report import (
+    case_figures,
+    channel_figures,
+    channels,
+    flow_figures,
+    study_figures,
+    tables,
+    worth,
+)
 from ncl.report.study import Case, Study, grouped
 from ncl.report.style import Style
 from ncl.store.files import write_bytes
@@ -42,6 +50,7 @@ _CHANNEL_FIGURES = {
         "The streamwise fluctuation at the end of the average, and at the start of the test data.",
     ),
 }
+_WORTH_CAPTION = "A closure is worth its cost if it lies to the left of a ladder."
 
 
 def write_report(study: Study, folder: Path) -> None:
@@ -53,8 +62,11 @@ def write_report(study: Study, folder: Path) -> None:
 
     if walled := channels.channels(study):
         channels.write_tables(study, folder)
-    of_channels = (line for channel in walled for line in channel.findings())
-    write_bytes(folder / "summary.txt", tables.findings(study, ranked, of_channels).encode())
+    worth.write_table(study, folder)
+    priced = [worth.Worth(found) for found in study.prices]
+    further = [line for channel in walled for line in channel.findings()]
+    further += [line for found in priced for line in found.findings()]
+    write_bytes(folder / "summary.txt", tables.findings(study, ranked, further).encode())
 
     def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
         figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
@@ -87,7 +99,8 @@ def write_report(study: Study, folder: Path) -> None:
             caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
             sections[case.title].append(embed(figure, f"given_spectra_{case.slug}", caption))
     comparable: dict[str, list[Case]] = {}
-    for case in cases:
+    # The ladders say more, but they leave out the finer grids that a config lists.
+    for case in cases if not priced or len(ranked) < len(cases) else []:
         comparable.setdefault(case.slug.partition("_")[2], []).append(case)
     sections["Cost"] = [
         embed(
@@ -126,6 +139,7 @@ def write_report(study: Study, folder: Path) -> None:
             rankings=[(case, tables.ranking(case)) for case in ranked],
             sections=sections,
             channels=channel_sections,
+            worth=[(w, embed(w.figure(style), f"worth_{w.slug}", _WORTH_CAPTION)) for w in priced],
             flow_table=tables.flows(study),
             flow_figures=[
                 embed(flow_figures.budget(flow), f"dns_{name}", f"Flow {name}, each trajectory.")

@@ -104,6 +104,7 @@ class Study:
     trainings: Sequence[Row]
     analyses: Sequence[Row]
     other_flows: Sequence[Row]
+    prices: Sequence[Row]
     warnings: Sequence[str]
     software: Row
     # Profiles, by flow and name.

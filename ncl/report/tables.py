@@ -116,7 +116,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def findings(study: Study, cases: Sequence[Case], of_channels: Iterable[str]) -> str:
+def findings(study: Study, cases: Sequence[Case], further: Iterable[str]) -> str:
     """The ranking and every warning, for a terminal."""
     lines = []
     for case in cases:
@@ -124,7 +124,7 @@ def findings(study: Study, cases: Sequence[Case], of_channels: Iterable[str]) ->
         rows += [[entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in case.entries]
         cautions = (f"Warning: {text}" for text in case.cautions())
         lines += [case.title, *aligned(rows), case.verdict(), *cautions, ""]
-    lines += of_channels
+    lines += further
     lines += [f"Warning: {text}" for text in study.cautions()]
     return "\n".join(lines).rstrip() + "\n"
 

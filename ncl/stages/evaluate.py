@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ncl.config.walls import DNS, FILTERED_DNS
-from ncl.evaluation.cost import step_milliseconds
+from ncl.evaluation.cost import fastest_stepper, step_seconds
 from ncl.evaluation.free_run import FreeRun, wall_slice
 from ncl.evaluation.references import Reference
 from ncl.evaluation.scores import Evaluation, closed, description
@@ -73,4 +73,5 @@ def run(context: Context[Evaluate]) -> None:
     for warning in found["warnings"]:
         log.warning("%s", warning)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
-    context.facts["step_ms"] = step_milliseconds(equation, u, span / settings.substeps)
+    seconds = step_seconds(fastest_stepper(equation, u), span / settings.substeps)
+    context.facts["step_ms"] = 1e3 * seconds

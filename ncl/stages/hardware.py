@@ -112,22 +112,24 @@ def set_up(context: Context[Settings]) -> torch.device:
     return device
 
 
+def data_budget(context: Context[Settings], device: torch.device) -> float:
+    """The bytes of data that may be held on the device."""
+    if (limit := context.job.runtime.data_cache_gb) is not None:
+        return limit * 1e9
+    if device.type == "cuda":
+        return 0.4 * torch.cuda.mem_get_info(device)[0]
+    # A cluster grants a job less than the machine has free.
+    granted = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 1e6
+    return 0.25 * min(psutil.virtual_memory().available, granted)
+
+
 def snapshots(
     context: Context[Train | Evaluate], role: str, variables: Sequence[str], device: torch.device
 ) -> Snapshots:
     """A split's coarse data, with those of `variables` that it has."""
     trajectories = [open_data(folder / "data.zarr") for folder in context.job.input_folders(role)]
-    limit = context.job.runtime.data_cache_gb
-    if limit is not None:
-        budget = limit * 1e9
-    elif device.type == "cuda":
-        budget = 0.4 * torch.cuda.mem_get_info(device)[0]
-    else:
-        # A cluster grants a job less than the machine has free.
-        granted = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 1e6
-        budget = 0.25 * min(psutil.virtual_memory().available, granted)
     dtype = getattr(torch, context.settings.precision)
-    data = Snapshots(trajectories, variables, device, dtype, budget)
+    data = Snapshots(trajectories, variables, device, dtype, data_budget(context, device))
     if data.streamed:
         log.info("Streaming the %s data from disk.", role)
     return data

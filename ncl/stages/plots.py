@@ -26,6 +26,14 @@ def run(context: Context[Report]) -> None:
             {**read_json(folder / "analysis.json"), "flow": name}
             for name, folder in zip(settings.test_flows, folders("test_flows"), strict=True)
         ],
+        prices=[
+            {
+                **labels.model_dump(),
+                **read_json(folder / "worth.json"),
+                "device": read_json(folder / "record.json")["device"],
+            }
+            for labels, folder in zip(settings.worth, folders("worth"), strict=True)
+        ],
         warnings=settings.warnings,
         software=context.provenance(),
         given=settings.model_dump()["given"],

@@ -19,6 +19,7 @@ from ncl.solver.equations import NavierStokes
 from ncl.solver.profiles import plane_moments
 from ncl.solver.schemes import Scheme
 from ncl.stages.context import Context
+from ncl.stages.ladder_starts import LadderStarts
 from ncl.stages.own_parts import coarsening
 from ncl.store.checkpoint import State
 from ncl.store.layout import shape_label
@@ -69,6 +70,7 @@ class Recorder:
             )
             for name, (_, shape) in self.targets.items()
         ]
+        self._starts = LadderStarts(context, self.times, resumed)
         # A graph would keep its scratch memory, which a large grid cannot spare and does not need.
         self._filtered = Graphed(self._filter, stepper.state.device, enabled=grid.cells <= 2**24)
         self._thread = ThreadPoolExecutor(1)
@@ -93,6 +95,7 @@ class Recorder:
             spectrum = Readback(diagnostics.spectrum(self.stepper.u, self.grid)[1])
         if self.count in self.budget_samples:
             budget = Readback(self._measure_budget())
+        self._starts.record(self.count, self.stepper)
         self._queued.append(self._thread.submit(self._write, self.count, parts, spectrum, budget))
         self.count += 1
         self._drain(leave=_SNAPSHOTS_IN_FLIGHT)
@@ -121,7 +124,7 @@ class Recorder:
         for writer in self.writers:
             writer.flush()
         samples = {"spectra": np.array(self.spectra), "budget": np.array(self.budget)}
-        return {"energy": self.energy, **samples} | (
+        return {"energy": self.energy, **samples, **self._starts.flush()} | (
             {"moments": self.moments} if self.grid.walls else {}
         )
 
@@ -161,6 +164,7 @@ class Recorder:
     def finish(self) -> None:
         self.flush()
         self._thread.shutdown()
+        self._starts.finish()
         settings = self.context.settings
         resolution = self._channel() if self.grid.walls else self._resolution()
         for writer, (name, (kind, shape)) in zip(self.writers, self.targets.items(), strict=True):

@@ -8,6 +8,7 @@ rule run_plots:
     """Gather all results into tables, figures and the report."""
     input:
         evaluations=pipeline.inputs("plots", "evaluations"),
+        worth=pipeline.inputs("plots", "worth"),
         trainings=pipeline.inputs("plots", "trainings"),
         data=pipeline.inputs("plots", "data"),
         test_flows=pipeline.inputs("plots", "test_flows"),
@@ -31,6 +32,7 @@ rule show_plots:
         report="results/{experiment}/report.html",
         summary="results/{experiment}/summary.csv",
         cost="results/{experiment}/cost.csv",
+        worth="results/{experiment}/worth.csv",
         filters="results/{experiment}/filters.csv",
     wildcard_constraints:
         experiment=pipeline.name,

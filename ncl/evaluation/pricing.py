@@ -1,0 +1,117 @@
+"""The error of a run, and its cost per simulated time at the largest step that it can take."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.evaluation.cost import seconds_alone_and_shared
+from ncl.evaluation.snapshots import Snapshots
+from ncl.solver.diagnostics import norm
+from ncl.solver.stepping import Stepper
+
+# A longer step may raise the error by this factor.
+_TOLERANCE = 1.05
+# Neighbouring steps on trial differ by about this factor.
+_SPACING = 1.1
+_FEWEST_STOPS, _FEWEST_STEPS_BETWEEN = 4, 5
+_BATCH_NUMBERS = 2**23
+
+
+class Pace(NamedTuple):
+    """So many steps for so many save intervals."""
+
+    steps: int
+    intervals: int = 1
+
+    @property
+    def rate(self) -> float:
+        return self.steps / self.intervals
+
+
+def paces(finest: Pace, horizon: int) -> list[Pace]:
+    """From the longest step to the shortest, which is that of `finest`."""
+    longest = max(1, horizon // _FEWEST_STOPS)
+    found, rate = {finest.rate: finest}, finest.rate
+    while rate * longest > 1:
+        rate /= _SPACING
+        intervals = min(longest, math.ceil(_FEWEST_STEPS_BETWEEN / rate))
+        pace = Pace(max(1, round(rate * intervals)), intervals)
+        found.setdefault(pace.rate, pace)
+    return [found[rate] for rate in sorted(found) if rate <= finest.rate]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`starts` gives the fields at some snapshots, and `observe` a stepper's on the data's grid."""
+
+    starts: Callable[[np.ndarray], Tensor]
+    stepper: Callable[[Tensor], Any]
+    observe: Callable[[Any], Tensor] = attrgetter("u")
+
+
+class Course:
+    """The windows on which runs are compared. `Evaluation` scores a window likewise."""
+
+    def __init__(self, data: Snapshots, windows: np.ndarray) -> None:
+        self.data, self.windows = data, [np.unique(window) for window in windows]
+        self.first = windows[:1, 0]
+        self.horizon = min(map(len, self.windows)) - 1
+        self.interval = float(np.mean([np.diff(data.times[w]).mean() for w in self.windows]))
+
+    def _batches(self, size: int) -> list[np.ndarray]:
+        """A stepper takes one step size, so only windows that were saved alike go together."""
+        alike = defaultdict(list)
+        for window in self.windows:
+            alike[tuple((np.diff(self.data.times[window]) / self.interval).round(6))].append(window)
+        return [np.array(w[i : i + size]) for w in alike.values() for i in range(0, len(w), size)]
+
+    def _mean_errors(self, run: Run, windows: np.ndarray, pace: Pace) -> list[float]:
+        times, grid = self.data.times[windows[0]], self.data.flow.grid
+        stops = [*range(0, len(times) - 1, pace.intervals), len(times) - 1]
+        stepper: Stepper = run.stepper(run.starts(windows[:, 0]))
+        columns = []
+        for before, stop in pairwise(stops):
+            steps = math.ceil(pace.steps * (stop - before) / pace.intervals)
+            stepper.advance(float(times[stop] - times[before]) / steps, steps)
+            u = self.data.on_device("u", windows[:, stop])
+            columns.append(norm(run.observe(stepper) - u, grid) / norm(u, grid))
+        curves = torch.stack(columns, 1).double().cpu().numpy()
+        if not np.isfinite(curves).all():
+            return [math.inf]
+        saved = (np.interp(times[1:], times[stops], [0, *curve]) for curve in curves)
+        return [float(np.average(errors, weights=np.diff(times))) for errors in saved]
+
+    @torch.no_grad()
+    def error(self, run: Run, pace: Pace) -> float:
+        """Where steps pass over saved times, the error at those is interpolated."""
+        batches = self._batches(max(1, _BATCH_NUMBERS // run.starts(self.first).numel()))
+        return float(np.mean([e for batch in batches for e in self._mean_errors(run, batch, pace)]))
+
+    @torch.no_grad()
+    def price(self, run: Run, finest: Pace) -> dict[str, float]:
+        error = cache(lambda pace: self.error(run, pace))
+        limit, pace = _TOLERANCE * error(finest), finest
+        if limit < math.inf:
+            trials = paces(finest, self.horizon)
+            pace = trials[bisect_left(trials, True, key=lambda pace: error(pace) <= limit)]
+        step = self.interval / pace.rate
+        # At the short step, since the timed runs may outlast a window.
+        alone, shared = seconds_alone_and_shared(
+            run.stepper, run.starts(self.first), self.interval / finest.rate
+        )
+        return {
+            "error_mean": error(pace),
+            "step": step,
+            "seconds_per_time_unit": shared / step,
+            "seconds_alone": alone / step,
+        }

@@ -1,0 +1,138 @@
+"""Prices the closures of one grid and test flow, and the ladders, on one device."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.closures.building import build_closure
+from ncl.closures.weights import load_closure
+from ncl.evaluation import ladder
+from ncl.evaluation.cost import fastest_stepper
+from ncl.evaluation.pricing import Course, Pace, Run
+from ncl.evaluation.scores import closed
+from ncl.evaluation.snapshots import Snapshots
+from ncl.flows.building import build_flow
+from ncl.flows.data import Data, open_data
+from ncl.pipeline.settings import Price
+from ncl.solver.equations import NavierStokes
+from ncl.solver.filters import face_average
+from ncl.solver.schemes import SCHEMES
+from ncl.stages import hardware
+from ncl.stages.context import Context, Progress
+from ncl.stages.ladder_starts import STARTS, start_snapshots
+from ncl.store.files import write_json
+
+
+class _Averaged:
+    """Some snapshots of a store, as face averages on the grid of `flow`."""
+
+    def __init__(self, store: Data, snapshots: range, flow: NavierStokes) -> None:
+        self.store, self.snapshots, self.flow = store, np.array(snapshots), flow
+        self.times = store.times[self.snapshots]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __contains__(self, variable: str) -> bool:
+        return variable == "u"
+
+    def read(self, variable: str, snapshots: slice | np.ndarray) -> np.ndarray:
+        fine = torch.from_numpy(self.store.read(variable, self.snapshots[snapshots]))
+        return face_average(fine, self.flow.grid.shape).numpy()
+
+
+class _Source(NamedTuple):
+    """A test trajectory's finest store, and the store with the finest fields to start from."""
+
+    store: Data
+    snapshots: range
+    starts: Data
+
+    def start(self, snapshot: int) -> np.ndarray:
+        time = self.store.times[self.snapshots[snapshot]]
+        return self.starts.read("u", np.flatnonzero(self.starts.times == time))
+
+
+def _sources(context: Context[Price]) -> list[_Source]:
+    if imported := context.settings.imported:
+        store = open_data(context.outside(imported.fingerprint))
+        return [_Source(store, range(*imported.range), store)]
+    folders = context.job.input_folders("dns")
+    name = STARTS if all((folder / STARTS).exists() for folder in folders) else "dns.zarr"
+    pairs = ((open_data(folder / "dns.zarr"), open_data(folder / name)) for folder in folders)
+    return [_Source(store, range(len(store)), starts) for store, starts in pairs]
+
+
+def _course(context: Context[Price], trajectories: Sequence[Any], device: torch.device) -> Course:
+    settings = context.settings
+    span = settings.span or settings.horizon * float(np.diff(trajectories[0].times).mean())
+    dtype, budget = getattr(torch, settings.precision), hardware.data_budget(context, device)
+    data = Snapshots(trajectories, ["u"], device, dtype, budget)
+    return Course(data, data.windows_lasting(span, settings.windows, start_snapshots))
+
+
+def _closures(context: Context[Price], device: torch.device, progress: Progress) -> list[Any]:
+    settings, folders = context.settings, context.job.input_folders("test")
+    trained, prices, courses = iter(context.job.input_folders("models")), [], {}
+    for entry in settings.closures:
+        if entry.filter not in courses:
+            own = folders[entry.filter * settings.trajectories :][: settings.trajectories]
+            courses = {
+                entry.filter: _course(context, [open_data(f / "data.zarr") for f in own], device)
+            }
+        course = courses[entry.filter]
+        data = course.data
+        torch.manual_seed(0)
+        closure = (
+            build_closure(entry.recipe, data.flow)
+            if entry.recipe
+            else load_closure(next(trained), data.flow)
+        )
+        equation = closed(data.flow, closure.to(device, data.dtype).eval(), entry.formulation)
+        run = Run(partial(data.on_device, "u"), partial(fastest_stepper, equation))
+        prices.append(course.price(run, Pace(settings.substeps)))
+        progress.tick()
+    return prices
+
+
+def _ladders(
+    context: Context[Price], device: torch.device, lowest_error: float, progress: Progress
+) -> dict[str, Any]:
+    coarse, sources = context.header("test").physics, _sources(context)
+    stored, fine = sources[0].store.header, sources[0].starts.header
+    kind = stored.attributes["filter"]
+    if kind not in ("none", "face") or np.remainder(stored.shape, coarse.shape).any():
+        return {"ladders": {scheme: [] for scheme in SCHEMES}, "finest_start": None}
+    flow = build_flow(coarse)
+    course = _course(context, [_Averaged(s.store, s.snapshots, flow) for s in sources], device)
+    data = course.data
+
+    def starts(snapshots: np.ndarray) -> Tensor:
+        owners = np.searchsorted(data.ends, snapshots, side="right")
+        fields = map(_Source.start, [sources[i] for i in owners], snapshots - data.firsts[owners])
+        return torch.from_numpy(np.concatenate(list(fields))).to(device, data.dtype)
+
+    ladders: dict[str, list[Any]] = {}
+    for scheme in SCHEMES:
+        shapes = ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none")
+        ladders[scheme] = ladder.climb(
+            scheme, shapes, lambda s: build_flow(coarse.on_grid(s)), starts, course, lowest_error
+        )
+        progress.tick()
+    return {"ladders": ladders, "finest_start": fine.shape}
+
+
+def run(context: Context[Price]) -> None:
+    device = hardware.set_up(context)
+    with Progress(context, len(context.settings.closures) + len(SCHEMES)) as progress:
+        prices = _closures(context, device, progress)
+        lowest = min((price["error_mean"] for price in prices), default=math.inf)
+        found = {"closures": prices, **_ladders(context, device, lowest, progress)}
+    kept = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
+    found["lacks_starts"] = context.settings.expects_starts and not kept
+    write_json(context.output / "worth.json", found)

@@ -1,0 +1,181 @@
+"""A closure's cost, set against runs without one."""
+
+import csv
+import math
+from contextlib import chdir, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from experiments import compute, output, result, smoke
+from support import distance
+
+import ncl
+from ncl.evaluation import cost, ladder, pricing
+from ncl.evaluation.pricing import Course, Pace, Run, paces
+from ncl.evaluation.snapshots import Snapshots
+from ncl.pipeline.settings import Simulate
+from ncl.report.worth import gain
+from ncl.store import checkpoint
+
+FIXED = {"name": "smagorinsky", "closure": "smagorinsky", "options": {"constant": 0.05}}
+ONLY_TESTS = {"trajectories": {"train": 0, "valid": 0}}
+
+
+def priced(**overrides):
+    evaluation = {"worth": True, "windows": 1}
+    return smoke(**{"models": [FIXED], "dns": ONLY_TESTS, "evaluation": evaluation, **overrides})
+
+
+def rungs(*pairs):
+    return [{"error_mean": error, "seconds_per_time_unit": seconds} for error, seconds in pairs]
+
+
+def table(folder):
+    with Path(folder, "results", "smoke", "worth.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def brief_timings():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cost, "_MOST_STEPS", 2)
+        patch.setitem(cost._FULL_CELLS, "cpu", 1024)
+        yield
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, brief_timings):
+    with chdir(folder := tmp_path_factory.mktemp("worth")):
+        return folder, compute(priced(dns={**ONLY_TESTS, "resolution": 128}), "plots")
+
+
+def test_the_gain_is_exact_on_a_ladder_that_follows_a_power_law():
+    found = gain(rungs(*((error, error**-1.5) for error in (0.1, 0.01, 0.001))), 0.03, 2)
+    assert found == (pytest.approx(0.03**-1.5 / 2), "")
+
+
+def test_a_rung_that_is_both_dearer_and_worse_does_not_flatter_a_closure():
+    sound = rungs((0.1, 1), (0.01, 10))
+    assert gain([*sound, *rungs((0.03, 50), (math.inf, 0.1))], 0.03, 1) == gain(sound, 0.03, 1)
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds", "verdict"),
+    [
+        (0.001, 2, "is cheaper than it (gain at least 5)"),
+        (0.001, 20, "cannot be judged against it (gain at least 0.5)"),
+        (0.5, 2, "is dearer than it (gain at most 0.5)"),
+        (0.5, 0.5, "cannot be judged against it (gain at most 2)"),
+    ],
+)
+def test_past_the_ladder_the_gain_is_a_bound(error, seconds, verdict):
+    assert gain(rungs((0.1, 1), (0.01, 10)), error, seconds).compared_with("it") == verdict
+    assert gain(rungs((0.1, 1)), math.inf, seconds) is None
+
+
+@pytest.mark.parametrize(("steps", "horizon"), [(1, 1), (2, 54), (7, 3), (40, 200)])
+def test_the_steps_on_trial_shorten_and_leave_several_stops(steps, horizon):
+    trials = paces(Pace(steps), horizon)
+    assert trials[-1] == Pace(steps)
+    assert (np.diff([pace.rate for pace in trials]) > 0).all()
+    assert max(pace.intervals for pace in trials) <= max(1, horizon // 4)
+
+
+def test_no_rung_is_its_own_reference_or_finer_than_its_start():
+    assert ladder.rungs("staggered", (16, 8), (96, 48), True) == [(16, 8), (32, 16), (48, 24)]
+    assert ladder.rungs("staggered", (16, 8), (96, 48), False)[-1] == (96, 48)
+    assert ladder.rungs("spectral", (16, 16), (48, 48), True)[-1] == (32, 32)
+
+
+def test_a_run_is_priced_at_the_longest_step_that_keeps_its_error(finished, monkeypatch):
+    data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
+    snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
+    course = Course(snapshots, snapshots.windows(1, 30))
+    run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u))
+    truth = ncl.evaluate(None, data, horizon=0.3, windows=1, substeps=8)["error_mean"]
+    assert course.error(run, Pace(8)) == pytest.approx(truth, rel=1e-4)
+
+    monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: (3.0, 2.0))
+    price = course.price(run, Pace(8))
+    rate = 0.01 / price["step"]
+    longer = [pace for pace in paces(Pace(8), 30) if pace.rate < 0.999 * rate][-1]
+    assert price["error_mean"] <= 1.05 * truth < course.error(run, longer)
+    assert price["seconds_per_time_unit"] == pytest.approx(200 * rate)
+    assert price["seconds_alone"] == pytest.approx(300 * rate)
+
+
+def test_each_rung_starts_from_the_dns_on_its_own_grid(finished, monkeypatch):
+    monkeypatch.chdir(finished[0])
+    stored = output(finished[1], "dns", "test_0")
+    starts, dns = (ncl.open_data(stored / name) for name in ("starts.zarr", "dns.zarr"))
+    assert starts.u.shape == (8, 2, 64, 64)
+    kept = torch.searchsorted(dns.time, starts.time)
+    assert distance(ncl.face_average(starts.u, (32, 32)), dns.u[kept]) < 1e-6
+
+    ladders = result(finished[1], "worth", "", "worth")["ladders"]
+    rung = next(rung for rung in ladders["staggered"] if rung["shape"] == [32, 32])
+    v, errors = dns.u[:1], []
+    for u in dns.u[1:11, None]:
+        v = ncl.advance(dns.flow, v, 0.001, 10)
+        errors.append(distance(*(ncl.face_average(field, (16, 16)) for field in (v, u))))
+    assert rung["error_mean"] == pytest.approx(np.mean(errors), rel=0.07)
+    for climbed in ladders.values():
+        assert len(climbed) > 1
+        assert (np.diff([rung["error_mean"] for rung in climbed]) < 0).all()
+
+
+def test_the_table_and_the_verdict_agree_with_the_ladders(finished):
+    closure, *plain = table(finished[0])
+    assert (closure["model"], {row["model"] for row in plain}) == ("smagorinsky", {"none"})
+    text = (finished[0] / "results/smoke/summary.txt").read_text()
+    columns = ("error_mean", "seconds_per_time_unit")
+    for scheme, column, rival in (
+        ("staggered", "gain", "a finer grid"),
+        ("spectral", "gain_spectral", "a spectral solver"),
+    ):
+        steps = rungs(*([float(r[c]) for c in columns] for r in plain if r["scheme"] == scheme))
+        expected = gain(steps, *(float(closure[c]) for c in columns))
+        assert float(closure[column]) == pytest.approx(expected.value, rel=1e-4)
+        assert expected.compared_with(rival).partition("(")[0] in text
+    assert (finished[0] / "results/smoke/figures/worth_16_training.png").exists()
+
+
+def test_a_dns_that_kept_no_starts_is_not_repeated_and_the_report_says_so(here, monkeypatch):
+    config = priced(dns={**ONLY_TESTS, "store_resolution": 16})
+    with monkeypatch.context() as patch:
+        patch.setattr(Simulate, "start_shape", None)
+        compute(config, "dns")
+    compute(config, "plots")
+    assert "before ncl kept finer ones" in (here / "results/smoke/summary.txt").read_text()
+    assert {row["grid"] for row in table(here) if row["scheme"] == "staggered"} == {"16"}
+
+
+def test_imported_data_give_the_rungs_that_they_can(finished, here):
+    path = str(finished[0] / "results/smoke/dns/test_0.zarr")
+    compute(priced(data={"test": {"path": path, "start": 0.1}}), "plots")
+    assert {row["grid"] for row in table(here) if row["scheme"] == "staggered"} == {"16", "32"}
+
+
+def test_a_resumed_dns_keeps_the_same_starts(here, monkeypatch):
+    def starts(folder):
+        (here / folder).mkdir(exist_ok=True)
+        with chdir(here / folder):
+            store = output(
+                compute(priced(dns={**ONLY_TESTS, "store_resolution": 16}), "dns"), "dns"
+            )
+            return ncl.open_data(store / "starts.zarr").u
+
+    expected, load, found, stops = starts("whole"), checkpoint.Checkpoints.load, None, 0
+
+    def load_then_stop(self):
+        self.stop_requested = stops < 12
+        return load(self)
+
+    monkeypatch.setattr(checkpoint.Checkpoints, "load", load_then_stop)
+    while found is None:
+        with suppress(checkpoint.Interrupted):
+            found = starts("stopped")
+        stops += 1
+    assert (stops, torch.equal(found, expected)) == (13, True)
