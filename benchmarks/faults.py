@@ -174,7 +174,7 @@ class Campaign:
         return "named error, then same bits" if first.code > 0 else "same bits"
 
 
-def _sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
+def sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
     """The data alone. Laying out text would take half of the campaign, and touches no file."""
     figure.set_layout_engine("none")
     for axes in figure.axes:
@@ -184,7 +184,7 @@ def _sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
 
 
 def prepare(template: Path) -> Campaign:
-    trajectory._CHUNK_BYTES, Figure.savefig = _CHUNK_BYTES, _sketch
+    trajectory._CHUNK_BYTES, Figure.savefig = _CHUNK_BYTES, sketch
     # In this process, so that every fork finds its modules imported and its kernels compiled.
     run()
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -84,8 +84,9 @@ def _import(arguments: argparse.Namespace) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     from ncl.exchange.exporting import export_closure
+    from ncl.store.weights import shipped_or_path
 
-    print(export_closure(arguments.model, arguments.out))
+    print(export_closure(shipped_or_path(arguments.model), arguments.out))
 
 
 def _add_import_flags(command: argparse.ArgumentParser) -> None:
@@ -130,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_import_flags(commands.add_parser("import", help="convert outside data to ncl's layout"))
 
     export = commands.add_parser("export", help="write a trained closure for use without ncl")
-    export.add_argument("model", type=Path, help="a folder under results/<name>/models/")
+    export.add_argument("model", help="a folder under results/<name>/models/, or shipped weights")
     export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file")
     export.set_defaults(action=_export)
     return parser

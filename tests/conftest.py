@@ -5,7 +5,9 @@ from contextlib import chdir
 import pytest
 import torch
 from experiments import catch_up, tiny
+from matplotlib.figure import Figure
 
+from benchmarks.faults import sketch
 from ncl.kernels.layers import fallback
 
 # Tests run in several processes at once.
@@ -38,6 +40,12 @@ def no_silent_fallback():
     failed = set(fallback.abandoned)
     fallback.abandoned.clear()
     assert not failed
+
+
+@pytest.fixture
+def sketched(monkeypatch):
+    """Figures without axes, which take most of a report's time."""
+    monkeypatch.setattr(Figure, "savefig", sketch)
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from experiments import compute, output, result, run
 from support import ROOT
 
 import ncl
-from ncl.closures.weights import read_description
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.errors import InputError
@@ -18,6 +17,7 @@ from ncl.exchange.exporting import export_closure
 from ncl.pipeline.plan import plan
 from ncl.solver import diagnostics
 from ncl.store.checkpoint import Checkpoints, Interrupted
+from ncl.store.weights import read_description
 
 STRESS = {"name": "stress", "closure": "stress", "options": {"channels": 4, "blocks": 1}}
 MINIATURE = {

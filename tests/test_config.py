@@ -41,9 +41,9 @@ def dotted_keys(section, prefix=""):
         for kind in kinds:
             kinds.extend(getattr(kind, "__args__", ()))
         inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)]
-        if not inner or str in kinds:
+        if not inner or str in kinds or (prefix and name == "data"):
             yield prefix + name
-        if inner:
+        if inner and not (prefix and name == "data"):
             yield from dotted_keys(inner[0], f"{prefix}{name}.")
 
 

@@ -264,6 +264,7 @@ def test_two_samples_of_vorticity_are_not_mistaken_for_a_velocity(here):
     assert len(imported("w.npy", *TIMED, "--axes", "sample,time,x,y")) == 2
 
 
+@pytest.mark.slow
 def test_the_julia_sample_goes_through_every_stage(here):
     imported(sample("ins_filtered_16.jld2"), "--reynolds", "1000", "--lengths", "1")
     first, second = (f"out/ins_filtered_16_{index}.zarr" for index in (0, 1))

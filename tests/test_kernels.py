@@ -281,10 +281,26 @@ def test_without_a_compiler_the_reference_runs_and_says_so():
 
 
 @pytest.mark.skipif(INTERPRETED or torch.cuda.is_available(), reason="Triton runs directly")
-def test_triton_kernels_in_the_interpreter():
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        pytest.param("(2d and not f64 and not stepper) or cpu-smagorinsky-plane", id="a few"),
+        pytest.param("match", id="all", marks=pytest.mark.slow),
+    ],
+)
+def test_triton_kernels_in_the_interpreter(chosen):
     pytest.importorskip("triton")
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", "match and not cuda"],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-x",
+            __file__,
+            "-k",
+            f"match and not cuda and ({chosen})",
+        ],
         env={**os.environ, "TRITON_INTERPRET": "1"},
         capture_output=True,
         text=True,

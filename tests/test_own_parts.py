@@ -54,6 +54,7 @@ def check_all_five(folder):
     return data
 
 
+@pytest.mark.slow
 def test_the_workflow_runs_with_all_five_and_stores_them_with_what_they_made(here):
     copy_parts(here)
     write_config(here, **ALL_FIVE)

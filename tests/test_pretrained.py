@@ -23,6 +23,7 @@ def test_the_weights_follow_a_new_dns_far_better_than_no_closure():
     assert learned < 0.2 * plain
 
 
+@pytest.mark.slow
 def test_the_example_runs(capsys):
     u = runpy.run_path(str(ROOT / "examples" / "pretrained_les.py"))["u"]
     energy = float(capsys.readouterr().out.split()[-1])

@@ -35,7 +35,7 @@ def test_it_opens(released):
         assert torch.isfinite(load_closure(model)(data.u)).all()
 
 
-def test_it_resumes_and_repeats_nothing_that_was_finished(released, caplog):
+def test_it_resumes_and_repeats_nothing_that_was_finished(released, caplog, sketched):
     caplog.set_level(logging.INFO)
     before = computed(released)
     printed = ncl(released, "run", "-n", "--configfile", "paused.yaml")

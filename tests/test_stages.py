@@ -121,7 +121,7 @@ def test_changed_numerics_need_a_new_stage_version(cached):
         ("filter", 1): 3.9624,
         ("prior", 1): 0.97817,
         ("posterior", 1): 0.3104,
-        ("evaluate", 3): 0.24265,
+        ("evaluate", 4): 0.24265,
     }
     assert {(stage, VERSIONS[stage]): value for stage, value in found.items()} == pytest.approx(
         recorded, rel=1e-3
@@ -148,7 +148,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("precision", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("way", WAYS)
 def test_every_way_of_training_lowers_its_own_loss(way, precision, device, cached, caplog):
     caplog.set_level(logging.INFO)
@@ -259,7 +259,7 @@ def test_a_model_that_blows_up_is_a_row_and_the_others_go_on(cached):
     assert "Best: cnn" in page
 
 
-def test_the_leaderboard_has_seeds_other_flows_and_finer_grids(cached):
+def test_the_leaderboard_has_seeds_other_flows_and_finer_grids(cached, sketched):
     other = {"name": "calm", "flow": {"reynolds": 200, "forcing": {"wavenumber": 2}}}
     config = smoke(
         name="board", training_seeds=[0, 1], models=[SMALL_CNN], posterior={"iterations": 0},
@@ -279,7 +279,7 @@ def test_the_leaderboard_has_seeds_other_flows_and_finer_grids(cached):
     assert "<h3>Grid 32" not in page
 
 
-def test_an_les_step_that_is_too_long_is_named_before_training_and_in_the_report(here):
+def test_an_les_step_that_is_too_long_is_named_before_training_and_in_the_report(here, sketched):
     hasty = {"dns": {"save_interval": 0.1, "duration": 1.5}, "les": {"substeps": 1}}
     with pytest.raises(InputError, match=r"Raise les.substeps from 1 to (\d+)") as caught:
         compute(smoke(**hasty, prior={"iterations": 0}, models=[SMALL_CNN]), "posterior")
@@ -313,7 +313,7 @@ def test_a_closure_that_turns_nan_late_hands_on_its_last_sound_weights(cached, c
     assert "lowest error, inf" not in caplog.text
 
 
-def test_an_under_resolved_test_flow_is_warned_of_in_the_report(cached):
+def test_an_under_resolved_test_flow_is_warned_of_in_the_report(cached, sketched):
     other = {"name": "fast", "flow": {"reynolds": 20000}}
     compute(smoke(name="fast", models=[], evaluation={"test_flows": other}), "plots")
     for name in ("report.html", "summary.txt"):

@@ -56,7 +56,7 @@ def training_data(experiment):
 
 
 def test_classical_constants_are_fitted_and_beat_no_closure_on_their_training_data(device, cached):
-    names = [name for name in BUILT_INS if name not in LEARNED]
+    names = [n for n in BUILT_INS if n not in LEARNED and 2 in BUILT_INS[n].dimensions]
     models = [{"name": name, "closure": name} for name in names]
     seed = int(device.type == "cuda")
     experiment = compute(smoke(device=device.type, seed=seed, models=models))

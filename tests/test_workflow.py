@@ -116,6 +116,7 @@ def test_a_result_is_asked_for_by_its_path(copy):
     assert "no dns job of this experiment makes results/smoke/dns/test_7.zarr" in printed
 
 
+@pytest.mark.slow
 def test_the_smoke_workflow_in_3d(tmp_path):
     write_config(
         tmp_path,
@@ -156,6 +157,7 @@ def test_a_new_learning_rate_repeats_only_its_training_and_can_be_undone(copy):
     assert computed(copy) == before
 
 
+@pytest.mark.slow
 def test_a_new_grid_keeps_the_dns_and_a_new_reynolds_number_does_not(copy):
     before = computed(copy)
     snakemake(copy, "filter", "--config", "name=other", "les={resolutions: [8]}")
@@ -165,6 +167,7 @@ def test_a_new_grid_keeps_the_dns_and_a_new_reynolds_number_does_not(copy):
     assert re.search(r"run_dns +3", snakemake(copy, "-n", "--config", "flow={reynolds: 6e2}"))
 
 
+@pytest.mark.slow
 def test_forcing_a_stage_recomputes_it_and_what_follows(finished, copy):
     before = computed(copy)
     assert re.search(r"run_posterior +2", snakemake(copy, "-n", "--forcerun", "posterior"))

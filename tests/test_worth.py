@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 from experiments import compute, output, result, smoke
+from matplotlib.figure import Figure
 from support import distance
 
 import ncl
+from benchmarks.faults import sketch
 from ncl.evaluation import cost, ladder, pricing
 from ncl.evaluation.pricing import Course, Pace, Run, paces
 from ncl.evaluation.snapshots import Snapshots
@@ -42,6 +44,7 @@ def brief_timings():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cost, "_MOST_STEPS", 2)
         patch.setitem(cost._FULL_CELLS, "cpu", 1024)
+        patch.setattr(Figure, "savefig", sketch)
         yield
 
 

@@ -2,13 +2,11 @@
 
 import json
 import os
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
@@ -19,20 +17,11 @@ from ncl.errors import InputError
 from ncl.flows.building import build_flow
 from ncl.parts.loading import write_sources
 from ncl.solver.equations import NavierStokes
-from ncl.store.files import check_version, write_bytes
+from ncl.store.files import write_bytes
 from ncl.store.layout import STAGGERING
+from ncl.store.weights import WEIGHTS, checksum, read_description, shipped, weights_file
 
-WEIGHTS = "weights.safetensors"
 _SOURCE = "source"
-_PRETRAINED = Path(__file__).with_name("pretrained")
-
-
-def _checksum(description: Mapping[str, Any], file_content: bytes) -> int:
-    found = zlib.crc32(json.dumps(description).encode())
-    for name, tensor in sorted(deserialize(file_content)):
-        layout = f"{name} {tensor['dtype']} {tensor['shape']}"
-        found = zlib.crc32(tensor["data"], zlib.crc32(layout.encode(), found))
-    return found
 
 
 def save_closure(
@@ -50,30 +39,9 @@ def save_closure(
     state = {
         name: t.detach().cpu().contiguous().clone() for name, t in closure.state_dict().items()
     }
-    description["checksum"] = _checksum(description, save(state))
+    description["checksum"] = checksum(description, save(state))
     write_sources(recipe, folder / _SOURCE)
     write_bytes(folder / WEIGHTS, save(state, {"ncl": json.dumps(description)}))
-
-
-def weights_file(path: str | os.PathLike[str]) -> Path:
-    return Path(path, WEIGHTS) if Path(path).is_dir() else Path(path)
-
-
-def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
-    file = weights_file(path)
-    if not file.is_file():
-        raise InputError(f"{file} is missing. Name a folder under results/<name>/models/.")
-    try:
-        with safe_open(file, "pt") as weights:
-            description: dict[str, Any] = json.loads((weights.metadata() or {}).get("ncl", "{}"))
-    except (SafetensorError, ValueError) as error:
-        raise InputError(f"{file} is damaged, or is not a weights file ({error}).") from None
-    check_version(description, file, "weights")
-    # Weights of the first release have none.
-    stated = description.pop("checksum", None)
-    if stated is not None and stated != _checksum(description, file.read_bytes()):
-        raise InputError(f"{file} is damaged: its content does not match its checksum.")
-    return description
 
 
 def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None) -> nn.Module:
@@ -100,7 +68,6 @@ def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None)
 
 def load_pretrained(name: str, flow: NavierStokes | None = None) -> nn.Module:
     """A closure whose weights ship with ncl, as `load_closure` gives it."""
-    files = {file.stem: file for file in sorted(_PRETRAINED.glob("*.safetensors"))}
-    if name not in files:
+    if name not in (files := shipped()):
         raise InputError(f"no weights named {name!r} ship with ncl. Use {' or '.join(files)}.")
     return load_closure(files[name], flow)

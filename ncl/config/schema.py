@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ncl.config.closures import BUILT_INS
-from ncl.config.columns import CHANNEL, SUMMARY
+from ncl.config.columns import CHANNEL, LONG_RUN, SUMMARY, TRAINED_ON
 from ncl.config.fields import (
     Count,
     Distinct,
@@ -21,6 +21,7 @@ from ncl.config.fields import (
     Section,
     Some,
     Whole,
+    parse_scalar,
     suggestion,
 )
 from ncl.config.flows import Flow, Spectrum
@@ -30,6 +31,7 @@ from ncl.config.walls import GivenProfiles, Statistics
 
 FILTERS = ("face", "volume", "gaussian", "spectral")
 SPLITS = ("train", "valid", "test")
+TRAINING_FLOW = "training"
 _MOST_TRAJECTORIES = 10_000
 
 
@@ -107,6 +109,16 @@ class Les(Section):
         return [entry for entry in self.filters if isinstance(entry, Named)]
 
 
+class TrainingFlow(Section):
+    flow: Name = TRAINING_FLOW
+    resolutions: Distinct[Resolution] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_name(cls, value: Any) -> Any:
+        return value if isinstance(value, Mapping | cls) else {"flow": value}
+
+
 class Model(Section):
     name: Name
     closure: Annotated[str, built_in_or_own("closure", BUILT_INS)]
@@ -114,6 +126,9 @@ class Model(Section):
     prior: dict[str, Any] | None = None
     posterior: dict[str, Any] | None = None
     training_seeds: Distinct[Whole] | None = None
+    train_on: Distinct[TrainingFlow] | None = None
+    start_from: str | None = None
+    sweep: dict[str, Distinct[Annotated[Any, BeforeValidator(parse_scalar)]]] | None = None
 
 
 def _default_models() -> list[Model]:
@@ -132,15 +147,24 @@ class GivenSpectrum(Spectrum):
     """A measured or published spectrum, to plot the runs against."""
 
     time: NonNegative
-    flow: Name = "training"
+    flow: Name = TRAINING_FLOW
 
 
 class OtherFlow(Section):
-    """A flow to test on, as overrides of the one trained on."""
+    """A further flow: overrides of the experiment's own, or imported data."""
 
     name: Name
     flow: dict[str, Any] | None = None
     dns: dict[str, Any] | None = None
+    data: Data | None = None
+    resolutions: Distinct[Resolution] | None = None
+    horizon: Positive | None = None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.data and (self.flow or self.dns):
+            raise ValueError("data replaces flow and dns. Remove it, or those.")
+        return self
 
 
 class Evaluation(Section):
@@ -189,9 +213,15 @@ class Config(Runtime):
     def _distinct_names(self) -> Self:
         groups: dict[str, tuple[Sequence[str], list[str]]] = {
             "models": (["none"], [model.name for model in self.models]),
-            "evaluation.test_flows": (["training"], [f.name for f in self.evaluation.test_flows]),
+            "evaluation.test_flows": (
+                [TRAINING_FLOW],
+                [f.name for f in self.evaluation.test_flows],
+            ),
             "les.filters": (["none", *FILTERS], [own.name for own in self.les.own_filters]),
-            "evaluation.metrics": ([*SUMMARY, *CHANNEL], [m.name for m in self.evaluation.metrics]),
+            "evaluation.metrics": (
+                [*SUMMARY, *CHANNEL, *LONG_RUN, TRAINED_ON],
+                [m.name for m in self.evaluation.metrics],
+            ),
         }
         for key, (reserved, names) in groups.items():
             # Some file systems ignore case.

@@ -39,12 +39,16 @@ def prior_errors(
 
 
 def energy_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
-    """The mean rate at which a force feeds each shell of the spectrum."""
+    return np.asarray(shell_transfer(u, force, grid).mean(0))
+
+
+def shell_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
+    """The rate at which a force feeds each shell of each member's spectrum."""
     # A GPU sums a shell in varying order, and that rounding would pass for backscatter.
     u, force = u.cpu().double(), force.cpu().double()
     # Energy is quadratic, so this central difference is exact.
     gained, lost = (diagnostics.spectrum(u + sign * force, grid)[1] for sign in (1, -1))
-    return ((gained - lost) / 2).mean(0).numpy()
+    return ((gained - lost) / 2).numpy()
 
 
 def backscatter(transfer: np.ndarray) -> float:

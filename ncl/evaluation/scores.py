@@ -46,9 +46,10 @@ class Evaluation:
         formulation: str,
         own_metrics: Mapping[str, Metric] | None = None,
         spectrum_times: Sequence[float] = (),
+        until: float | None = None,
     ) -> None:
         self.substeps, self.own_metrics, self.spectrum_times = substeps, own_metrics, spectrum_times
-        self.closure, self.data = closure, data
+        self.closure, self.data, self.until = closure, data, until
         self.force = torch.zeros_like if closure is None else closure
         self.forecaster = Forecaster(closed(data.flow, closure, formulation), substeps, data)
         self.windows = data.windows_lasting(horizon, windows)
@@ -59,14 +60,23 @@ class Evaluation:
     def ticks(self) -> int:
         """How often `measure` reports progress."""
         batches = -(-len(self.windows) // batch_limit(self.data))
-        return int(batches * self.windows.shape[1] + (self.data.ends - self.data.firsts).max())
+        longest = (self.data.ends - self.data.firsts).max()
+        longest = max(longest, (self.until or 0) / self.data.mean_interval)
+        return int(batches * self.windows.shape[1] + longest)
 
     @torch.no_grad()
     def measure(self, tick: Callable[[], None] = lambda: None) -> dict[str, Any]:
         found = {
             **description(self.closure),
             **self._window_errors(tick),
-            **whole_run(self.forecaster, self.windows[0, -1], self.spectrum_times, tick),
+            **whole_run(
+                self.forecaster,
+                self.force,
+                self.windows[0, -1],
+                self.spectrum_times,
+                self.until,
+                tick,
+            ),
         }
         survives = found["survival_time"] >= found["duration"] and found["error_mean"] < np.inf
         cause = None if survives else step_too_long(self.data, self.substeps)
@@ -87,6 +97,7 @@ class Evaluation:
         return {
             "error_first_window": float(means[self.firsts].mean()),
             "error_mean": float(means.mean()),
+            "window_means": means.tolist(),
             "window_times": [0.0, *shown.tolist()],
             "window_error": [0.0, *np.mean(curves, 0).tolist()],
         }

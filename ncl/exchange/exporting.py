@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ncl.closures.weights import load_closure, read_description, weights_file
+from ncl.closures.weights import load_closure
 from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.flows.building import build_flow, trial_fields
 from ncl.store.files import read_json, replacing
+from ncl.store.weights import read_description, weights_file
 
 _ERRORS = ("error_mean", "error_first_window", "prior_error", "survival_time", "duration")
 _TOLERANCE = 1e-4

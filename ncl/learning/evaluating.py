@@ -24,6 +24,7 @@ class _Settings(Section):
     substeps: Count = 2
     formulation: Literal["consistent", "inconsistent"] = "consistent"
     precision: Precision = "float32"
+    until: Positive | None = None
 
 
 def evaluate(
@@ -46,6 +47,10 @@ def evaluate(
         raise InputError("data must be what ncl.open_data gives, or a list of those.")
     if any(other.header.physics != trajectories[0].header.physics for other in trajectories):
         raise InputError("data must be trajectories of one flow, on one grid.")
+    if stated.until and trajectories[0].flow.grid.walls:
+        raise InputError(
+            "until needs a periodic box. The workflow runs channels beyond their data."
+        )
     dtype = getattr(torch, stated.precision)
     if isinstance(closure, nn.Module):
         device = device or next((t.device for t in closure.state_dict().values()), None)
@@ -55,4 +60,5 @@ def evaluate(
     options = stated.model_dump(exclude={"precision"})
     found = Evaluation(closure, snapshots, own_metrics=metrics, **options).measure()
     own = found.pop("own_metrics")
+    del found["frames"]
     return {**dict.fromkeys(MEASURES), **found, **own}

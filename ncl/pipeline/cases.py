@@ -1,43 +1,39 @@
 """The axes along which an experiment varies, and the names that its results get from them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
 from ncl.config.parts import Recipe
+from ncl.config.schema import TRAINING_FLOW
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Labels, Shape
-from ncl.pipeline.splits import TRAINING_FLOW
+from ncl.pipeline.settings import Labels, Shape, TestLabels
 from ncl.store.layout import shape_label
 
 
-@dataclass(frozen=True)
-class Case:
-    """One coarse grid and filter, with its filter jobs by split."""
+class Case(NamedTuple):
+    """One flow on one coarse grid, by one filter. `key` is where the config asks for that grid."""
 
+    flow: str
     shape: Shape
     filter: str
-    data: dict[str, list[Job]]
+    key: str
 
     @property
     def label(self) -> str:
         return f"{shape_label(self.shape)}_{self.filter}"
 
-    def labels(
-        self,
-        model: str,
-        stage: Literal["none", "prior", "posterior"] = "none",
-        formulation: str | None = None,
-        seed: int | None = None,
-    ) -> Labels:
-        square = len(set(self.shape)) == 1
-        resolution = str(self.shape[0]) if square else shape_label(self.shape)
+    @property
+    def resolution(self) -> str:
+        return str(self.shape[0]) if len(set(self.shape)) == 1 else shape_label(self.shape)
+
+    def labels(self, model: str) -> Labels:
         return Labels(
             model=model,
-            stage=stage,
-            resolution=resolution,
+            stage="none",
+            resolution=self.resolution,
             filter=self.filter,
-            formulation=formulation,
-            seed=seed,
+            formulation=None,
+            seed=None,
         )
 
     def name(self, labels: Labels) -> str:
@@ -45,15 +41,41 @@ class Case:
         seed = None if labels.seed is None else f"seed{labels.seed}"
         return "_".join(filter(None, [labels.model, stage, self.label, labels.formulation, seed]))
 
-    def evaluation_name(self, labels: Labels, formulation: str, flow: str) -> str:
-        name = self.name(labels) + ("" if labels.formulation else f"_{formulation}")
-        return name if flow == TRAINING_FLOW else f"{name}_on_{flow}"
+    def on_flow(self, name: str) -> str:
+        return name if self.flow == TRAINING_FLOW else f"{name}_on_{self.flow}"
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A closure to evaluate. Without a training job, its recipe is all there is to it."""
+    """A closure to evaluate. Without a job that made it, its recipe is all there is to it."""
 
     labels: Labels
     training: Job | None = None
     recipe: Recipe | None = None
+    # Whether the model has another training for each grid.
+    is_per_grid: bool = False
+
+
+class Test(NamedTuple):
+    candidate: Candidate
+    case: Case
+    formulation: str
+
+    @property
+    def has_closure(self) -> bool:
+        return bool(self.candidate.recipe or self.candidate.training)
+
+    @property
+    def labels(self) -> TestLabels:
+        trained, case = self.candidate.labels, self.case
+        has_moved = self.candidate.is_per_grid and trained.resolution != case.resolution
+        tested = {"resolution": case.resolution, "formulation": self.formulation}
+        tested |= {"test_flow": case.flow, "from_grid": trained.resolution if has_moved else ""}
+        return TestLabels.model_validate({**dict(trained), **tested})
+
+    @property
+    def name(self) -> str:
+        trained = self.candidate.labels
+        name = self.case.name(trained) + ("" if trained.formulation else f"_{self.formulation}")
+        origin = self.labels.from_grid
+        return self.case.on_flow(f"{name}_from_{origin}" if origin else name)

@@ -1,6 +1,7 @@
 """What walls add to an experiment: free runs, and the profiles that they are held against."""
 
 from ncl.config.fields import suggestion
+from ncl.config.schema import TRAINING_FLOW
 from ncl.config.training import Posterior
 from ncl.config.walls import DNS, FILTERED_DNS, Averaging, GivenProfiles, Statistics
 from ncl.errors import InputError
@@ -8,7 +9,7 @@ from ncl.pipeline.flows import check_start, expected_flow, named_start, physics_
 from ncl.pipeline.given import read_profiles
 from ncl.pipeline.settings import FreeRuns, Profiles, Shape, SpinUp, Target
 from ncl.pipeline.sources import MOST_SNAPSHOTS, Imported, whole_intervals
-from ncl.pipeline.splits import TRAINING_FLOW, Splits
+from ncl.pipeline.splits import Splits
 
 # Dean's correlation is good to a few percent. Beyond this factor, profiles are another flow's.
 _SAME_FLOW = 1.25
@@ -22,8 +23,9 @@ class Channels:
     def __init__(self, splits: Splits) -> None:
         self.splits, self.config = splits, splits.config
         evaluation = self.config.evaluation
-        for key in ("profiles", "statistics"):
-            if not splits.walls and getattr(evaluation, key) != getattr(type(evaluation)(), key):
+        averaging = evaluation.statistics.model_dump(exclude={"until"}, exclude_none=True)
+        for key, is_stated in (("profiles", evaluation.profiles), ("statistics", averaging)):
+            if is_stated and not splits.walls:
                 raise InputError(f"evaluation.{key}: only a flow with walls has profiles.")
         for model in self.config.models:
             if splits.walls and model.name.lower() in (DNS, FILTERED_DNS):

@@ -109,6 +109,10 @@ def _both(first: Cost, second: Cost) -> Cost:
     return Cost(max(first.memory, second.memory), 0, cpu, gpu)
 
 
+def together(first: Cost, second: Cost) -> Cost:
+    return _both(first, second)._replace(memory=first.memory + second.memory)
+
+
 def training(settings: Train, shape: Sequence[int]) -> Cost:
     fields = _activations(settings.recipe, len(shape))
     if isinstance(settings, FitConstant):

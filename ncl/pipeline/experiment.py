@@ -18,6 +18,7 @@ from ncl.store.ledger import Damaged
 
 PLAN, LOCK = Path(".jobs", "plan.json"), Path(".jobs", "holder")
 _LINK_FOLDERS = ("dns", "data", "models", "metrics")
+_COPY_FOLDERS = ("figures", "tables")
 
 
 class Experiment:
@@ -76,8 +77,8 @@ class Experiment:
                     path.unlink()
                     if not any(path.parent.iterdir()):
                         path.parent.rmdir()
-        for path in (self.folder / "figures").glob("*.png"):
-            if path not in shown and _is_generated(path):
+        for path in (path for name in _COPY_FOLDERS for path in (self.folder / name).glob("*")):
+            if path not in shown and path.is_file() and _is_generated(path):
                 path.unlink()
         planned = {Path(job.file(FROZEN)) for job in self.jobs}
         frozen = {path for stage in STAGES for path in (self.folder / ".jobs" / stage).glob("*")}
@@ -88,10 +89,11 @@ class Experiment:
                 Path(log).unlink(missing_ok=True)
 
 
-def _is_generated(figure: Path) -> bool:
-    """Tells the report's figures from any that a person has put beside them."""
-    with figure.open("rb") as file:
-        return b"Software\0ncl" in file.read(256)
+def _is_generated(copy: Path) -> bool:
+    """Tells a report's files from any that a person has edited, or put beside them."""
+    reports = (RESULTS / STORE / "plots").glob("*/output")
+    originals = (report / copy.parent.name / copy.name for report in reports)
+    return any(path.is_file() and path.read_bytes() == copy.read_bytes() for path in originals)
 
 
 def read_plan(folder: Path) -> list[Entry]:

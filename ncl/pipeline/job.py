@@ -26,9 +26,9 @@ VERSIONS = {
     "filter": 1,
     "prior": 1,
     "posterior": 1,
-    "evaluate": 3,
+    "evaluate": 4,
     "worth": 1,
-    "plots": 2,
+    "plots": 3,
 }
 STAGES = tuple(VERSIONS)
 
@@ -79,6 +79,8 @@ class Job(Entry):
     deterministic: bool
     # An outside store, which the settings identify by its fingerprint.
     outside: str | None = None
+    # Likewise, an outside weights file.
+    weights: str | None = None
     # Where parts of the output appear in the experiment's folder.
     links: dict[str, str]
 

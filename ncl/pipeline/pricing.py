@@ -1,51 +1,31 @@
 """Plans the job that sets the closures of one grid and test flow against the ladders."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-from ncl.pipeline.cases import Candidate, Case
+from ncl.pipeline import costs
+from ncl.pipeline.assembly import Assembly
+from ncl.pipeline.cases import Test
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import ImportedRange, Price, Priced, TestLabels
+from ncl.pipeline.settings import ImportedRange, Price, Priced, PricedLabels
 from ncl.pipeline.sources import Imported, Simulated
-from ncl.pipeline.splits import Splits
+from ncl.pipeline.splits import split_of
+from ncl.store.layout import shape_label
 
 
-class Tested(NamedTuple):
-    labels: TestLabels
-    case: Case
-    formulation: str
-    candidate: Candidate
-
-    @property
-    def has_closure(self) -> bool:
-        return bool(self.candidate.recipe or self.candidate.training)
-
-
-class Pricing(NamedTuple):
-    settings: Price
-    inputs: dict[str, list[Job]]
-    outside: str | None
-
-
-def pricing(
-    tested: Sequence[Tested], splits: Splits, dns: Sequence[Job], on_device: dict[str, Any]
-) -> Pricing:
-    """`tested` shares a grid and a flow. Of imported data, the first test trajectory is used."""
-    config, split = splits.config, splits.test_flows[tested[0].labels.test_flow]
-    first, closures = splits.sources[split][0], [t for t in tested if t.has_closure]
-    cases, count = list({t.case.filter: t.case for t in tested}.values()), len(dns) or 1
-    filters = [case.filter for case in cases]
-    imported = outside = None
+def add_pricing(assembly: Assembly, tests: Sequence[Test]) -> tuple[PricedLabels, Job]:
+    """`tests` share a grid and a flow. Of imported data, the first test trajectory is used."""
+    config, splits, case = assembly.config, assembly.splits, tests[0].case
+    split, closures = split_of("test", case.flow), [test for test in tests if test.has_closure]
+    cases, (first, *_) = list(dict.fromkeys(test.case for test in tests)), splits.sources[split]
+    count, dns, imported, outside = len(splits.sources[split]), [], None, None
     if isinstance(first, Imported):
         imported = ImportedRange(fingerprint=first.fingerprint, range=(first.first, first.end))
-        outside = str(first.header.path)
+        count, outside = 1, str(first.header.path)
+    else:
+        dns = [assembly.jobs["dns", f"{split}_{index}"] for index in range(count)]
     settings = Price(
         closures=[
-            Priced(
-                recipe=t.candidate.recipe,
-                formulation=t.formulation,
-                filter=filters.index(t.case.filter),
-            )
+            Priced(recipe=t.candidate.recipe, formulation=t.formulation, filter=cases.index(t.case))
             for t in closures
         ],
         trajectories=count,
@@ -55,11 +35,14 @@ def pricing(
         windows=config.evaluation.windows,
         horizon=splits.horizon(split),
         span=splits.span(split),
-        **on_device,
+        **assembly.on_device,
     )
     inputs = {
-        "dns": list(dns),
-        "test": [job for case in cases for job in case.data[split][:count]],
-        "models": [t.candidate.training for t in closures if t.candidate.training],
+        "dns": dns,
+        "test": [job for own in cases for job in assembly.data(own, "test")[:count]],
+        "models": [test.candidate.training for test in closures if test.candidate.training],
     }
-    return Pricing(settings, inputs, outside)
+    label, cost = case.on_flow(shape_label(case.shape)), costs.pricing(settings, case.shape)
+    job = assembly.add("worth", label, settings, inputs, cost, {}, outside=outside)
+    rows = [test.labels for test in closures]
+    return PricedLabels(resolution=case.resolution, test_flow=case.flow, rows=rows), job

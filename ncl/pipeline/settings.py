@@ -4,15 +4,19 @@ Give a new field a default that means what jobs did without it, and no key chang
 """
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, Literal, TypeAlias
 
-from ncl.config.fields import Precision, Record
+from ncl.config.fields import Item, Precision, Record
 from ncl.config.parts import Part, Recipe
 from ncl.config.physics import Physics
 from ncl.config.schema import SPLITS
 from ncl.config.training import Posterior, Prior
 
 Shape: TypeAlias = tuple[int, ...]
+# With several flows or grids: how many trajectories of each lie in each input, in order.
+Mix: TypeAlias = list[dict[str, int]]
 START_COUNT, _MOST_START_CELLS = 8, 2**21
 
 
@@ -131,11 +135,20 @@ class Target(Record):
     runs: FreeRuns
 
 
+class Adopt(Record):
+    """Weights from outside the experiment. `physics` is what they were trained on."""
+
+    recipe: Recipe
+    fingerprint: str
+    physics: Physics
+
+
 class TrainPrior(OnDevice):
     recipe: Recipe
     seed: int
     training: Prior
     own_loss: Part | None = None
+    mix: Mix = []
 
 
 class TrainPosterior(Rollouts):
@@ -143,6 +156,7 @@ class TrainPosterior(Rollouts):
     seed: int
     training: Posterior
     own_loss: Part | None = None
+    mix: Mix = []
 
 
 class TrainOnProfiles(Rollouts):
@@ -160,6 +174,7 @@ class Scan(Record):
 class FitConstant(Rollouts):
     recipe: Recipe
     fit: Scan
+    mix: Mix = []
 
 
 class FitToProfiles(Rollouts):
@@ -177,6 +192,8 @@ class Evaluate(Rollouts):
     span: float | None = None
     metrics: dict[str, Part] = {}
     spectrum_times: list[float] = []
+    # In a periodic box: the time to which runs go on after their data end.
+    until: float | None = None
     # With walls. Without a DNS these runs are all, and there are no windows.
     runs: FreeRuns | None = None
     given: dict[str, Profiles] = {}
@@ -217,10 +234,19 @@ class Labels(Record):
     filter: str
     formulation: str | None
     seed: int | None
+    trained_on: list[tuple[str, str]] = []
 
 
 class TestLabels(Labels):
+    """`from_grid` tells apart the trainings of one model on grids other than this."""
+
     test_flow: str
+    from_grid: str = ""
+
+
+class Swept(Record):
+    family: str
+    values: dict[str, Any]
 
 
 class PricedLabels(Record):
@@ -240,13 +266,17 @@ class Report(Record):
     warnings: list[str]
     test_flows: list[str] = []
     worth: list[PricedLabels] = []
+    # By model.
+    swept: dict[str, Swept] = {}
     # By flow and name.
     given: dict[str, dict[str, Profiles]] = {}
 
 
 Learn: TypeAlias = TrainPrior | TrainPosterior | TrainOnProfiles
 Train: TypeAlias = Learn | FitConstant | FitToProfiles
-Settings: TypeAlias = Simulate | Coarsen | CoarsenImported | Train | Evaluate | Price | Report
+Settings: TypeAlias = (
+    Simulate | Coarsen | CoarsenImported | Adopt | Train | Evaluate | Price | Report
+)
 
 
 def spin_up_of(settings: Train | Evaluate) -> SpinUp | None:
@@ -254,3 +284,11 @@ def spin_up_of(settings: Train | Evaluate) -> SpinUp | None:
     if isinstance(settings, TrainOnProfiles | FitToProfiles):
         return settings.target.runs.spin_up
     return settings.runs.spin_up if isinstance(settings, Evaluate) and settings.runs else None
+
+
+def mixed(settings: Train | Evaluate, role: str, inputs: Sequence[Item]) -> list[Sequence[Item]]:
+    """The inputs of a role, by flow and grid."""
+    if not isinstance(settings, TrainPrior | TrainPosterior | FitConstant) or not settings.mix:
+        return [inputs]
+    ends = accumulate((counts[role] for counts in settings.mix), initial=0)
+    return [inputs[first:end] for first, end in pairwise(ends)]

@@ -284,7 +284,7 @@ def check_same_flow(sources: Sequence[Source]) -> None:
             if (value := mine.get(name)) != (other := theirs.get(name)):
                 raise InputError(
                     f"data: {header.path} has {name} {value}, but {first.path} has {other}. "
-                    "List trajectories of one flow."
+                    "List trajectories of one flow, and any other under evaluation.test_flows."
                 )
 
 

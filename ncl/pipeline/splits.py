@@ -1,20 +1,34 @@
 """The trajectories of an experiment by split, and whether windows fit in them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ncl.config.fields import suggestion
 from ncl.config.flows import Flow
 from ncl.config.loading import validate
-from ncl.config.schema import SPLITS, Config, Dns, Model, merge
+from ncl.config.schema import SPLITS, TRAINING_FLOW, Config, Data, Dns, Model, OtherFlow, merge
 from ncl.config.training import Posterior
 from ncl.config.walls import Matching
 from ncl.errors import InputError
 from ncl.parts.describing import describe_named
 from ncl.pipeline import sources
-from ncl.pipeline.settings import Scan
+from ncl.pipeline.flows import per_axis
+from ncl.pipeline.settings import Scan, Shape
 from ncl.pipeline.sources import Imported, Source, whole_intervals
 
-TRAINING_FLOW = "training"
+_GRIDS = "les.resolutions"
+
+
+def split_of(role: str, flow: str) -> str:
+    return role if flow == TRAINING_FLOW else f"{role}_{flow}"
+
+
+def distinct_grids(listed: Sequence[Sequence[int]], dimension: int, key: str) -> list[Shape]:
+    shapes = [per_axis(grid, dimension, key) for grid in listed]
+    if len(set(shapes)) < len(shapes):
+        raise InputError(f"{key}: a grid is listed twice. Remove one.")
+    return shapes
 
 
 class Splits:
@@ -23,22 +37,40 @@ class Splits:
         self.own_filters = describe_named(config.les.own_filters, "les.filters")
         # The flow behind each split that is not imported.
         self.flows: dict[str, tuple[Flow, Dns]] = {}
-        self.sources = {split: self._sources(split) for split in SPLITS}
-        sources.check_same_flow([source for split in SPLITS for source in self.sources[split]])
-        first = self.sources["test"][0] if config.data else None
-        self.dimension = len(first.shape) if first else config.flow.dimension
-        self.walls = first.walls if first else bool(config.flow.walls)
+        self.sources: dict[str, list[Source]] = {}
+        # The config's key for each split's trajectories.
+        self._keys: dict[str, str] = {}
+        self.dimension, self.walls = self._add(
+            TRAINING_FLOW, config.data or (config.flow, config.dns), SPLITS, ""
+        )
         # The split that holds each flow's test trajectories.
         self.test_flows = {TRAINING_FLOW: "test"}
-        self._add_test_flows()
+        self.shapes = distinct_grids(config.les.resolutions, self.dimension, _GRIDS)
+        # For each flow that has grids of its own: those, and their key.
+        self.own_grids: dict[str, tuple[list[Shape], str]] = {}
+        self._horizons = {"test": (config.evaluation.horizon, "evaluation.horizon")}
+        for index, other in enumerate(config.evaluation.test_flows):
+            self._add_other(other, f"evaluation.test_flows[{index}]")
         self._check_spectra()
 
-    def _sources(self, split: str) -> list[Source]:
-        config = self.config
-        if config.data is None:
-            return self._simulated(config.flow, config.dns, split, split)
-        entries = enumerate(getattr(config.data, split))
-        return [sources.imported(entry, f"data.{split}[{index}]") for index, entry in entries]
+    def _add(
+        self, name: str, origin: Data | tuple[Flow, Dns], roles: Sequence[str], prefix: str
+    ) -> tuple[int, bool]:
+        """Returns the flow's dimension, and whether it has walls."""
+        for role in roles:
+            split = split_of(role, name)
+            if isinstance(origin, Data):
+                key = self._keys[split] = f"{prefix}data.{role}"
+                entries = enumerate(getattr(origin, role))
+                self.sources[split] = [sources.imported(e, f"{key}[{i}]") for i, e in entries]
+            else:
+                self._keys[split] = f"{prefix}dns.trajectories.{role}"
+                self.sources[split] = self._simulated(*origin, split, role)
+        if not isinstance(origin, Data):
+            return origin[0].dimension, bool(origin[0].walls)
+        found = [source for role in roles for source in self.sources[split_of(role, name)]]
+        sources.check_same_flow(found)
+        return len(found[0].shape), found[0].walls
 
     def _simulated(self, flow: Flow, dns: Dns, split: str, role: str) -> list[Source]:
         self.flows[split] = flow, dns
@@ -54,20 +86,45 @@ class Splits:
         """Whether the split's flow has a DNS, or was imported."""
         return split not in self.flows or self.flows[split][1].scheme != "none"
 
-    def _add_test_flows(self) -> None:
+    def _add_other(self, other: OtherFlow, key: str) -> None:
         config = self.config
-        for index, other in enumerate(config.evaluation.test_flows):
-            key = f"evaluation.test_flows[{index}]"
-            if config.data:
-                raise InputError(f"{key}: test flows vary the DNS, and data replaces it. Drop one.")
-            flow = validate(Flow, merge(config.flow.model_dump(), other.flow), f"{key}.flow")
-            dns = validate(Dns, merge(config.dns.model_dump(), other.dns), f"{key}.dns")
-            if flow.dimension != self.dimension:
-                raise InputError(f"{key}.flow.dimension: must be that of the training flow.")
-            if bool(flow.walls) != self.walls:
-                raise InputError(f"{key}.flow.walls: both flows must have walls, or neither.")
-            split = self.test_flows[other.name] = f"test_{other.name}"
-            self.sources[split] = self._simulated(flow, dns, split, "test")
+        if config.data and not other.data:
+            raise InputError(
+                f"{key}: test flows vary the DNS, and data replaces it. Give this one data too."
+            )
+        origin = other.data or (
+            validate(Flow, merge(config.flow.model_dump(), other.flow), f"{key}.flow"),
+            validate(Dns, merge(config.dns.model_dump(), other.dns), f"{key}.dns"),
+        )
+        place = f"{key}.{'data' if other.data else 'flow'}"
+        if not isinstance(origin, Data):
+            self._check_alike(origin[0].dimension, bool(origin[0].walls), place)
+        taught = {entry.flow for model in config.models for entry in model.train_on or []}
+        roles = SPLITS if other.name in taught else ["test"]
+        self._check_alike(*self._add(other.name, origin, roles, f"{key}."), place)
+        split = self.test_flows[other.name] = split_of("test", other.name)
+        own = other.horizon and (other.horizon, f"{key}.horizon")
+        self._horizons[split] = own or self._horizons["test"]
+        if other.resolutions:
+            key = f"{key}.resolutions"
+            self.own_grids[other.name] = distinct_grids(other.resolutions, self.dimension, key), key
+
+    def _check_alike(self, dimension: int, walls: bool, key: str) -> None:
+        if dimension != self.dimension:
+            raise InputError(f"{key}.dimension: must be that of the training flow.")
+        if walls != self.walls:
+            raise InputError(f"{key}.walls: both flows must have walls, or neither.")
+
+    def grids(self, flow: str, usual: Sequence[Shape]) -> tuple[Sequence[Shape], str]:
+        """A flow's own grids or else the usual ones, and their key."""
+        return self.own_grids.get(flow, (usual, _GRIDS))
+
+    def leaks(self) -> list[str]:
+        by_flow = (
+            {role: self.sources.get(split_of(role, flow), []) for role in SPLITS}
+            for flow in self.test_flows
+        )
+        return sorted({text for splits in by_flow for text in sources.leaks(splits)})
 
     def _check_spectra(self) -> None:
         for index, given in enumerate(self.config.evaluation.spectra):
@@ -83,28 +140,31 @@ class Splits:
 
     def _needed(self, split: str) -> list[Source]:
         if not self.sources[split]:
-            key = f"data.{split}" if self.config.data else f"dns.trajectories.{split}"
-            raise InputError(f"{key}: the models need at least one such trajectory.")
+            raise InputError(f"{self._keys[split]}: the models need at least one such trajectory.")
         return self.sources[split]
 
     def intervals(self, split: str) -> int:
         return min(source.snapshots for source in self._needed(split)) - 1
 
-    def have_targets(self) -> bool:
+    def _fewest_intervals(self, role: str, flows: Sequence[str]) -> int:
+        return min(self.intervals(split_of(role, flow)) for flow in flows)
+
+    def have_targets(self, flows: Sequence[str]) -> bool:
         """Whether the commutator is known, as a-priori training needs."""
-        return self.has_data() and all(
-            s.has_target for s in (*self._needed("train"), *self._needed("valid"))
+        splits = [split_of(role, flow) for flow in flows for role in ("train", "valid")]
+        return all(map(self.has_data, splits)) and all(
+            source.has_target for split in splits for source in self._needed(split)
         )
 
     def horizon(self, split: str) -> int:
         """The intervals in an evaluation's window."""
-        span = self.config.evaluation.horizon
+        span, key = self._horizons[split]
         intervals = [source.interval for source in self.sources[split]]
         counts = [whole_intervals(span, interval) for interval in intervals]
         lengths = [source.snapshots - 1 for source in self.sources[split]]
         if not all(1 <= count <= length for count, length in zip(counts, lengths, strict=True)):
             raise InputError(
-                f"evaluation.horizon: {span:g} does not fit the {split} data. Use from "
+                f"{key}: {span:g} does not fit the {split} data. Use from "
                 f"{max(intervals):g} to {min(np.multiply(intervals, lengths)):g}, "
                 "or lengthen the data."
             )
@@ -115,14 +175,16 @@ class Splits:
         imported = [source for source in self.sources[split] if isinstance(source, Imported)]
         gaps = np.concatenate([[], *(np.diff(source.times) for source in imported)])
         is_even = not imported or np.ptp(gaps) <= 1e-2 * gaps.mean()
-        return None if is_even else self.config.evaluation.horizon
+        return None if is_even else self._horizons[split][0]
 
-    def posterior(self, model: Model, key: str, validated_on: str = "valid") -> Posterior:
+    def posterior(
+        self, model: Model, key: str, flows: Sequence[str], validated_on: str = "valid"
+    ) -> Posterior:
         """A model's settings, with those that follow from the data filled in."""
         values = merge(self.config.posterior.model_dump(), model.posterior)
         training = validate(Posterior, values, f"{key}.posterior")
         training.substeps = training.substeps or self.config.les.substeps
-        if not self.has_data():
+        if not all(self.has_data(split_of("test", flow)) for flow in flows):
             training.statistics = training.statistics or Matching()
         if training.statistics:
             return training
@@ -130,21 +192,21 @@ class Splits:
             "unroll": (training.unroll * training.max_stride, "train"),
             "validation_unroll": (training.validation_unroll or 0, validated_on),
         }
-        for name, (span, split) in spans.items():
-            if training.iterations and span > self.intervals(split):
+        for name, (span, role) in spans.items():
+            if training.iterations and span > (held := self._fewest_intervals(role, flows)):
                 raise InputError(
                     f"posterior.{name}: a window of model '{model.name}' spans {span} intervals, "
-                    f"but the {split} data hold {self.intervals(split)}. "
-                    "Shorten the window or lengthen the data."
+                    f"but the {role} data hold {held}. Shorten the window or lengthen the data."
                 )
         if training.iterations:
-            training.validation_unroll = self._validation_unroll(training, validated_on)
+            training.validation_unroll = self._validation_unroll(training, validated_on, flows)
         return training
 
-    def scan(self, training: Posterior) -> Scan:
+    def scan(self, training: Posterior, flows: Sequence[str]) -> Scan:
         """The windows on which a classical closure's constant is fitted."""
-        unroll = self._validation_unroll(training, "train")
+        unroll = self._validation_unroll(training, "train", flows)
         return Scan(windows=training.validation_windows, unroll=unroll)
 
-    def _validation_unroll(self, training: Posterior, split: str) -> int:
-        return training.validation_unroll or min(5 * training.unroll, self.intervals(split))
+    def _validation_unroll(self, training: Posterior, role: str, flows: Sequence[str]) -> int:
+        longest = self._fewest_intervals(role, flows)
+        return training.validation_unroll or min(5 * training.unroll, longest)

@@ -13,6 +13,7 @@ from ncl.config.parts import Part
 from ncl.config.physics import Physics
 from ncl.pipeline.job import Job
 from ncl.pipeline.settings import (
+    Adopt,
     Coarsen,
     Evaluate,
     Shape,
@@ -21,6 +22,7 @@ from ncl.pipeline.settings import (
     Train,
     TrainPosterior,
     TrainPrior,
+    mixed,
     spin_up_of,
 )
 
@@ -31,13 +33,15 @@ _SAFE_GROWTH = 4
 
 
 class Trial(Record):
-    role: Literal["closure", "size", "forcing", "start", "loss", "metric", "filter"]
+    role: Literal["closure", "size", "transfer", "forcing", "start", "loss", "metric", "filter"]
     part: Part
     physics: Physics
     precision: Precision = "float32"
     trains: bool = False
     memory: float = 0
     coarse_shape: Shape = ()
+    # What the weights were made on.
+    origin: Physics | None = None
 
 
 class Trials(Record):
@@ -93,22 +97,44 @@ def _of_model(settings: Train | Evaluate, physics: Physics, memory: float) -> It
         yield from (trial(role="metric", part=part) for part in settings.metrics.values())
 
 
-def _trials(job: Job, coarse: Mapping[str, Physics], memory: float) -> Iterator[Trial]:
+def _physics_of(job: Job, planned: Mapping[str, Job]) -> list[Physics]:
+    """The coarse flows that a job gives or works on."""
+    if isinstance(job.settings, Coarsen | Adopt):
+        return [job.settings.physics]
+    assert isinstance(job.settings, Train | Evaluate)
+    if spin_up := spin_up_of(job.settings):
+        return [spin_up.physics]
+    role = "train" if isinstance(job.settings, Train) else "test"
+    firsts = (planned[own[0]] for own in mixed(job.settings, role, job.inputs[role]))
+    return [_physics_of(first, planned)[0] for first in firsts]
+
+
+def _transfers(job: Job, planned: Mapping[str, Job]) -> Iterator[Trial]:
+    """One set of weights must fit every grid that it meets."""
+    maker = planned[job.inputs["model"][0]] if job.inputs["model"] else job
+    if isinstance(maker.settings, Adopt | Train):
+        origin, closure = _physics_of(maker, planned)[0], Part(**dict(maker.settings.recipe))
+        for physics in _physics_of(job, planned):
+            if (physics.shape, bool(physics.faces)) != (origin.shape, bool(origin.faces)):
+                yield Trial(role="transfer", part=closure, physics=physics, origin=origin)
+
+
+def _trials(job: Job, planned: Mapping[str, Job], memory: float) -> Iterator[Trial]:
     if isinstance(job.settings, Simulate):
         yield from _of_dns(job.settings)
     elif isinstance(job.settings, Coarsen):
         yield from _of_filter(job.settings)
-    elif isinstance(job.settings, Train | Evaluate) and (spin_up := spin_up_of(job.settings)):
-        yield from _of_flow(spin_up, job.settings.precision)
-        yield from _of_model(job.settings, spin_up.physics, memory)
     elif isinstance(job.settings, Train | Evaluate):
-        data = job.inputs["train" if isinstance(job.settings, Train) else "test"][0]
-        yield from _of_model(job.settings, coarse[data], memory)
+        if spin_up := spin_up_of(job.settings):
+            yield from _of_flow(spin_up, job.settings.precision)
+        for physics in _physics_of(job, planned):
+            yield from _of_model(job.settings, physics, memory)
+        yield from _transfers(job, planned)
 
 
 def trials_for(due: Sequence[Job], planned: Sequence[Job], memory: float) -> list[Trial]:
     """Forcings come first, since every other trial builds the flow."""
-    coarse = {j.address: j.settings.physics for j in planned if isinstance(j.settings, Coarsen)}
-    found = {repr(trial): trial for job in due for trial in _trials(job, coarse, memory)}.values()
+    jobs = {job.address: job for job in planned}
+    found = {repr(trial): trial for job in due for trial in _trials(job, jobs, memory)}.values()
     small = (t for t in found if t.role == "closure" or math.prod(t.physics.shape) <= _MOST_CELLS)
     return sorted(small, key=lambda trial: trial.role != "forcing")

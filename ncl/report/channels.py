@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ncl.config.columns import LABELS
 from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
-from ncl.report.study import Case, Entry, Row, Study, grouped, title_of
+from ncl.report.study import ENTRY, Case, Entry, Row, Study, grouped, title_of
 from ncl.report.tables import aligned, number, write_csv
 
 DATA_TITLES = {DNS: "DNS", FILTERED_DNS: "filtered DNS"}
@@ -95,9 +94,9 @@ def _with_error(value: float, error: float) -> str:
 
 
 def channels(study: Study) -> list[Channel]:
-    found, walled = [], (row for row in study.rows if "statistics" in row)
+    found, walled = [], (row for row in study.shown if "statistics" in row)
     for rows in grouped(walled, "test_flow", "resolution", "filter", "formulation"):
-        entries = sorted(map(Entry, grouped(rows, "model", "stage")), key=_rank)
+        entries = sorted(map(Entry, grouped(rows, *ENTRY)), key=_rank)
         keys, first = ("resolution", "filter", "formulation"), rows[0]
         trainings = [row for row in study.trainings if all(row[k] == first[k] for k in keys)]
         found.append(Channel(entries, study.given.get(first["test_flow"], {}), trainings))
@@ -120,7 +119,9 @@ def _runs(study: Study) -> Iterator[Row]:
                 labels |= {"resolution": row["resolution"], "filter": row["filter"]}
             data[tuple(labels.values())] = {**found, **labels}
     yield from data.values()
-    yield from ({**row["statistics"], **{key: row[key] for key in LABELS}} for row in study.rows)
+    yield from (
+        {**row["statistics"], **{key: row[key] for key in study.labels}} for row in study.rows
+    )
 
 
 def write_tables(study: Study, folder: Path) -> None:
@@ -134,7 +135,11 @@ def write_tables(study: Study, folder: Path) -> None:
             errors = {"profile_error": plain, "profile_error_weighted": weighted}
             scalars.append({**run, "reference": name, **errors})
     errors_of = [f"{name}_error" for name in QUANTITIES]
-    write_csv(folder / "profiles.csv", [*LABELS, "y", "height", *QUANTITIES, *errors_of], profiles)
+    write_csv(
+        folder / "profiles.csv", [*study.labels, "y", "height", *QUANTITIES, *errors_of], profiles
+    )
     means = [column for name in _SCALARS for column in (name, f"{name}_error")]
     scores = ["reference", "profile_error", "profile_error_weighted"]
-    write_csv(folder / "channel.csv", [*LABELS, "state", "turnovers", *means, *scores], scalars)
+    write_csv(
+        folder / "channel.csv", [*study.labels, "state", "turnovers", *means, *scores], scalars
+    )

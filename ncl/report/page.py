@@ -1,32 +1,29 @@
 """Assembles the self-contained report."""
 
-import base64
-import io
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 import yaml
 from jinja2 import Environment, StrictUndefined
-from matplotlib.figure import Figure
 
 from ncl.report import (
+    animation,
     case_figures,
     channel_figures,
     channels,
     flow_figures,
+    statistics,
     study_figures,
     tables,
     worth,
 )
+from ncl.report.gallery import Gallery, Picture
 from ncl.report.study import Case, Study, grouped
 from ncl.report.style import Style
 from ncl.store.files import write_bytes
 
 _CASE_FIGURES = {
-    "errors": (
-        case_figures.errors,
-        "Both errors. Ticks mark single seeds where there are several.",
-    ),
     "evolution": (
         case_figures.evolution,
         "Rollouts from filtered DNS snapshots, averaged over test trajectories.",
@@ -51,108 +48,127 @@ _CHANNEL_FIGURES = {
     ),
 }
 _WORTH_CAPTION = "A closure is worth its cost if it lies to the left of a ladder."
+_TRAININGS = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}
+
+
+def _of_case(study: Study, case: Case, style: Style, gallery: Gallery) -> list[Picture]:
+    leading, plain = case.leading(), case.baseline.first
+    drawn = dict(_CASE_FIGURES)
+    if "samples" in plain:
+        drawn["statistics"] = (
+            statistics.beside_data,
+            "All but the first two are means over the last quarter of the run. "
+            "Bands are 95% confidence intervals.",
+        )
+    if "free_energy" in plain:
+        drawn["long_run"] = (
+            statistics.long_run,
+            "The runs beyond their data. Statistics of their last quarter, beside the data's.",
+        )
+    caption = "Both errors. Ticks mark single seeds where there are several."
+    found = [gallery.figure(case_figures.errors(case, style), f"errors_{case.slug}", caption)]
+    chosen = " Only the best models are drawn." * (len(leading.entries) < len(case.entries))
+    for name, (draw, caption) in drawn.items():
+        found.append(gallery.figure(draw(leading, style), f"{name}_{case.slug}", caption + chosen))
+    flow, spectra = plain["test_flow"], study.config["evaluation"].get("spectra", [])
+    if given := [table for table in spectra if table.get("flow", "training") == flow]:
+        figure = flow_figures.measured_spectra(leading, study.flows().get(flow), given, style)
+        caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
+        found.append(gallery.figure(figure, f"given_spectra_{case.slug}", caption))
+    caption = f"The vorticity along the first test trajectory.{chosen}"
+    film = gallery.image(animation.vorticity(leading), f"vorticity_{case.slug}", "gif", caption)
+    return [*found, film]
+
+
+def _of_costs(cases: Sequence[Case], style: Style, gallery: Gallery) -> list[Picture]:
+    comparable: dict[str, list[Case]] = {}
+    for case in cases:
+        comparable.setdefault(case.slug.partition("_")[2], []).append(case.leading())
+    return [
+        gallery.figure(
+            study_figures.cost(group, style),
+            f"cost_{name}",
+            f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the "
+            "DNS filtered to that grid.",
+        )
+        for name, group in comparable.items()
+    ]
+
+
+def _of_trainings(study: Study, style: Style, gallery: Gallery) -> list[Picture]:
+    labelled = [
+        {**row, "kind": "constants" if "constants" in row else row["stage"]}
+        | {"on_profiles": "target" in row}
+        for row in filter(study.is_shown, study.trainings)
+    ]
+    found = []
+    for rows in grouped(labelled, "resolution", "filter", "formulation", "kind", "on_profiles"):
+        first, kind = rows[0], rows[0]["kind"]
+        parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
+        parts += ["profiles"] * first["on_profiles"]
+        draw = study_figures.constants if kind == "constants" else study_figures.training
+        caption = f"{_TRAININGS[kind]}: grid {', '.join(parts)}."
+        found.append(
+            gallery.figure(draw(rows, style), "_".join(["training", kind, *parts]), caption)
+        )
+    return found
 
 
 def write_report(study: Study, folder: Path) -> None:
+    for module in (worth, statistics):
+        module.write_table(study, folder)
     tables.write_tables(study, folder)
-    style, cases = Style([model["name"] for model in study.config["models"]]), study.cases()
-
-    # A finer grid without models is there for the plot of cost alone.
-    ranked = [case for case in cases if len(case.entries) > 1] or cases
-
     if walled := channels.channels(study):
         channels.write_tables(study, folder)
-    worth.write_table(study, folder)
-    priced = [worth.Worth(found) for found in study.prices]
+    cases, priced = study.cases(), [worth.Worth(found, study) for found in study.prices]
+    # A finer grid without models is there for the plot of cost alone.
+    ranked = [case for case in cases if len(case.entries) > 1] or cases
     further = [line for channel in walled for line in channel.findings()]
     further += [line for found in priced for line in found.findings()]
     write_bytes(folder / "summary.txt", tables.findings(study, ranked, further).encode())
 
-    def embed(figure: Figure, name: str, caption: str) -> dict[str, str]:
-        figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
-        write_bytes(folder / "figures" / f"{name}.png", png.getvalue())
-        return {"data": base64.b64encode(png.getvalue()).decode(), "caption": caption}
-
-    sections = {
-        case.title: [
-            embed(draw(case, style), f"{name}_{case.slug}", caption)
-            for name, (draw, caption) in _CASE_FIGURES.items()
-        ]
-        for case in ranked
-    }
-    channel_sections = [
-        (
-            channel,
-            [
-                embed(draw(channel, style), f"{name}_{channel.slug}", caption)
-                for name, (draw, caption) in _CHANNEL_FIGURES.items()
-            ],
-        )
-        for channel in walled
-    ]
-    flows = study.flows()
-    for case in ranked:
-        flow = case.baseline.first["test_flow"]
-        spectra = study.config["evaluation"].get("spectra", [])
-        if given := [table for table in spectra if table.get("flow", "training") == flow]:
-            figure = flow_figures.measured_spectra(case, flows.get(flow), given, style)
-            caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
-            sections[case.title].append(embed(figure, f"given_spectra_{case.slug}", caption))
-    comparable: dict[str, list[Case]] = {}
+    models = dict.fromkeys(row["model"] for row in study.shown if row["model"] != "none")
+    style, gallery = Style(list(models)), Gallery(folder)
+    sections = {case.title: _of_case(study, case, style, gallery) for case in ranked}
     # The ladders say more, but they leave out the finer grids that a config lists.
-    for case in cases if not priced or len(ranked) < len(cases) else []:
-        comparable.setdefault(case.slug.partition("_")[2], []).append(case)
-    sections["Cost"] = [
-        embed(
-            study_figures.cost(group, style),
-            f"cost_{name}",
-            f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the "
-            "DNS filtered to that grid. A closure earns its price if it is better than a finer "
-            "grid without one (evaluation.finer_resolutions) at the same cost.",
-        )
-        for name, group in comparable.items()
-    ]
-    sections["Training"] = []
-    labelled = [{**row, "fitted": "constants" in row} for row in study.trainings]
-    labelled = [{**row, "on_profiles": "target" in row} for row in labelled]
-    keys = ("resolution", "filter", "formulation", "stage", "fitted", "on_profiles")
-    for rows in grouped(labelled, *keys):
-        first = rows[0]
-        kind = "constants" if first["fitted"] else first["stage"]
-        parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
-        parts += ["profiles"] * first["on_profiles"]
-        title = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}[
-            kind
-        ]
-        draw_group = study_figures.constants if first["fitted"] else study_figures.training
-        name = "_".join(["training", kind, *parts])
-        sections["Training"].append(
-            embed(draw_group(rows, style), name, f"{title}: grid {', '.join(parts)}.")
-        )
-
+    if not priced or len(ranked) < len(cases):
+        sections["Cost"] = _of_costs(cases, style, gallery)
+    sections["Training"] = _of_trainings(study, style, gallery)
+    parts = {
+        "rankings": [(case, tables.ranking(case)) for case in ranked],
+        "sweeps": tables.sweeps(study),
+        "matrices": tables.matrices(study),
+        "channels": [
+            (
+                channel,
+                [
+                    gallery.figure(draw(channel, style), f"{name}_{channel.slug}", caption)
+                    for name, (draw, caption) in _CHANNEL_FIGURES.items()
+                ],
+            )
+            for channel in walled
+        ],
+        "worth": [
+            (w, gallery.figure(w.figure(style), f"worth_{w.slug}", _WORTH_CAPTION)) for w in priced
+        ],
+        "flow_table": tables.flows(study),
+        "flow_figures": [
+            gallery.figure(
+                flow_figures.budget(dns), f"dns_{name}", f"Flow {name}, each trajectory."
+            )
+            for name, dns in study.flows().items()
+        ],
+        "filter_table": tables.filter_analysis(study),
+        "filter_figure": study.analyses
+        and gallery.figure(
+            study_figures.filter_spectra(study.filters()),
+            "filter_spectra",
+            "Averaged over time and trajectories.",
+        ),
+        "config": yaml.safe_dump(study.config, sort_keys=False, default_flow_style=None),
+    }
     template = files("ncl.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    page = (
-        Environment(autoescape=True, undefined=StrictUndefined)
-        .from_string(template)
-        .render(
-            study=study,
-            rankings=[(case, tables.ranking(case)) for case in ranked],
-            sections=sections,
-            channels=channel_sections,
-            worth=[(w, embed(w.figure(style), f"worth_{w.slug}", _WORTH_CAPTION)) for w in priced],
-            flow_table=tables.flows(study),
-            flow_figures=[
-                embed(flow_figures.budget(flow), f"dns_{name}", f"Flow {name}, each trajectory.")
-                for name, flow in flows.items()
-            ],
-            filter_table=tables.filter_analysis(study),
-            filter_figure=study.analyses
-            and embed(
-                study_figures.filter_spectra(study.filters()),
-                "filter_spectra",
-                "Averaged over time and trajectories.",
-            ),
-            config=yaml.safe_dump(study.config, sort_keys=False, default_flow_style=None),
-        )
-    )
-    write_bytes(folder / "report.html", page.encode())
+    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
+    text = page.render(study=study, sections=sections, gallery=gallery, **parts)
+    write_bytes(folder / "report.html", text.encode())
+    gallery.close()

@@ -3,12 +3,20 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ncl.config.columns import LABELS, TRAINED_ON
+from ncl.report import intervals
+
 Row: TypeAlias = Mapping[str, Any]
-_STAGE_WORDS = {"prior": "a-priori", "posterior": "a-posteriori"}
+STAGE_WORDS = {"prior": "a-priori", "posterior": "a-posteriori"}
+# The rows that share these differ only by their seed.
+ENTRY = ("model", "stage", "from_grid")
+# More curves than this cannot be told apart.
+_MOST_CURVES = 10
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -19,12 +27,15 @@ def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
 
 
 def title_of(row: Row) -> str:
-    if row["stage"] == "none":
-        return "no closure" if row["model"] == "none" else str(row["model"])
-    return f"{row['model']}, {'fitted' if row['seed'] is None else _STAGE_WORDS[row['stage']]}"
+    parts = ["no closure" if row["model"] == "none" else row["model"]]
+    if row["stage"] != "none":
+        parts.append("fitted" if row["seed"] is None else STAGE_WORDS[row["stage"]])
+    if row.get("from_grid"):
+        parts.append(f"from grid {row['from_grid']}")
+    return ", ".join(parts)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     """One model at one stage, with a row for each training seed."""
 
@@ -38,7 +49,7 @@ class Entry:
     def title(self) -> str:
         return title_of(self.first)
 
-    def values(self, key: str) -> list[float]:
+    def values(self, key: str) -> list[Any]:
         return [row[key] for row in self.rows if row.get(key) is not None]
 
     def mean(self, key: str) -> float:
@@ -58,6 +69,11 @@ class Case:
     @property
     def baseline(self) -> Entry:
         return next(entry for entry in self.entries if entry.first["model"] == "none")
+
+    def leading(self) -> "Case":
+        """The best entries, and the run without closure."""
+        best = self.entries[:_MOST_CURVES]
+        return Case(best if self.baseline in best else [*best, self.baseline])
 
     @property
     def slug(self) -> str:
@@ -79,10 +95,26 @@ class Case:
         if math.isinf(plain):
             return f"Best: {best.title}. The run without closure blows up."
         ratio = best.mean("error_mean") / plain
-        return f"Best: {best.title}, with {ratio:.2f} times the error of no closure."
+        verdict = f"Best: {best.title}, with {ratio:.2f} times the error of no closure."
+        ours, tied = best.values("window_means"), []
+        for rival in self.leading().entries[1:]:
+            if intervals.differ(ours, rival.values("window_means")) is False:
+                tied.append(rival.title)
+        return verdict + f" Its lead is within the noise over: {'; '.join(tied)}." * bool(tied)
+
+    def _falls_behind(self) -> list[str]:
+        """Where along the whole run the best model does worse than none."""
+        best, plain = self.entries[0], self.baseline.first
+        behind = np.mean(best.values("error"), 0) > np.multiply(plain["error"], 1 + 1e-4)
+        if best is self.baseline or not behind.any():
+            return []
+        return [
+            f"{best.title} is worse than no closure along {behind.mean():.0%} of the test "
+            f"trajectories, first at t = {plain['times'][behind.argmax()]:.3g}."
+        ]
 
     def cautions(self) -> list[str]:
-        plain, found = self.baseline.mean("error_mean"), []
+        plain, found = self.baseline.mean("error_mean"), self._falls_behind()
         for entry in self.entries:
             error = entry.mean("error_mean")
             if error > plain * (1 + 1e-4):
@@ -94,7 +126,17 @@ class Case:
                     f"{entry.title} blows up after t = {min(entry.values('survival_time')):.3g}, "
                     f"of {entry.first['duration']:.3g}."
                 )
+            elif entry.values("free_energy") and None in (r["free_samples"] for r in entry.rows):
+                found.append(
+                    f"{entry.title} blows up in the long run, after t = "
+                    f"{min(entry.values('free_survival_time')):.3g} of "
+                    f"{entry.first['free_duration']:.3g}."
+                )
         return found
+
+
+def _training(row: Row) -> tuple[Any, ...]:
+    return *(row[key] for key in ("model", "stage", "filter", "formulation")), *row["trained_on"]
 
 
 @dataclass(frozen=True)
@@ -109,12 +151,50 @@ class Study:
     software: Row
     # Profiles, by flow and name.
     given: Row
+    # The family and the values of each sweep's member, by model.
+    swept: Row
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        """Whether some model was trained on anything but the grid tested and the main flow."""
+        return any(r["trained_on"] not in ([], [("training", r["resolution"])]) for r in self.rows)
+
+    @property
+    def labels(self) -> list[str]:
+        return [*LABELS, *[TRAINED_ON] * self.is_mixed]
+
+    def sweeps(self) -> list[list[Entry]]:
+        """The trainings of each sweep that compete with each other, best on validation first."""
+        rows = (
+            {**row, **self.swept[row["model"]], "scope": tuple(row["trained_on"])}
+            for row in self.rows
+            if row["model"] in self.swept and "validation_error" in row
+        )
+        return [
+            sorted(map(Entry, grouped(rivals, "model")), key=lambda e: e.mean("validation_error"))
+            for rivals in grouped(rows, "family", "stage", "filter", "formulation", "scope")
+        ]
+
+    @cached_property
+    def _passed_over(self) -> set[tuple[Any, ...]]:
+        return {_training(entry.first) for _, *losers in self.sweeps() for entry in losers}
+
+    def is_shown(self, row: Row) -> bool:
+        """Of a sweep, only the member that validates best is ranked on test data."""
+        if row["formulation"] is None:
+            formulations = self.config["les"]["formulations"]
+            return any(self.is_shown({**row, "formulation": name}) for name in formulations)
+        return _training(row) not in self._passed_over
+
+    @property
+    def shown(self) -> list[Row]:
+        return list(filter(self.is_shown, self.rows))
 
     def cases(self) -> list[Case]:
         """Of the runs that had data beside them."""
-        cases, forecasts = [], (row for row in self.rows if "error_mean" in row)
+        cases, forecasts = [], (row for row in self.shown if "error_mean" in row)
         for rows in grouped(forecasts, "test_flow", "resolution", "filter", "formulation"):
-            entries = map(Entry, grouped(rows, "model", "stage"))
+            entries = map(Entry, grouped(rows, *ENTRY))
             cases.append(Case(sorted(entries, key=lambda entry: entry.mean("error_mean"))))
         return cases
 

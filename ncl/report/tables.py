@@ -5,14 +5,18 @@ import io
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from ncl.config.columns import CHANNEL, LABELS, SUMMARY
-from ncl.report.study import Case, Entry, Row, Study
+from ncl.config.columns import CHANNEL, LONG_RUN, MEASURES, TRAINED_ON
+from ncl.report.intervals import estimate
+from ncl.report.study import STAGE_WORDS, Case, Entry, Row, Study, grouped
 from ncl.store.files import write_bytes
 
 RANKING = {
     "error_mean": "Mean error",
     "error_first_window": "First window",
+    "validation_error": "Valid\u00adation error",
+    "correlation_time": "Correl\u00adation time",
     "prior_error": "A\u2011priori error",
     "prior_error_projected": "A\u2011priori, projected",
     "survival_time": "Survival time",
@@ -24,6 +28,7 @@ RANKING = {
     "step_ms": "ms per step",
 }
 _HEADLINE = ("error_mean", "survival_time", "step_ms")
+_SWEEP_LINES = 5
 FILTER_ANALYSIS = {
     "divergence": "Divergence",
     "divergent_part": "Divergent part of u",
@@ -41,21 +46,34 @@ FLOWS = {
 }
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    def text(value: object) -> object:
-        return f"{value:.7g}" if isinstance(value, float) else value
+def _text(column: str, value: Any) -> object:
+    if column == TRAINED_ON:
+        return origins(value or [])
+    # A spreadsheet would run such text as a formula.
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return f"{value:.7g}" if isinstance(value, float) else value
 
+
+def origins(trained_on: Sequence[Sequence[str]]) -> str:
+    return "; ".join(map(" ".join, trained_on))
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     with io.StringIO() as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
-        writer.writerows([text(row.get(column)) for column in columns] for row in rows)
+        writer.writerows([_text(column, row.get(column)) for column in columns] for row in rows)
         write_bytes(path, file.getvalue().encode())
 
 
 def write_tables(study: Study, folder: Path) -> None:
-    rows = [{**row, **row["own_metrics"]} for row in study.rows]
-    walled = CHANNEL if "statistics" in rows[0] else ()
-    write_csv(folder / "summary.csv", [*SUMMARY, *walled, *study.own_metrics], rows)
+    swept = {model: member["values"] for model, member in study.swept.items()}
+    rows = [{**row, **row["own_metrics"], **swept.get(row["model"], {})} for row in study.rows]
+    further = LONG_RUN * any("free_energy" in row for row in rows)
+    columns = [*study.labels, *MEASURES, *(CHANNEL if "statistics" in rows[0] else further)]
+    settings = dict.fromkeys(path for values in swept.values() for path in values)
+    write_csv(folder / "summary.csv", [*columns, *study.own_metrics, *settings], rows)
     flows = [
         {
             **entry.first,
@@ -65,7 +83,7 @@ def write_tables(study: Study, folder: Path) -> None:
         for name, entry in study.flows().items()
     ]
     write_csv(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
-    write_csv(folder / "cost.csv", [*LABELS, "step_ms", "device"], study.rows)
+    write_csv(folder / "cost.csv", [*study.labels, "step_ms", "device"], study.rows)
     means = [
         {**entry.first, **{key: entry.mean(key) for key in FILTER_ANALYSIS if entry.values(key)}}
         for entry in study.filters()
@@ -79,15 +97,26 @@ def number(value: float) -> str:
     return "blows up" if math.isinf(value) else f"{value:.3g}"
 
 
+def _margin(samples: Sequence[Sequence[float]]) -> str:
+    margin = estimate(samples).margin
+    return f" \u00b1\u00a0{margin:.2g}" if math.isfinite(margin) else ""
+
+
 def _cell(entry: Entry, key: str) -> str:
     values = entry.values(key)
     if key == "parameters":
         return f"{values[0]:,}"
     if key == "survival_time":
         return f"all {entry.first['duration']:.3g}" if entry.survives else number(min(values))
+    if key == "correlation_time" and values:
+        if min(values) >= entry.first["duration"]:
+            return f"over {entry.first['duration']:.3g}"
+        return number(entry.mean(key)) + _margin(entry.values("correlation_times"))
     if key in ("backscatter", "symmetry_error"):
         return f"{entry.mean(key):.3f}"
     text = number(entry.mean(key))
+    if key == "error_mean":
+        text += _margin(entry.values("window_means"))
     if key in ("error_mean", "error_first_window") and len(values) > 1:
         text += f" ({number(min(values))} to {number(max(values))})"
     return text
@@ -101,6 +130,42 @@ def ranking(case: Case) -> list[list[str]]:
         cells = [_cell(entry, key) for key in RANKING]
         rows.append([entry.title, *cells, *(f"{metrics.mean(name):.3g}" for name in own)])
     return rows
+
+
+def sweeps(study: Study) -> dict[str, list[list[str]]]:
+    """By title. They hold no test error, so that nobody chooses on one."""
+    found = {}
+    for entries in study.sweeps():
+        row = entries[0].first
+        parts = [STAGE_WORDS[row["stage"]], row["filter"], row["formulation"]]
+        title = f"Sweep {row['family']}: {', '.join(parts)}, on {origins(row['trained_on'])}"
+        found[title] = [["Model", *row["values"], "Validation error"]] + [
+            [e.first["model"], *map(str, e.first["values"].values()), f"{error:.4g}"]
+            for e in entries
+            for error in [e.mean("validation_error")]
+        ]
+    return found
+
+
+def matrices(study: Study) -> dict[str, list[list[str]]]:
+    """The mean error of what was trained on each flow and grid, tested on each, by title."""
+    found, rows = {}, [row for row in study.shown if "error_mean" in row]
+    if not study.is_mixed and len(grouped(rows, "test_flow")) < 2:
+        return {}
+    for alike in grouped(rows, "filter", "formulation"):
+        columns = list(dict.fromkeys((row["test_flow"], row["resolution"]) for row in alike))
+        table = [["Model", "Trained on", *map(" ".join, columns)]]
+        described = ({**row, "origins": origins(row["trained_on"])} for row in alike)
+        for own in grouped(described, "model", "stage", "origins"):
+            first, cells = own[0], {}
+            for seeds in grouped(own, "test_flow", "resolution"):
+                place = seeds[0]["test_flow"], seeds[0]["resolution"]
+                seen = "*" * (place in first["trained_on"])
+                cells[place] = number(Entry(seeds).mean("error_mean")) + seen
+            title = Entry([{**first, "from_grid": ""}]).title
+            table.append([title, first["origins"], *(cells.get(place, "") for place in columns)])
+        found[f"{alike[0]['filter']} filter, {alike[0]['formulation']}"] = table
+    return found
 
 
 def flows(study: Study) -> list[list[str]]:
@@ -119,6 +184,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def findings(study: Study, cases: Sequence[Case], further: Iterable[str]) -> str:
     """The ranking and every warning, for a terminal."""
     lines = []
+    for title, rows in sweeps(study).items():
+        lines += [title, *aligned(rows[: 1 + _SWEEP_LINES]), ""]
     for case in cases:
         rows = [["", *(RANKING[key] for key in _HEADLINE)]]
         rows += [[entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in case.entries]

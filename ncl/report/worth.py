@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from ncl.config.columns import LABELS
 from ncl.report import tables
-from ncl.report.study import Entry, Row, Study, grouped
+from ncl.report.study import ENTRY, Entry, Row, Study, grouped
 from ncl.report.style import Style, label, panels, plottable, shared_legend
 from ncl.store.layout import shape_label
 
@@ -20,7 +19,7 @@ _COST = "seconds_per_time_unit"
 _GAINS = {"staggered": "gain", "spectral": "gain_spectral"}
 _RIVALS = {"staggered": "a finer grid", "spectral": "a spectral solver"}
 _COLUMNS = (
-    *(*LABELS, "error_mean", _COST, "gain", "gain_spectral", "gain_bound", "gain_spectral_bound"),
+    *("error_mean", _COST, "gain", "gain_spectral", "gain_bound", "gain_spectral_bound"),
     *("seconds_alone", "step", "scheme", "grid", "device"),
 )
 
@@ -58,6 +57,7 @@ class Worth:
     """The closures of one grid and test flow, with their ladders."""
 
     found: Row
+    study: Study
 
     @property
     def slug(self) -> str:
@@ -77,7 +77,9 @@ class Worth:
     @cached_property
     def entries(self) -> dict[str, Entry]:
         """By title, best first."""
-        groups = grouped(self.closures, "model", "stage", "filter", "formulation")
+        groups = grouped(
+            filter(self.study.is_shown, self.closures), *ENTRY, "filter", "formulation"
+        )
         varied = [key for key in ("filter", "formulation") if len(grouped(self.closures, key)) > 1]
         entries = sorted(map(Entry, groups), key=lambda entry: entry.mean("error_mean"))
         return {", ".join([e.title, *(e.first[key] for key in varied)]): e for e in entries}
@@ -179,5 +181,5 @@ def _size(shape: Sequence[int]) -> str:
 
 
 def write_table(study: Study, folder: Path) -> None:
-    rows = (row for found in study.prices for row in Worth(found).rows())
-    tables.write_csv(folder / "worth.csv", _COLUMNS, rows)
+    rows = (row for found in study.prices for row in Worth(found, study).rows())
+    tables.write_csv(folder / "worth.csv", [*study.labels, *_COLUMNS], rows)

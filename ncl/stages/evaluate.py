@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from safetensors.numpy import save
 from torch import Tensor
 
 from ncl.config.walls import DNS, FILTERED_DNS
@@ -15,7 +16,8 @@ from ncl.pipeline.settings import Evaluate, FreeRuns
 from ncl.stages import channels, hardware, training
 from ncl.stages.context import Context, Progress
 from ncl.stages.own_parts import own_function
-from ncl.store.files import write_json
+from ncl.store.files import write_bytes, write_json
+from ncl.store.weights import read_description
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ def run(context: Context[Evaluate]) -> None:
     found: dict[str, Any] = {**description(closure), "own_metrics": {}, "warnings": []}
     u: Tensor
     if settings.windows:
-        data = hardware.snapshots(context, "test", ["u", "commutator"], device)
+        [data] = hardware.snapshots(context, "test", ["u", "commutator"], device)
         u, span = data.on_device("u", data.firsts[:1]), data.mean_interval
         evaluation = Evaluation(
             closure,
@@ -57,6 +59,7 @@ def run(context: Context[Evaluate]) -> None:
             formulation=settings.formulation,
             own_metrics={name: own_function(part) for name, part in settings.metrics.items()},
             spectrum_times=settings.spectrum_times,
+            until=settings.until,
         )
     ticks = (evaluation.ticks if evaluation else 0) + (runs.total if runs else 0)
     with Progress(context, ticks) as progress:
@@ -69,6 +72,12 @@ def run(context: Context[Evaluate]) -> None:
             found |= _channel(context, runs, free, progress.tick)
             if found["free_survival_time"] < found["free_duration"] and not found["warnings"]:
                 found["warnings"] = [*filter(None, [free.step_too_long()])]
+    for folder in context.job.input_folders("model"):
+        # A constant is fitted on training data, and has no seed.
+        if (stated := read_description(folder)).get("seed") is not None:
+            found["validation_error"] = stated["validation_error"]
+    if (frames := found.pop("frames", None)) is not None:
+        write_bytes(context.output / "frames.safetensors", save(frames))
     write_json(context.output / "metrics.json", found)
     for warning in found["warnings"]:
         log.warning("%s", warning)

@@ -17,7 +17,7 @@ from ncl import kernels
 from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import open_data
-from ncl.pipeline.settings import Evaluate, Settings, Train
+from ncl.pipeline.settings import Evaluate, Settings, Train, mixed
 from ncl.stages.context import Context
 from ncl.store import locks
 
@@ -125,11 +125,14 @@ def data_budget(context: Context[Settings], device: torch.device) -> float:
 
 def snapshots(
     context: Context[Train | Evaluate], role: str, variables: Sequence[str], device: torch.device
-) -> Snapshots:
-    """A split's coarse data, with those of `variables` that it has."""
-    trajectories = [open_data(folder / "data.zarr") for folder in context.job.input_folders(role)]
-    dtype = getattr(torch, context.settings.precision)
-    data = Snapshots(trajectories, variables, device, dtype, data_budget(context, device))
-    if data.streamed:
+) -> list[Snapshots]:
+    """A split's coarse data by flow and grid, with those of `variables` that they have."""
+    groups = mixed(context.settings, role, context.job.input_folders(role))
+    dtype, budget = getattr(torch, context.settings.precision), data_budget(context, device)
+    found = []
+    for folders in groups:
+        trajectories = [open_data(folder / "data.zarr") for folder in folders]
+        found.append(Snapshots(trajectories, variables, device, dtype, budget / len(groups)))
+    if any(data.streamed for data in found):
         log.info("Streaming the %s data from disk.", role)
-    return data
+    return found

@@ -1,5 +1,9 @@
 """Gathers every result of an experiment into its summary and report."""
 
+from functools import partial
+
+from safetensors.numpy import load_file
+
 from ncl.pipeline.settings import Report
 from ncl.report.page import write_report
 from ncl.report.study import Study
@@ -14,6 +18,8 @@ def run(context: Context[Report]) -> None:
         record = read_json(folder / "record.json")
         timing = {key: record[key] for key in ("step_ms", "device")}
         rows.append({**dict(labels), **read_json(folder / "metrics.json"), **timing})
+        # Read on demand, since few of a large study's runs are animated.
+        rows[-1]["frames"] = partial(load_file, folder / "frames.safetensors")
     trainings = zip(settings.trainings, folders("trainings"), strict=True)
     study = Study(
         config=settings.config,
@@ -36,6 +42,6 @@ def run(context: Context[Report]) -> None:
         ],
         warnings=settings.warnings,
         software=context.provenance(),
-        given=settings.model_dump()["given"],
+        **settings.model_dump(include={"given", "swept"}),
     )
     write_report(study, context.output)

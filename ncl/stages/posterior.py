@@ -1,5 +1,6 @@
 """Trains a closure through the solver, or fits a classical closure's constant."""
 
+import itertools
 import logging
 import math
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from ncl.evaluation.stability import step_too_long
 from ncl.learning.loop import History
 from ncl.learning.losses import posterior_loss
 from ncl.learning.matching import ProfileLoss, score
+from ncl.learning.mixing import Task, seed_of
 from ncl.learning.objective import Objective
 from ncl.learning.sampling import posterior_batch
 from ncl.pipeline.settings import FitConstant, FitToProfiles, Train, TrainOnProfiles, TrainPosterior
@@ -94,7 +96,7 @@ def _save_fit(
     training.save(context, closure, history, constants=list(errors), **extra)
 
 
-def _on_profiles(context: Context[TrainOnProfiles | FitToProfiles]) -> None:
+def _on_profiles(context: Context[Any]) -> None:
     device, given = hardware.set_up(context), context.settings
     flow, target, runs = training.flow_of(context, "train"), given.target, given.target.runs
     closure = training.starting_closure(context, flow, device)
@@ -118,55 +120,77 @@ def _on_profiles(context: Context[TrainOnProfiles | FitToProfiles]) -> None:
     starts = channels.starts(context, "train", runs.spin_up, given.training.windows, flow, device)
     loss = ProfileLoss(equation, flow, reference, starts, runs.interval, given.training)
     history = training.train(
-        context, closure, flow, given, loss, lambda _: (), error, carried=loss.state
+        context, [Task(closure, loss, lambda _: (), error)], carried=loss.state
     )
     training.save(context, closure, history, target=target.name)
 
 
-def _on_snapshots(context: Context[TrainPosterior | FitConstant]) -> None:
+def _window_error(
+    equation: Equation, substeps: int, data: Snapshots, count: int, length: int
+) -> Callable[[], float]:
+    forecaster, windows = Forecaster(equation, substeps, data), data.windows(count, length)
+    return lambda: float(np.mean(forecaster.errors(windows)))
+
+
+def _set_out(
+    context: Context[TrainPosterior | FitConstant],
+) -> tuple[list[nn.Module], list[Equation], list[Snapshots]]:
+    """For each flow and grid."""
     device, given = hardware.set_up(context), context.settings
-    train = hardware.snapshots(context, "train", ["u"], device)
-    flow = train.flow
-    closure = training.starting_closure(context, flow, device)
-    equation = FORMULATIONS[given.formulation](flow, closure)
+    trains = hardware.snapshots(context, "train", ["u"], device)
+    flows = [train.flow for train in trains]
+    closures = training.tied_closures(context, flows, device)
+    equations: list[Equation] = list(map(FORMULATIONS[given.formulation], flows, closures))
+    for equation, train in zip(equations, trains, strict=True):
+        _check_step(equation, train, given.substeps)
+    return closures, equations, trains
 
-    def window_error(data: Snapshots, count: int, length: int) -> Callable[[], float]:
-        forecaster, windows = (
-            Forecaster(equation, given.substeps, data),
-            data.windows(count, length),
-        )
-        return lambda: float(np.mean(forecaster.errors(windows)))
 
-    _check_step(equation, train, given.substeps)
-    if isinstance(given, FitConstant):
-        _save_fit(context, closure, window_error(train, given.fit.windows, given.fit.unroll))
-        return
+def _fit_on_snapshots(context: Context[FitConstant]) -> None:
+    given, (closures, equations, trains) = context.settings, _set_out(context)
+    errors = [
+        _window_error(equation, given.substeps, train, given.fit.windows, given.fit.unroll)
+        for equation, train in zip(equations, trains, strict=True)
+    ]
+    _save_fit(context, closures[0], lambda: sum(error() for error in errors) / len(errors))
 
-    settings = given.training
-    assert settings.validation_unroll is not None
-    valid = hardware.snapshots(context, "valid", ["u"], device)
-    loss = partial(posterior_loss, equation, flow.grid, own=own_loss(given.own_loss, flow))
-    batches = partial(posterior_batch, train, settings, given.seed)
-    if not _is_finite(closure, train):
+
+def _on_snapshots(context: Context[TrainPosterior]) -> None:
+    given, (closures, equations, trains) = context.settings, _set_out(context)
+    settings, valids = given.training, hardware.snapshots(context, "valid", ["u"], trains[0].device)
+    if not all(map(_is_finite, closures, trains)):
         reason = "the closure that it starts from gives values that are not finite."
         log.warning("Training is skipped, since %s", reason)
-        training.save(context, closure, History(validation=[(0, np.inf)], stopped=reason))
+        training.save(context, closures[0], History(validation=[(0, np.inf)], stopped=reason))
         return
-    if settings.gradient == "adjoint":
-        distance = context.facts["adjoint_distance"] = adjoint_distance(
-            closure, loss, settings, batches(0)
-        )
-        level = logging.INFO if distance < 0.1 else logging.WARNING
-        log.log(
-            level, "The adjoint's gradient is %.2e from the direct one, relative to it.", distance
-        )
-    validate = window_error(valid, settings.validation_windows, settings.validation_unroll)
-    history = training.train(
-        context, closure, flow, given, partial(loss, settings), batches, validate, train.streamed
-    )
-    training.save(context, closure, history)
+
+    def task(index: int, closure: nn.Module, equation: Equation, train: Snapshots) -> Task:
+        flow, seed = train.flow, seed_of(given.seed, index)
+        loss = partial(posterior_loss, equation, flow.grid, own=own_loss(given.own_loss, flow))
+        batches = partial(posterior_batch, train, settings, seed)
+        if settings.gradient == "adjoint" and index == 0:
+            distance = adjoint_distance(closure, loss, settings, batches(0))
+            context.facts["adjoint_distance"] = distance
+            text = "The adjoint's gradient is %.2e from the direct one, relative to it."
+            log.log(logging.INFO if distance < 0.1 else logging.WARNING, text, distance)
+        assert settings.validation_unroll is not None
+        windows = settings.validation_windows, settings.validation_unroll
+        validate = _window_error(equation, given.substeps, valids[index], *windows)
+        plain = Task(closure, partial(loss, settings), batches, validate)
+        return training.with_noise(plain, flow, settings.noise, seed)
+
+    tasks = list(map(task, itertools.count(), closures, equations, trains))
+    history = training.train(context, tasks, any(train.streamed for train in trains))
+    training.save(context, closures[0], history)
 
 
-def run(context: Context[Any]) -> None:
-    on_profiles = isinstance(context.settings, TrainOnProfiles | FitToProfiles)
-    (_on_profiles if on_profiles else _on_snapshots)(context)
+_WAYS: dict[type, Callable[[Context[Any]], None]] = {
+    TrainOnProfiles: _on_profiles,
+    FitToProfiles: _on_profiles,
+    FitConstant: _fit_on_snapshots,
+    TrainPosterior: _on_snapshots,
+}
+
+
+def run(context: Context[Train]) -> None:
+    _WAYS[type(context.settings)](context)

@@ -17,6 +17,7 @@ from ncl.stages.hardware import usable_gpus
 from ncl.stages.own_parts import check_tensor, coarsening, own_function
 from ncl.stages.starts import own_start
 from ncl.store.files import readable_size
+from ncl.store.layout import shape_label
 
 # The weights, their gradient, Adam's two moments and the best so far.
 _COPIES_IN_TRAINING = 5
@@ -48,6 +49,18 @@ def _size(trial: Trial, flow: NavierStokes) -> None:
             f"its {count:,} parameters need {readable_size(needed)} of memory, and there are "
             f"{readable_size(trial.memory)}. Lower its options."
         )
+
+
+def _transfer(trial: Trial, flow: NavierStokes) -> None:
+    assert trial.origin
+    recipe, origin = Recipe(**dict(trial.part)), build_flow(trial.origin)
+    here, there = (
+        {name: tensor.shape for name, tensor in build_closure(recipe, f).state_dict().items()}
+        for f in (flow, origin)
+    )
+    if here != there:
+        grids = (shape_label(f.grid.shape) + " with walls" * f.grid.walls for f in (origin, flow))
+        raise InputError("its weights for the grid {} do not fit the grid {}.".format(*grids))
 
 
 def _forcing(trial: Trial, flow: NavierStokes) -> None:
@@ -82,6 +95,7 @@ def _filter(trial: Trial, flow: NavierStokes) -> None:
 _CHECKS: dict[str, tuple[str, Callable[[Trial, NavierStokes], None]]] = {
     "closure": ("models: closure", _closure),
     "size": ("models: closure", _size),
+    "transfer": ("models: closure", _transfer),
     "forcing": ("flow.forcing:", _forcing),
     "loss": ("loss:", _loss),
     "metric": ("evaluation.metrics:", _metric),

@@ -1,38 +1,70 @@
-"""Trains a closure on the commutator."""
+"""Trains a closure on the commutator, or takes in the weights that one starts from."""
 
 from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from safetensors.torch import load_file
+from torch import nn
 
+from ncl.closures.building import build_closure
+from ncl.closures.weights import save_closure
+from ncl.errors import InputError
 from ncl.evaluation.metrics import prior_errors
-from ncl.evaluation.snapshots import spread
+from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.flows.building import build_flow
 from ncl.learning.losses import prior_loss
+from ncl.learning.mixing import Task, seed_of
 from ncl.learning.sampling import prior_batch
-from ncl.pipeline.settings import TrainPrior
+from ncl.pipeline.settings import Adopt, TrainPrior
 from ncl.stages import hardware, training
 from ncl.stages.context import Context
 from ncl.stages.own_parts import own_loss
+from ncl.store import weights
 
 _VALIDATION_SNAPSHOTS = 256
 
 
-def run(context: Context[TrainPrior]) -> None:
-    device, settings = hardware.set_up(context), context.settings.training
-    train, valid = (
-        hardware.snapshots(context, s, ["u", "commutator"], device) for s in ("train", "valid")
-    )
-    flow = train.flow
-    closure = training.starting_closure(context, flow, device)
-    own = own_loss(context.settings.own_loss, flow)
-    held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
-    history = training.train(
-        context,
-        closure,
-        flow,
-        context.settings,
-        loss=partial(prior_loss, closure, flow, settings, own=own),
-        batches=partial(prior_batch, train, flow.grid, settings, context.settings.seed),
-        validate=lambda: prior_errors(closure, flow, valid, held_out)[settings.projected],
-        streamed=train.streamed,
-    )
-    training.save(context, closure, history)
+def _adopt(context: Context[Adopt]) -> None:
+    """In the store, the weights outlast their file, and serve as any other model does."""
+    settings, file = context.settings, Path(context.job.weights or "")
+    stated, state = weights.read_description(file), load_file(file)
+    if weights.fingerprint(file) != settings.fingerprint:
+        raise InputError(f"{file} has changed since this run began. Start it again.")
+    closure = build_closure(settings.recipe, build_flow(settings.physics))
+    try:
+        closure.load_state_dict(state, assign=True)
+    except RuntimeError as error:
+        raise InputError(f"the weights in {file} do not fit this closure's code: {error}") from None
+    kept: dict[str, Any] = {
+        name: stated[name] for name in ("physics", "filter", "precision") if name in stated
+    }
+    save_closure(context.output, closure, settings.recipe, {**kept, "key": context.job.key})
+
+
+def _train(context: Context[TrainPrior]) -> None:
+    device, given = hardware.set_up(context), context.settings
+    settings, variables = given.training, ["u", "commutator"]
+    trains, valids = (hardware.snapshots(context, s, variables, device) for s in ("train", "valid"))
+    closures = training.tied_closures(context, [train.flow for train in trains], device)
+
+    def task(index: int, closure: nn.Module, train: Snapshots, valid: Snapshots) -> Task:
+        flow, seed = train.flow, seed_of(given.seed, index)
+        held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
+        plain = Task(
+            closure,
+            partial(prior_loss, closure, flow, settings, own=own_loss(given.own_loss, flow)),
+            partial(prior_batch, train, flow.grid, settings, seed),
+            lambda: prior_errors(closure, flow, valid, held_out)[settings.projected],
+        )
+        return training.with_noise(plain, flow, settings.noise, seed)
+
+    tasks = list(map(task, count(), closures, trains, valids))
+    history = training.train(context, tasks, any(train.streamed for train in trains))
+    training.save(context, closures[0], history)
+
+
+def run(context: Context[Any]) -> None:
+    (_adopt if isinstance(context.settings, Adopt) else _train)(context)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from ncl.config.physics import Physics
 from ncl.evaluation.snapshots import Prefetched
 from ncl.flows.building import build_flow
 from ncl.learning.loop import History, Loop
+from ncl.learning.mixing import Task, tie, together
 from ncl.learning.noise import NoiseDamping
 from ncl.pipeline.settings import Evaluate, Learn, Train, TrainPrior, spin_up_of
 from ncl.solver.equations import NavierStokes
@@ -49,29 +50,37 @@ def starting_closure(
     return build_closure(settings.recipe, flow).to(device, dtype)
 
 
+def tied_closures(
+    context: Context[Train], flows: Sequence[NavierStokes], device: torch.device
+) -> list[nn.Module]:
+    """A closure for each flow, all with the weights of the first."""
+    first, *others = (starting_closure(context, flow, device) for flow in flows)
+    return [first, *(tie(closure, first) for closure in others)]
+
+
+def with_noise(task: Task, flow: NavierStokes, amplitude: float, seed: int) -> Task:
+    if not amplitude:
+        return task
+    noise = NoiseDamping(task.model, flow, amplitude)
+    loss, batches = partial(noise.loss, task.loss), partial(noise.batch, task.batches, seed)
+    return task._replace(loss=loss, batches=batches)
+
+
 def train(
-    context: Context[Train],
-    closure: nn.Module,
-    flow: NavierStokes,
-    stated: Learn,
-    loss: Callable[..., Tensor],
-    batches: Callable[[int], Sequence[Tensor]],
-    validate: Callable[[], float],
+    context: Context[Learn],
+    tasks: Sequence[Task],
     streamed: bool = False,
     carried: Mapping[str, Tensor] | None = None,
 ) -> History:
-    settings, stamps = stated.training, []
-    if settings.noise:
-        noise = NoiseDamping(closure, flow, settings.noise)
-        loss = partial(noise.loss, loss)
-        batches = partial(noise.batch, batches, stated.seed)
+    settings, stamps = context.settings.training, []
+    model, loss, batches, validate = together(tasks)
 
     def report(iteration: int, value: float) -> None:
         stamps.append(time.perf_counter())
         progress(iteration, f"loss {value:.4g}, validation {loop.history.validation[-1][1]:.4g}")
 
     with Progress(context, settings.iterations) as progress:
-        loop = Loop(closure, loss, settings, True, validate, report, carried)
+        loop = Loop(model, loss, settings, True, validate, report, carried)
         history = loop.run(Prefetched(batches) if streamed else batches, context.checkpoints)
     # The first half holds the compilation.
     if len(later := stamps[len(stamps) // 2 :]) > 1:

@@ -5,10 +5,11 @@ rule prior:
 
 
 rule run_prior:
-    """Train one closure on the commutator."""
+    """Train one closure on the commutator, or take in the weights that one starts from."""
     input:
         train=pipeline.inputs("prior", "train"),
         valid=pipeline.inputs("prior", "valid"),
+        model=pipeline.inputs("prior", "model"),
     output:
         pipeline.marker("prior"),
     log:

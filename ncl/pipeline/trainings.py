@@ -1,0 +1,205 @@
+"""Plans the jobs that make each model's closures."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+from ncl.config.closures import BUILT_INS, check_boundaries
+from ncl.config.fields import suggestion
+from ncl.config.loading import validate
+from ncl.config.schema import TRAINING_FLOW, merge
+from ncl.config.sweeps import Member, members
+from ncl.config.training import LOSSES, Posterior, Prior, Training
+from ncl.errors import InputError
+from ncl.parts.describing import describe
+from ncl.pipeline import costs
+from ncl.pipeline.assembly import Assembly
+from ncl.pipeline.cases import Candidate, Case
+from ncl.pipeline.channels import Channels, check_for_profiles
+from ncl.pipeline.job import Cost, Job
+from ncl.pipeline.parents import lineages
+from ncl.pipeline.settings import (
+    FitConstant,
+    FitToProfiles,
+    Labels,
+    Learn,
+    Target,
+    Train,
+    TrainOnProfiles,
+    TrainPosterior,
+    TrainPrior,
+)
+from ncl.pipeline.splits import distinct_grids
+
+
+def _trained_by(training: Training, key: str) -> dict[str, Any]:
+    if training.loss in LOSSES:
+        return {"training": training}
+    loss = describe(training.loss, None, {}, f"{key}.loss")
+    return {"training": training.model_copy(update={"loss": loss.kind}), "own_loss": loss}
+
+
+def _flows(member: Member) -> list[str]:
+    return [entry.flow for entry in member.model.train_on or []] or [TRAINING_FLOW]
+
+
+class Trainings:
+    def __init__(self, assembly: Assembly, channels: Channels) -> None:
+        self.assembly, self.channels = assembly, channels
+        self.config, self.splits = assembly.config, assembly.splits
+        self.members = members(self.config.models)
+        for member in self.members:
+            for flow in set(_flows(member)) - self.splits.test_flows.keys():
+                remedy = suggestion(flow, self.splits.test_flows)
+                raise InputError(f"{member.key}.train_on: no flow is named '{flow}'. {remedy}")
+        self.jobs: list[tuple[Labels, Job]] = []
+        self._lineages = lineages(self.members, self.splits.dimension)
+        self._planned: dict[tuple[str, str, str], list[Candidate]] = {}
+        self._validation_unrolls: dict[str, int] = defaultdict(int)
+        for member in self.members:
+            if "posterior.unroll" in member.swept:
+                own = self.splits.posterior(member.model, member.key, _flows(member))
+                longest = max(self._validation_unrolls[member.family], own.validation_unroll or 0)
+                self._validation_unrolls[member.family] = longest
+
+    def candidates(self, member: Member, case: Case, formulation: str) -> list[Candidate]:
+        """`case` is of the experiment's own flow. A model with `train_on` serves all its grids."""
+        model = member.model
+        place = (model.name, case.filter if model.train_on else case.label, formulation)
+        if place not in self._planned:
+            self._planned[place] = list(self._candidates(member, case, formulation))
+        return self._planned[place]
+
+    def _cases(self, member: Member, usual: Case) -> list[Case]:
+        cases, splits = [], self.splits
+        for index, entry in enumerate(member.model.train_on or []):
+            shapes, key = splits.grids(entry.flow, splits.shapes)
+            if entry.resolutions:
+                key = f"{member.key}.train_on[{index}].resolutions"
+                shapes = distinct_grids(entry.resolutions, splits.dimension, key)
+            cases += [Case(entry.flow, shape, usual.filter, key) for shape in shapes]
+        if len({(case.flow, case.shape) for case in cases}) < len(cases):
+            raise InputError(f"{member.key}.train_on: a flow is listed twice on one grid.")
+        return cases or [usual]
+
+    def _start(
+        self, member: Member, case: Case, formulation: str, stage: str, seed: int | None
+    ) -> Candidate | None:
+        """The weights that a stage starts from. A-priori training goes on from the parent's."""
+        name, lineage = member.model.name, self._lineages[member.model.name]
+        if lineage.adopted:
+            settings, file = lineage.adopted
+            job = self.assembly.add(
+                "prior", f"{name}_start", settings, {}, Cost(), {}, weights=str(file)
+            )
+            return Candidate(case.labels(name), job)
+        if not lineage.model:
+            return None
+        parent = next(other for other in self.members if other.model.name == lineage.model)
+        trained = [c for c in self.candidates(parent, case, formulation) if c.training]
+        usable = [c for c in trained if stage != "prior" or c.labels.stage != "posterior"]
+        if not usable:
+            remedy = "Give this one prior: {iterations: 0}." if trained else "Train it."
+            how = " a-priori" * bool(trained)
+            raise InputError(
+                f"{member.key}.start_from: '{lineage.model}' is not trained{how}. {remedy}"
+            )
+        alike = [c for c in usable if c.labels.seed == seed]
+        return (alike or [c for c in usable if c.labels.seed == usable[0].labels.seed])[-1]
+
+    def _untrained(self, member: Member, case: Case, formulation: str) -> Candidate:
+        name = member.model.name
+        if start := self._start(member, case, formulation, "posterior", None):
+            origin = {"trained_on": start.labels.trained_on}
+            labels = case.labels(name).model_copy(update=origin)
+            return Candidate(labels, start.training, is_per_grid=start.is_per_grid)
+        return Candidate(case.labels(name), recipe=self._lineages[name].recipe)
+
+    def _candidates(self, member: Member, usual: Case, formulation: str) -> Iterator[Candidate]:
+        model, key, flows = member.model, member.key, _flows(member)
+        closure, cases = self._lineages[model.name].recipe, self._cases(member, usual)
+        try:
+            check_boundaries(closure, self.splits.walls)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        kind = BUILT_INS[model.closure].training if model.closure in BUILT_INS else "learned"
+        prior = validate(Prior, merge(self.config.prior.model_dump(), model.prior), f"{key}.prior")
+        # A constant that the config states is meant, so it is not fitted.
+        if kind == "fixed" or (kind == "fitted" and "constant" in (model.options or {})):
+            yield self._untrained(member, usual, formulation)
+            return
+        common = {"recipe": closure, **self.assembly.rollouts(formulation)}
+        if kind == "fitted":
+            yield self._train(member, cases, self._fit(member, cases[0], common))
+            return
+        posterior = self.splits.posterior(model, key, flows)
+        if posterior.validation_unroll and member.family in self._validation_unrolls:
+            posterior.validation_unroll = self._validation_unrolls[member.family]
+        for stage, training in (("prior", prior), ("posterior", posterior)):
+            if training.noise and training.iterations and self.splits.walls:
+                raise InputError(f"{key}.{stage}.noise: it needs a periodic box. Set it to 0.")
+        if not prior.iterations and not posterior.iterations:
+            yield self._untrained(member, usual, formulation)
+            return
+        if not self.splits.have_targets(flows) and not posterior.iterations:
+            raise InputError(f"{key}: the data have no commutator. Raise posterior.iterations.")
+        for seed in model.training_seeds or self.config.training_seeds:
+            start = None
+            if prior.iterations and self.splits.have_targets(flows):
+                stated = _trained_by(prior, f"{key}.prior") | self.assembly.on_device
+                first = TrainPrior(recipe=closure, seed=seed, **stated)
+                parent = self._start(member, usual, formulation, "prior", seed)
+                yield (start := self._train(member, cases, first, parent))
+            if posterior.iterations:
+                second = self._second(member, cases[0], posterior, {**common, "seed": seed})
+                start = start or self._start(member, usual, formulation, "posterior", seed)
+                yield self._train(member, cases, second, start)
+
+    def _target(self, member: Member, training: Posterior, case: Case, role: str) -> Target:
+        if member.model.train_on:
+            raise InputError(
+                f"{member.key}.train_on: training on profiles takes the experiment's own flow "
+                "alone. Remove train_on."
+            )
+        return self.channels.target(training, case.shape, member.key, role)
+
+    def _fit(self, member: Member, case: Case, common: dict[str, Any]) -> Train:
+        training = self.splits.posterior(member.model, member.key, _flows(member), "train")
+        if training.statistics:
+            return FitToProfiles(target=self._target(member, training, case, "train"), **common)
+        return FitConstant(fit=self.splits.scan(training, _flows(member)), **common)
+
+    def _second(
+        self, member: Member, case: Case, training: Posterior, common: dict[str, Any]
+    ) -> Train:
+        if training.statistics:
+            check_for_profiles(training, member.key)
+            target = self._target(member, training, case, "valid")
+            return TrainOnProfiles(training=training, target=target, **common)
+        return TrainPosterior(**_trained_by(training, f"{member.key}.posterior"), **common)
+
+    def _train(
+        self, member: Member, cases: Sequence[Case], settings: Train, start: Candidate | None = None
+    ) -> Candidate:
+        roles = ["train", "valid"] if isinstance(settings, Learn) else ["train"]
+        data = [{role: self.assembly.data(case, role) for role in roles} for case in cases]
+        if len(cases) > 1:
+            mix = [{role: len(jobs) for role, jobs in own.items()} for own in data]
+            settings = settings.model_copy(update={"mix": mix})
+        inputs = {role: [job for own in data for job in own[role]] for role in roles}
+        inputs["model"] = [start.training] if start and start.training else []
+        stated = {
+            "stage": "prior" if isinstance(settings, TrainPrior) else "posterior",
+            "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,
+            "seed": settings.seed if isinstance(settings, Learn) else None,
+            "trained_on": [(case.flow, case.resolution) for case in cases],
+        }
+        labels = cases[0].labels(member.model.name).model_copy(update=stated)
+        name = cases[0].name(labels)
+        cost = reduce(costs.together, (costs.training(settings, case.shape) for case in cases))
+        is_new = (labels.stage, name) not in self.assembly.jobs
+        job = self.assembly.add(labels.stage, name, settings, inputs, cost, {f"models/{name}": "."})
+        if is_new:
+            self.jobs.append((labels, job))
+        return Candidate(labels, job, is_per_grid=not member.model.train_on)

@@ -1,0 +1,115 @@
+"""A periodic run's statistics beside the filtered DNS's, with their confidence intervals."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from ncl.report.intervals import Estimate, estimate
+from ncl.report.study import Case, Entry, Row, Study
+from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
+from ncl.report.tables import write_csv
+
+# A title, both axes' labels, and which axes are logarithmic.
+_PANELS = {
+    "correlation": ("Correlation of the vorticity with the DNS's", "time", "correlation", ""),
+    "dissipation": ("Dissipation", "time", "rate", ""),
+    "spectrum": ("Spectrum", "wavenumber", "energy per shell", "xy"),
+    "flux": ("Energy flux to shorter waves", "wavenumber", "flux", "x"),
+    "vorticity": ("Distribution of the vorticity", "vorticity", "density", "y"),
+    "increment": ("Distribution of increments", r"$\delta u$ over one cell", "density", "y"),
+    "structure_2": ("Structure function", "$r$", r"$\langle \delta u^2 \rangle$", "xy"),
+    "structure_3": ("Structure function", "$r$", r"$\langle \delta u^3 \rangle$", "x"),
+    "structure_4": ("Structure function", "$r$", r"$\langle \delta u^4 \rangle$", "xy"),
+}
+_COLUMNS = ("run", "statistic", "at", "value", "margin", "reference", "reference_margin")
+_RUNS = {"samples": "beside_data", "free_samples": "long"}
+
+
+def _estimates(entry: Entry, key: str) -> dict[str, Estimate]:
+    """Empty if a seed's run did not get so far."""
+    seeds = [row.get(key) for row in entry.rows]
+    if not all(seeds):
+        return {}
+    return {name: estimate([s[name] for s in entry.values(key)]) for name in entry.first[key]}
+
+
+def _band(plot: Axes, at: list[float], found: Estimate, line: dict[str, Any]) -> None:
+    mean, margin = plottable(found.mean), plottable(found.margin)
+    plot.plot(at, mean, **line)
+    plot.fill_between(at, mean - margin, mean + margin, color=line["color"], alpha=0.15, lw=0)
+
+
+def _panel(plot: Axes, name: str, case: Case, key: str, style: Style) -> None:
+    at, (title, x, y, logarithmic) = case.baseline.first["sample_axes"][name], _PANELS[name]
+    reference = _estimates(case.baseline, "reference_samples").get(name)
+    for entry in case.entries:
+        if found := _estimates(entry, key).get(name):
+            _band(plot, at, found, {**style.line(entry.first), "label": entry.title})
+    truth = np.array([0, 1]) if reference is None else reference.mean
+    if reference:
+        _band(plot, at, reference, REFERENCE)
+    # A run that blows up, or a wide band, would hide all the others.
+    if "y" in logarithmic and truth.max() > 0:
+        low = max(truth[truth > 0].min(), 1e-12 * truth.max())
+        plot.set(yscale="log", ylim=(low / 10, truth.max() * 10))
+    elif size := np.abs(truth).max() * (3 if reference else 1.05):
+        plot.set_ylim(*np.clip(plot.get_ylim(), -size, size))
+    if "x" in logarithmic:
+        plot.set_xscale("log")
+        ticks = {"major_locator": LogLocator(4), "minor_formatter": NullFormatter()}
+        plot.xaxis.set(major_formatter="{x:.3g}", **ticks)
+    is_partial = name in ("dissipation", "flux") and not case.baseline.first["has_subgrid"]
+    label(plot, title + ", resolved part" * is_partial, x, y)
+
+
+def beside_data(case: Case, style: Style) -> Figure:
+    figure, axes = panels(3, 3, height=2.8)
+    for plot, name in zip(axes.flat, _PANELS, strict=True):
+        _panel(plot, name, case, "samples", style)
+    shared_legend(figure)
+    return figure
+
+
+def long_run(case: Case, style: Style) -> Figure:
+    figure, axes = panels(3, 3, height=2.8)
+    (energy, *others, spare), plain = axes.flat, case.baseline.first
+    energy.plot(plain["times"], plain["reference_energy"], **REFERENCE)
+    for row in (entry.first for entry in case.entries):
+        values = plottable(row["energy"] + row["free_energy"])
+        energy.plot(row["times"] + row["free_times"], values, **style.line(row))
+    energy.set_ylim(0, min(energy.get_ylim()[1], 10 * max(plain["reference_energy"])))
+    label(energy, "Kinetic energy", "time", "mean of $|u|^2 / 2$")
+    for plot, name in zip(others, list(_PANELS)[2:], strict=True):
+        _panel(plot, name, case, "free_samples", style)
+    spare.set_visible(False)
+    shared_legend(figure)
+    return figure
+
+
+def _rows(entry: Entry, references: dict[str, Estimate]) -> Iterator[Row]:
+    for name, key in (("error_mean", "window_means"), ("correlation_time", "correlation_times")):
+        if samples := entry.values(key):
+            found = {"value": entry.mean(name), "margin": estimate(samples).margin}
+            yield {"run": _RUNS["samples"], "statistic": name, **found}
+    for key, run in _RUNS.items():
+        for name, own in _estimates(entry, key).items():
+            curves = zip(
+                entry.first["sample_axes"][name], *own, *references.get(name, ()), strict=True
+            )
+            yield from (dict(zip(_COLUMNS, (run, name, *point), strict=False)) for point in curves)
+
+
+def write_table(study: Study, folder: Path) -> None:
+    labels = [name for name in study.labels if name != "seed"]
+    rows = []
+    for case in study.cases():
+        references = _estimates(case.baseline, "reference_samples")
+        for entry in case.entries:
+            named = {name: entry.first[name] for name in labels}
+            rows += [{**named, **row} for row in _rows(entry, references)]
+    write_csv(folder / "statistics.csv", [*labels, *_COLUMNS], rows)

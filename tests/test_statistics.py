@@ -1,0 +1,175 @@
+"""Each statistic on a field whose value is known, and what the report makes of them."""
+
+import csv
+import math
+import re
+
+import numpy as np
+import pytest
+import torch
+from experiments import compute, summary, tiny
+from PIL import Image
+from scipy import stats
+from support import BOX, PLANE, each_grid, solenoidal
+
+import ncl
+from benchmarks.faults import sketch
+from ncl.evaluation import statistics
+from ncl.report import intervals, tables
+from ncl.report.gallery import latex
+from ncl.report.study import Case, Entry
+
+FINE = ncl.Grid((512, 8), (3.0, 0.7))
+
+
+def waves(grid, component, count, phase=0.0):
+    """A sine along x, in one component."""
+    u = torch.zeros(1, grid.dimension, *grid.shape, dtype=torch.float64)
+    u[0, component] = torch.sin(
+        2 * math.pi * count * grid.points(component)[0] / grid.lengths[0] + phase
+    )
+    return u
+
+
+def sampled(u, grid, subgrid=None):
+    sampler = statistics.Sampler(grid, u)
+    found = sampler(u, torch.zeros_like(u) if subgrid is None else subgrid)
+    return {name: (np.array(at), found[name][0]) for name, at in sampler.axes().items()}
+
+
+@pytest.mark.parametrize(("grid", "component"), [(PLANE, 1), (BOX, 1), (BOX, 2)])
+def test_shifted_waves_correlate_as_the_cosine_of_their_shift(grid, component):
+    found = statistics.correlation(
+        3 * waves(grid, component, 1, 0.4), waves(grid, component, 1), grid
+    )
+    assert found.item() == pytest.approx(math.cos(0.4))
+
+
+def test_the_correlation_time_is_the_first_crossing():
+    times = np.linspace(0, 7, 701)
+    crossing = statistics.correlation_time(times, np.cos(times))
+    assert crossing == pytest.approx(math.acos(0.95), rel=1e-3)
+    assert statistics.correlation_time(times, np.ones(701)) == 7
+    assert statistics.correlation_time(times, np.where(times < 1.995, 1, np.nan)) == 1.99
+
+
+@each_grid
+def test_the_dissipation_is_the_rate_at_which_a_closed_run_loses_energy(grid):
+    flow, u = ncl.NavierStokes(grid, 0.01), solenoidal(grid)
+    before, after = (ncl.advance(ncl.LES(flow, lambda v: -0.3 * v), u, t) for t in (1e-7, 2e-7))
+    lost = (before.square() - after.square()).sum(1).flatten(1).mean(1) / 2e-7
+    assert statistics.dissipation(u, -0.3 * u, flow) == pytest.approx(lost, rel=1e-4)
+
+
+@each_grid
+def test_the_flux_is_the_rate_at_which_the_longer_waves_lose_energy(grid):
+    u, les = solenoidal(grid, batch=1), ncl.LES(ncl.NavierStokes(grid, 0), lambda v: -0.3 * v)
+    at, flux = sampled(u, grid, -0.3 * u)["flux"]
+    before, after = (ncl.spectrum(ncl.advance(les, u, t), grid)[1][0] for t in (1e-7, 2e-7))
+    assert flux == pytest.approx((before - after).cumsum(0)[at.tolist()] / 1e-7, rel=1e-3)
+
+
+def test_a_sine_has_one_shell_and_the_structure_functions_of_a_sine():
+    found = sampled(waves(FINE, 0, 3), FINE)
+    at, spectrum = found["spectrum"]
+    assert spectrum == pytest.approx(0.25 * (at == 3), abs=1e-12)
+    for order, share in ((2, 1 / 2), (3, 0), (4, 3 / 8)):
+        r, moments = found[f"structure_{order}"]
+        assert moments == pytest.approx(share * (2 * np.sin(math.pi * r)) ** order, abs=1e-12)
+
+
+def test_a_sawtooth_has_a_negative_third_moment():
+    u = torch.zeros(1, 2, *FINE.shape, dtype=torch.float64)
+    u[0, 0] = torch.arange(512)[:, None] / 512
+    r, moments = sampled(u, FINE)["structure_3"]
+    assert moments == pytest.approx((1 - r / 3) * (r / 3) ** 3 + r / 3 * (r / 3 - 1) ** 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "variance"), [("increment", 2), ("vorticity", 2 * 256**2 + 2 * 64**2)]
+)
+def test_white_noise_has_normal_distributions(name, variance):
+    grid = ncl.Grid((256, 192), (1, 3))
+    at, density = sampled(torch.randn(1, 2, *grid.shape), grid)[name]
+    normal = stats.norm(scale=math.sqrt(variance))
+    assert density == pytest.approx(normal.pdf(at), abs=0.03 * normal.pdf(0))
+
+
+def test_with_one_seed_the_interval_is_students():
+    values = np.random.default_rng(0).normal(size=7)
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert intervals.estimate([values]) == pytest.approx(((low + high) / 2, (high - low) / 2))
+    assert math.isnan(intervals.estimate([[1.0]]).margin)
+    assert intervals.estimate([[1.0, 1.0]]) == (1, 0)
+
+
+def test_intervals_over_seeds_and_windows_cover_the_truth():
+    chance = np.random.default_rng(0)
+    samples = sum(chance.normal(size=(*shape, 4000)) for shape in ((4, 1), (1, 8)))
+    mean, margin = intervals.estimate(samples)
+    assert 0.93 < np.mean(abs(mean) < margin) < 0.97
+
+
+def entry(model, window_means, error=(0, 0.1, 0.2)):
+    row = {"model": model, "stage": "none", "error_mean": np.mean(window_means)}
+    run = {"times": [0, 1, 2], "error": error, "survival_time": 2, "duration": 2}
+    return Entry([{**row, **run, "window_means": window_means}])
+
+
+def test_the_verdict_compares_window_by_window():
+    best, steady = entry("a", [1, 5, 9], (0, 0.05, 0.3)), entry("b", [1.1, 5.11, 9.1])
+    case = Case([best, steady, entry("c", [3, 4, 9]), entry("none", [11, 15, 19.1])])
+    assert case.verdict().endswith("Its lead is within the noise over: c.")
+    [caution] = case.cautions()
+    assert re.fullmatch("a is worse than no closure along 33%.* t = 2.", caution)
+
+
+def test_a_long_run_goes_on_as_the_solver_would(evaluated):
+    data = ncl.open_data(evaluated / "t/data/8x8_face/test_0.zarr")
+    settings = {"horizon": 0.03, "substeps": 1}
+    found = ncl.evaluate(None, data, until=0.5, **settings)
+    end = ncl.advance(data.flow, data.u[:1], 0.01, 50)
+    assert found["free_energy"][-1] == pytest.approx(end.square().mean().item(), rel=1e-4)
+    assert (found["free_survival_time"], found["free_times"][-1]) == (0.5, 0.5)
+
+    # Its energy grows tenfold in 0.115.
+    found = ncl.evaluate(lambda u: 10 * u, data, until=5, **settings)
+    assert 0.2 < found["free_survival_time"] < 0.35
+    assert found["free_spectrum_error"] == math.inf
+
+
+def test_users_text_stays_text(here):
+    assert r"a\_b \& \textbackslash{}c\% & 1 $\pm$~2" in latex(
+        [["x", "y"], ["a_b & \\c%", "1 \u00b1\u00a02"]]
+    )
+    tables.write_csv(here / "t.csv", ["text", "number"], [{"text": "=1+1", "number": -1.0}])
+    assert (here / "t.csv").read_text() == "text,number\n'=1+1,-1\n"
+
+
+def test_the_report_has_files_for_a_paper_and_keeps_those_that_were_edited(evaluated):
+    models = [{"name": "s", "closure": "smagorinsky"}]
+    compute(tiny(models=models, evaluation={"statistics": {"until": 0.3}}), "plots")
+    folder = evaluated / "t"
+    figures = {path.stem for path in folder.glob("figures/*.png")}
+    assert figures == {path.stem for path in folder.glob("figures/*.pdf")}
+    assert {"statistics", "long_run"} < {name.partition("_8_")[0] for name in figures}
+    assert "(b) Dissipation." in (folder / "figures/captions.txt").read_text()
+    with Image.open(folder / "figures/vorticity_8_face_consistent_training.gif") as film:
+        assert film.n_frames == 11
+    assert {row["free_duration"] for row in summary(".", "t")} == {"0.3"}
+
+    data = ncl.open_data(folder / "data/8x8_face/test_0.zarr")
+    with (folder / "statistics.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["statistic"] == "structure_2"]
+    assert {row["run"] for row in rows} == {"beside_data", "long"}
+    late = data.u[8:, 0]
+    truth = (late.roll(1, 1) - late).square().mean().item()
+    assert float(rows[0]["reference"]) == pytest.approx(truth, rel=1e-5)
+
+    (folder / "tables/dns.tex").rename(mine := folder / "tables/mine.tex")
+    (edited := folder / "figures/long_run_8_face_consistent_training.pdf").write_text("edited")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", sketch)
+        later = compute(tiny(models=models), "plots")
+    later.show(later.current())
+    assert (mine.exists(), list(folder.glob("figures/long_run*"))) == (True, [edited])
