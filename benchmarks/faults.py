@@ -177,7 +177,10 @@ class Campaign:
 def sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
     """The data alone. Laying out text would take half of the campaign, and touches no file."""
     figure.set_layout_engine("none")
+    figure.legends.clear()
     for axes in figure.axes:
+        for text in axes.texts:
+            text.set_visible(False)
         axes.set_axis_off()
         axes.set_title("", y=1)
     _SAVE(figure, file, **{**options, "dpi": 20})

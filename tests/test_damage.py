@@ -78,6 +78,7 @@ def test_verifying_finds_decay_that_left_no_trace_in_a_files_times(evaluated, mo
     assert catch_up(tiny()) == [PRIOR]
 
 
+@pytest.mark.slow
 def test_the_command_repairs_cut_weights_and_says_what_is_still_valid(evaluated, here):
     expected = numbers(here, "t")
     Path("experiment.yaml").write_text(yaml.safe_dump(tiny().model_dump()))
@@ -97,7 +98,7 @@ def test_a_repair_that_gives_other_numbers_outdates_what_was_built_on_it(evaluat
     cut(WEIGHTS)
     monkeypatch.setattr(training, "save_closure", on_other_hardware)
     stages = [title.split()[0] for title in catch_up(tiny())]
-    assert stages == ["prior", "evaluate", "posterior", "evaluate"]
+    assert stages == ["prior", "posterior", "evaluate", "evaluate"]
     assert catch_up(tiny()) == []
 
 

@@ -60,7 +60,7 @@ def untrained(folder, shape, closure, **recipe):
 
 
 @pytest.mark.parametrize("suffix", STRANGERS)
-@pytest.mark.parametrize("name", ["cnn", "stress"])
+@pytest.mark.parametrize("name", ["cnn", pytest.param("stress", marks=pytest.mark.slow)])
 def test_a_trained_closure_runs_without_ncl_and_describes_itself(name, suffix, cached):
     model = {"name": name, "closure": name, "prior": {"iterations": 10}}
     experiment = compute(smoke(name=name, models=[model], posterior={"iterations": 0}))

@@ -86,7 +86,7 @@ def test_a_spectral_dns_warns_only_when_it_is_under_resolved(reynolds, warns, he
     assert ("under-resolved" in caplog.text) == warns
 
 
-def test_forced_turbulence_reports_its_budget_and_its_scales(device, here):
+def test_forced_turbulence_reports_its_budget_and_its_scales(device, here, sketched):
     config = shipped(
         "forced_isotropic", device=device.type, flow={"reynolds": 12},
         dns={"resolution": 12, "store_resolution": 8, "burn_in": 8, "duration": 3},
@@ -105,7 +105,7 @@ def test_forced_turbulence_reports_its_budget_and_its_scales(device, here):
     assert "k_max eta" in page
 
 
-def test_decaying_turbulence_starts_from_its_table_anew_for_each_trajectory(device, here):
+def test_decaying_turbulence_starts_from_its_table_anew_for_each_trajectory(device, here, sketched):
     dns = {"resolution": 12, "store_resolution": 8, "trajectories": {"test": 2}}
     config = shipped(
         "decaying_isotropic", device=device.type, dns=dns, les={"resolutions": 8, "substeps": 1}
@@ -121,7 +121,7 @@ def test_decaying_turbulence_starts_from_its_table_anew_for_each_trajectory(devi
 
 
 @pytest.mark.parametrize("model", ["none", "smagorinsky", "cnn"])
-def test_evaluate_gives_the_numbers_of_the_summary(model, cached):
+def test_evaluate_gives_the_numbers_of_the_summary(model, cached, sketched):
     experiment = compute(smoke(), "plots")
     row = [row for row in summary(cached) if row["model"] == model][-1]
     data = ncl.open_data("results/smoke/data/16x16_face/test_0.zarr")
@@ -132,6 +132,8 @@ def test_evaluate_gives_the_numbers_of_the_summary(model, cached):
         closure = ncl.make_closure(model, data.flow, constant=float(row["constant"]))
     found = ncl.evaluate(closure, data, horizon=0.1, windows=3, substeps=2)
     wanted = {name: float(row[name]) for name in MEASURES if row[name]}
+    # It comes from training, not from these data.
+    wanted.pop("validation_error", None)
     assert {n: found[n] for n in MEASURES if found[n] is not None} == pytest.approx(
         wanted, rel=1e-5, abs=1e-6
     )

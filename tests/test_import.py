@@ -242,6 +242,7 @@ def test_wrong_physics_warn_and_an_earlier_import_is_never_replaced(here, capsys
 @pytest.mark.parametrize(
     ("name", "files"), [("plain.h5", 1), ("arrays.npz", 1), ("netcdf4.nc", 1), ("array.npy", 300)]
 )
+@pytest.mark.slow
 def test_memory_stays_far_below_the_size_of_the_data(name, files, here):
     u = ncl.random_field(ncl.Grid((128, 128)), dtype=torch.float64).numpy()
     u = np.broadcast_to(u, (600, *u.shape[1:]))

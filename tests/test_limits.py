@@ -42,7 +42,7 @@ def test_it_is_refused_with_its_cause(case, here):
 
 
 def test_too_many_jobs_are_refused_while_they_are_counted(monkeypatch):
-    monkeypatch.setattr("ncl.pipeline.plan._MOST_JOBS", 50)
+    monkeypatch.setattr("ncl.pipeline.assembly._MOST_JOBS", 50)
     with pytest.raises(InputError, match="over 50 jobs"):
         Experiment(smoke(training_seeds=list(range(10**4))))
 

@@ -6,7 +6,17 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from experiments import catch_up, compute, output, result, summary, tiny
+from experiments import (
+    NOTHING,
+    catch_up,
+    compute,
+    output,
+    result,
+    snakemake,
+    summary,
+    tiny,
+    write_config,
+)
 from support import ROOT
 
 import ncl
@@ -212,3 +222,19 @@ def test_members_with_other_windows_are_validated_alike():
 def test_what_cannot_be_meant_is_refused_by_name(models, message):
     with pytest.raises(InputError, match=re.escape(message)):
         plan(tiny(models=models, evaluation={"test_flows": SLOW}))
+
+
+@pytest.mark.slow
+def test_the_workflow_runs_a_study_with_all_of_them(tmp_path):
+    models = [
+        {**CNN, "sweep": {"prior.learning_rate": [1e-3, 1e-2]}, "posterior": SKIP},
+        child("cnn_2", train_on=["training", "slow"]),
+        child("stress_2d_64", name="shipped", closure="stress", prior=SKIP, posterior=SKIP),
+    ]
+    evaluation = {"test_flows": {**SLOW, "resolutions": 32}, "worth": True}
+    write_config(tmp_path, models=models, evaluation=evaluation, prior={"iterations": 20})
+    printed = snakemake(tmp_path)
+    assert "Sweep cnn: a-priori" in printed
+    assert "Worth at grid 32, tested on flow slow" in printed
+    assert len(summary(tmp_path)) == 12
+    assert NOTHING in snakemake(tmp_path)

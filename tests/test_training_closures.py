@@ -22,7 +22,16 @@ OPTIONS = {"attention": {"channels": [8, 8]}, "skew_symmetric": {"channels": [8,
 LEARNED = [name for name, built_in in BUILT_INS.items() if built_in.training == "learned"]
 
 
-@pytest.mark.parametrize("closure", [*LEARNED, pytest.param(EXAMPLE, id="example")])
+@pytest.mark.parametrize(
+    "closure",
+    [
+        *(
+            pytest.param(n, marks=() if n in ("cnn", "stress") else pytest.mark.slow)
+            for n in LEARNED
+        ),
+        pytest.param(EXAMPLE, id="example"),
+    ],
+)
 def test_each_learned_closure_lowers_its_loss_in_the_smoke_workflow(closure, device, cached):
     model = {"name": "model", "closure": closure, "options": OPTIONS.get(closure)}
     config = smoke(

@@ -25,8 +25,9 @@ from ncl.store import locks
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run") / "étude à deux"
     folder.mkdir()
+    quick = SMOKE.read_text().replace("evaluation: {", "evaluation: {worth: false, ")
     # As Notepad saves it.
-    text = f"\ufeff{SMOKE.read_text()}device: cpu\n".replace("\n", "\r\n")
+    text = f"\ufeff{quick}device: cpu\n".replace("\n", "\r\n")
     (folder / "experiment.yaml").write_bytes(text.encode())
     (folder / "printed.txt").write_text(snakemake(folder))
     return folder
@@ -63,7 +64,8 @@ def test_the_smoke_workflow_in_2d(finished):
     page = (results / "report.html").read_text()
     assert page.index("Ranking") < page.index("<img")
     assert {source[:22] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {
-        "data:image/png;base64,"
+        "data:image/png;base64,",
+        "data:image/gif;base64,",
     }
     for log in results.glob("logs/*/*.log"):
         assert "Finished in" in log.read_text()
@@ -143,6 +145,7 @@ def test_a_second_run_does_nothing_here_or_in_a_copy(finished, copy):
     assert numbers(copy) == numbers(finished)
 
 
+@pytest.mark.slow
 def test_a_new_learning_rate_repeats_only_its_training_and_can_be_undone(copy):
     before, original = computed(copy), summary(copy)
     snakemake(copy, "--config", "posterior={learning_rate: 5e-3}")

@@ -1,6 +1,7 @@
 """Expands a config into every job that it asks for, in an order in which they can run."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -44,11 +45,9 @@ class _Planner:
         cases = [self._tested_on(*pair) for pair in product(splits.shapes, filters)]
         data = [job for own, *_ in cases for s in SPLITS for job in self.assembly.data(own, s)]
         for tested, formulation in product(cases, les.formulations):
-            candidates = [Candidate(tested[0].labels("none"))]
-            for member in self.trainings.members:
-                candidates += self.trainings.candidates(member, tested[0], formulation)
-            for candidate, case in product(candidates, tested):
-                self._evaluate(Test(candidate, case, formulation))
+            for candidate in self._candidates(tested[0], formulation):
+                for case in tested:
+                    self._evaluate(Test(candidate, case, formulation))
         prices = self._prices() if self.config.evaluation.worth and not splits.walls else []
         flows = [flow for flow in splits.test_flows if flow not in splits.own_grids]
         for shape, kind, formulation, flow in product(finer, filters, les.formulations, flows):
@@ -56,6 +55,11 @@ class _Planner:
             self._evaluate(Test(Candidate(case.labels("none")), case, formulation))
         self._report(data, cases[0], prices)
         return list(self.assembly.jobs.values())
+
+    def _candidates(self, case: Case, formulation: str) -> Iterator[Candidate]:
+        yield Candidate(case.labels("none"))
+        for member in self.trainings.members:
+            yield from self.trainings.candidates(member, case, formulation)
 
     def _tested_on(self, shape: Shape, kind: str) -> list[Case]:
         """Where the closures of one grid are tested. The experiment's own flow comes first."""

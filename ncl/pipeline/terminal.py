@@ -11,6 +11,7 @@ from ncl.errors import InputError
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import Job
+from ncl.pipeline.settings import Train
 from ncl.store.files import read_json, readable_time
 
 _WORTH_READING = ("Nothing to be done", "This was a dry-run", "has been submitted")
@@ -28,7 +29,7 @@ def plain_errors() -> Iterator[None]:
 
 def _outcome(job: Job) -> str:
     parts = [readable_time(read_json(job.output / "record.json")["seconds"])]
-    if job.stage in ("prior", "posterior"):
+    if isinstance(job.settings, Train):
         scores = read_json(job.output / "history.json")["validation"]
         parts.append(f"lowest error {min(score for _, score in scores):.4g}")
     elif job.stage == "evaluate":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullLocator
 
 from ncl.report.intervals import Estimate, estimate
 from ncl.report.study import Case, Entry, Row, Study
@@ -16,7 +16,7 @@ from ncl.report.tables import write_csv
 
 # A title, both axes' labels, and which axes are logarithmic.
 _PANELS = {
-    "correlation": ("Correlation of the vorticity with the DNS's", "time", "correlation", ""),
+    "correlation": ("Correlation of the vorticity", "time", "correlation", ""),
     "dissipation": ("Dissipation", "time", "rate", ""),
     "spectrum": ("Spectrum", "wavenumber", "energy per shell", "xy"),
     "flux": ("Energy flux to shorter waves", "wavenumber", "flux", "x"),
@@ -56,12 +56,14 @@ def _panel(plot: Axes, name: str, case: Case, key: str, style: Style) -> None:
     # A run that blows up, or a wide band, would hide all the others.
     if "y" in logarithmic and truth.max() > 0:
         low = max(truth[truth > 0].min(), 1e-12 * truth.max())
-        plot.set(yscale="log", ylim=(low / 10, truth.max() * 10))
+        plot.set_yscale("log", nonpositive="mask")
+        plot.set_ylim(low / 10, truth.max() * 10)
+        plot.yaxis.set_minor_locator(NullLocator())
     elif size := np.abs(truth).max() * (3 if reference else 1.05):
         plot.set_ylim(*np.clip(plot.get_ylim(), -size, size))
     if "x" in logarithmic:
         plot.set_xscale("log")
-        ticks = {"major_locator": LogLocator(4), "minor_formatter": NullFormatter()}
+        ticks = {"major_locator": LogLocator(4), "minor_locator": NullLocator()}
         plot.xaxis.set(major_formatter="{x:.3g}", **ticks)
     is_partial = name in ("dissipation", "flux") and not case.baseline.first["has_subgrid"]
     label(plot, title + ", resolved part" * is_partial, x, y)

@@ -127,12 +127,13 @@ class Worth:
             if not any(rung["error_mean"] <= lowest for rung in rungs)
         ]
         if short:
+            subject = f"The {short[0]} ladder ends" if len(short) == 1 else "Both ladders end"
             remedy = (
                 " The test DNS was run before ncl kept finer ones: force it to get them."
                 * self.found["lacks_starts"]
             )
             yield (
-                f"The {' and the '.join(short)} ladder ends short of the best closure, since the "
+                f"{subject} short of the best closure, since the "
                 f"data hold no start finer than {shape_label(finest)}.{remedy}"
             )
 
