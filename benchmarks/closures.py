@@ -9,7 +9,7 @@ import torch
 import ncl
 from benchmarks.measuring import SAVE_INTERVAL, hardware, published_flow, report
 from ncl.config.loading import load_config
-from ncl.evaluation.cost import step_milliseconds
+from ncl.evaluation.cost import fastest_stepper, step_seconds
 from ncl.solver.equations import Equation
 
 CONFIGS = Path(__file__).parents[1] / "config"
@@ -17,8 +17,8 @@ CONFIGS = Path(__file__).parents[1] / "config"
 
 def step_ms(equation: Equation, grid: ncl.Grid, device: torch.device) -> float:
     """The time does not depend on the weights."""
-    dt = torch.full([1], SAVE_INTERVAL, device=device)
-    return step_milliseconds(equation, ncl.random_field(grid, device=device), dt)
+    stepper = fastest_stepper(equation, ncl.random_field(grid, device=device))
+    return 1e3 * step_seconds(stepper, SAVE_INTERVAL)
 
 
 def main() -> None:

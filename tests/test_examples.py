@@ -1,4 +1,7 @@
+from importlib import import_module
+
 import pytest
+from support import ROOT
 
 from examples import heat_equation, integral_constraint, neural_ode_windows
 
@@ -22,3 +25,8 @@ def test_a_full_run_meets_its_bound(name, device):
     error = example.main(str(device))
     print(f"{name} on {device}: {error:.2e}")
     assert error < bound
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("benchmarks/[a-z]*.py")))
+def test_every_benchmark_still_imports(name):
+    assert import_module(f"benchmarks.{name}").__doc__

@@ -211,6 +211,7 @@ def test_windows_stay_inside_one_trajectory_and_segments_join(cached):
     assert torch.equal(segments[:, :-1, -1], segments[:, 1:, 0])
 
 
+@pytest.mark.slow
 def test_streamed_data_give_the_same_bits_as_resident_data(device, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     found = []
@@ -259,6 +260,7 @@ def test_a_model_that_blows_up_is_a_row_and_the_others_go_on(cached):
     assert "Best: cnn" in page
 
 
+@pytest.mark.slow
 def test_the_leaderboard_has_seeds_other_flows_and_finer_grids(cached, sketched):
     other = {"name": "calm", "flow": {"reynolds": 200, "forcing": {"wavenumber": 2}}}
     config = smoke(

@@ -146,6 +146,7 @@ def test_users_text_stays_text(here):
     assert (here / "t.csv").read_text() == "text,number\n'=1+1,-1\n"
 
 
+@pytest.mark.slow
 def test_the_report_has_files_for_a_paper_and_keeps_those_that_were_edited(evaluated):
     models = [{"name": "s", "closure": "smagorinsky"}]
     compute(tiny(models=models, evaluation={"statistics": {"until": 0.3}}), "plots")
