@@ -67,10 +67,10 @@ def test_tied_closures_get_the_mean_of_their_own_gradients():
     assert torch.allclose(gradient(both), sum(alone) / 2, rtol=1e-4, atol=1e-9)
 
 
-def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_both(evaluated):
+def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_both(device, here):
     mix = {"train_on": ["training", "slow"]}
     models = [CNN, {**CNN, "name": "both", **mix}, {"name": "c", "closure": "smagorinsky", **mix}]
-    config = tiny(models=models, evaluation={"test_flows": SLOW})
+    config = tiny(device=device.type, models=models, evaluation={"test_flows": SLOW})
     experiment = compute(config, "plots")
 
     def mean_error(model, role):
@@ -81,7 +81,9 @@ def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_
 
     for model, role in (("both", "valid"), ("c_", "train")):
         best = min(validation(experiment, "posterior", model))
-        assert best == pytest.approx(mean_error(model, role), rel=1e-4)
+        assert best == pytest.approx(
+            mean_error(model, role), rel=1e-3 if device.type == "cuda" else 1e-4
+        )
     rows = [row for row in summary(".", "t") if row["stage"] == "posterior"]
     origins = {"cnn": "training 8", "both": "training 8; slow 16", "c": "training 8; slow 16"}
     assert [(r["model"], r["trained_on"], r["test_flow"], r["resolution"]) for r in rows] == [
@@ -89,10 +91,10 @@ def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_
         for origin in origins.items()
         for tested in (("training", "8"), ("slow", "16"))
     ]
-    matrix = (evaluated / "t/tables/matrix_face_filter_consistent.tex").read_text()
+    matrix = (here / "results/t/tables/matrix_face_filter_consistent.tex").read_text()
     own, other = (f"{float(row['error_mean']):.3g}" for row in rows[:2])
     assert re.search(rf"cnn, a-posteriori +& +training 8 +& +{own}\* +& +{other} ", matrix)
-    assert "cnn, a-posteriori, from grid 8" in (evaluated / "t/summary.txt").read_text()
+    assert "cnn, a-posteriori, from grid 8" in (here / "results/t/summary.txt").read_text()
 
 
 def test_imported_data_mix_with_a_simulated_flow(evaluated):

@@ -182,3 +182,16 @@ def test_a_resumed_dns_keeps_the_same_starts(here, monkeypatch):
             found = starts("stopped")
         stops += 1
     assert (stops, torch.equal(found, expected)) == (13, True)
+
+
+def test_a_network_is_priced_at_the_error_of_its_evaluation_in_both_formulations(device, here):
+    skipped = {"prior": {"iterations": 0}, "posterior": {"iterations": 0}}
+    network = {"name": "net", "closure": "stress", "options": {"channels": 4, "blocks": 1}}
+    les = {"formulations": ["consistent", "inconsistent"]}
+    experiment = compute(priced(device=device.type, models=[network | skipped], les=les), "worth")
+    found = result(experiment, "worth", "", "worth")
+    for formulation, price in zip(les["formulations"], found["closures"], strict=True):
+        metrics = result(experiment, "evaluate", f"net_16x16_face_{formulation}", "metrics")
+        assert price["error_mean"] == pytest.approx(metrics["error_mean"], rel=0.07)
+        assert 0 < price["seconds_per_time_unit"] <= price["seconds_alone"]
+    assert all(found["ladders"].values())
