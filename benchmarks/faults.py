@@ -28,6 +28,8 @@ from matplotlib.figure import Figure
 from benchmarks import disturbing
 from benchmarks.disturbing import DAMAGES, STOPS, Outcome
 from ncl.config.loading import load_config
+from ncl.config.schema import merge
+from ncl.evaluation import pricing
 from ncl.pipeline import status
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import FROZEN, LOG, RESULTS, Job
@@ -51,9 +53,10 @@ CONFIG = {
     ],
     "prior": {"iterations": 8, "batch_size": 2},
     "posterior": {"iterations": 4, "windows": 2, "unroll": 2},
-    # Timings never repeat to the bit.
     "evaluation": {"horizon": 0.03, "windows": 2, "worth": False},
 }
+# With every stage, and a DNS that is fine enough to keep starts for the ladders.
+_WHOLE = merge(CONFIG, {"dns": {"resolution": 64}, "evaluation": {"worth": True}})
 # Three snapshots, so that a trajectory has whole chunks, and one that is half filled.
 _CHUNK_BYTES = 3 * 2 * 16**2 * 4
 # These hold timings, so only their checksums vouch for them.
@@ -70,7 +73,7 @@ SAFEGUARDS = {
 def run() -> None:
     """What `ncl run` does, without the seconds that Snakemake and each job take to start."""
     with plain_errors():
-        experiment = Experiment(load_config([], CONFIG))
+        experiment = Experiment(load_config([], _WHOLE))
         current = experiment.current()
         due = experiment.due(current)
         with experiment.claim():
@@ -188,11 +191,13 @@ def sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
 
 def prepare(template: Path) -> Campaign:
     trajectory._CHUNK_BYTES, Figure.savefig = _CHUNK_BYTES, sketch
+    # Real timings would make every priced result differ.
+    pricing.seconds_alone_and_shared = lambda *_: (1.0, 1.0)
     # In this process, so that every fork finds its modules imported and its kernels compiled.
     run()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     shutil.copytree(RESULTS, template, symlinks=True)
-    return Campaign(template, Experiment(load_config([], CONFIG)).jobs, bits())
+    return Campaign(template, Experiment(load_config([], _WHOLE)).jobs, bits())
 
 
 def main() -> None:

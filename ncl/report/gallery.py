@@ -11,8 +11,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
+from ncl.report.tables import RANKING
 from ncl.store.files import write_bytes
 
+_TIMED = RANKING["step_ms"]
 # What the page's cells hold beyond ASCII, in a form that any LaTeX takes.
 _LATEX = str.maketrans(
     {"\u00b1": r"$\pm$", "\u00a0": "~", "\u00ad": "", "\u2011": "-", "\u2013": "--"}
@@ -61,8 +63,10 @@ class Gallery:
         return self.image(png.getvalue(), name, "png", caption)
 
     def table(self, rows: list[list[str]], name: str) -> list[list[str]]:
+        """The file leaves out the time of a step, so that a rerun gives the same one."""
+        kept = [[c for c, head in zip(row, rows[0], strict=True) if head != _TIMED] for row in rows]
         stem = re.sub(r"[^\w.-]+", "_", name)[:200]
-        write_bytes(self._folder / "tables" / f"{stem}.tex", latex(rows).encode())
+        write_bytes(self._folder / "tables" / f"{stem}.tex", latex(kept).encode())
         return rows
 
     def close(self) -> None:
