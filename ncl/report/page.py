@@ -20,7 +20,7 @@ from ncl.report import (
 )
 from ncl.report.gallery import Gallery, Picture
 from ncl.report.study import Case, Study, grouped
-from ncl.report.style import Style
+from ncl.report.style import COLOURS, Style
 from ncl.store.files import write_bytes
 
 _CASE_FIGURES = {
@@ -49,6 +49,14 @@ _CHANNEL_FIGURES = {
 }
 _WORTH_CAPTION = "A closure is worth its cost if it lies to the left of a ladder."
 _TRAININGS = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}
+
+
+def _style(study: Study, cases: Sequence[Case]) -> Style:
+    rows = study.shown
+    # Colours would repeat, so the models that are drawn choose first.
+    if len(grouped(rows, "model")) > len(COLOURS):
+        rows = [entry.first for case in cases for entry in case.leading().entries] + rows
+    return Style([name for name in dict.fromkeys(row["model"] for row in rows) if name != "none"])
 
 
 def _of_case(study: Study, case: Case, style: Style, gallery: Gallery) -> list[Picture]:
@@ -127,15 +135,14 @@ def write_report(study: Study, folder: Path) -> None:
     further += [line for found in priced for line in found.findings()]
     write_bytes(folder / "summary.txt", tables.findings(study, ranked, further).encode())
 
-    models = dict.fromkeys(row["model"] for row in study.shown if row["model"] != "none")
-    style, gallery = Style(list(models)), Gallery(folder)
+    style, gallery = _style(study, ranked), Gallery(folder)
     sections = {case.title: _of_case(study, case, style, gallery) for case in ranked}
     # The ladders say more, but they leave out the finer grids that a config lists.
     if not priced or len(ranked) < len(cases):
         sections["Cost"] = _of_costs(cases, style, gallery)
     sections["Training"] = _of_trainings(study, style, gallery)
     parts = {
-        "rankings": [(case, tables.ranking(case)) for case in ranked],
+        "rankings": [(case, tables.ranking(case, study.swept)) for case in ranked],
         "sweeps": tables.sweeps(study),
         "matrices": tables.matrices(study),
         "channels": [

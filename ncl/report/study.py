@@ -17,6 +17,7 @@ STAGE_WORDS = {"prior": "a-priori", "posterior": "a-posteriori"}
 ENTRY = ("model", "stage", "from_grid")
 # More curves than this cannot be told apart.
 _MOST_CURVES = 10
+_MOST_WARNINGS = 6
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -115,12 +116,16 @@ class Case:
 
     def cautions(self) -> list[str]:
         plain, found = self.baseline.mean("error_mean"), self._falls_behind()
+        losers = [entry for entry in self.entries if entry.mean("error_mean") > plain * (1 + 1e-4)]
+        if len(losers) > _MOST_WARNINGS:
+            found.append(f"{len(losers)} models lose to no closure: those ranked below it.")
+        else:
+            found += [
+                f"{e.title} loses to no closure: error {e.mean('error_mean'):.4g} "
+                f"against {plain:.4g}."
+                for e in losers
+            ]
         for entry in self.entries:
-            error = entry.mean("error_mean")
-            if error > plain * (1 + 1e-4):
-                found.append(
-                    f"{entry.title} loses to no closure: error {error:.4g} against {plain:.4g}."
-                )
             if not entry.survives:
                 found.append(
                     f"{entry.title} blows up after t = {min(entry.values('survival_time')):.3g}, "

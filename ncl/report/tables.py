@@ -122,12 +122,15 @@ def _cell(entry: Entry, key: str) -> str:
     return text
 
 
-def ranking(case: Case) -> list[list[str]]:
+def ranking(case: Case, swept: Row) -> list[list[str]]:
     own = list(case.baseline.first["own_metrics"])
-    rows = [["Model", *RANKING.values(), *own]]
-    for entry in case.entries:
+    values = [swept.get(entry.first["model"], {}).get("values", {}) for entry in case.entries]
+    settings = list(dict.fromkeys(path for member in values for path in member))
+    rows = [["Model", *settings, *RANKING.values(), *own]]
+    for entry, member in zip(case.entries, values, strict=True):
         metrics = Entry([row["own_metrics"] for row in entry.rows])
-        cells = [_cell(entry, key) for key in RANKING]
+        cells = [str(member.get(path, "")) for path in settings]
+        cells += [_cell(entry, key) for key in RANKING]
         rows.append([entry.title, *cells, *(f"{metrics.mean(name):.3g}" for name in own)])
     return rows
 
