@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import cache
@@ -120,9 +120,9 @@ class Campaign:
         self.reset(self.jobs[index])
         return disturbing.forked(run, self.jobs[index].artifact().folder).moments
 
-    def trial(self, chance: random.Random) -> tuple[str, str, str]:
+    def trial(self, chance: random.Random, faults: Sequence[str]) -> tuple[str, str, str]:
         """The stage, the fault, and how it ended."""
-        fault, index = chance.choice(FAULTS), chance.randrange(len(self.jobs))
+        fault, index = chance.choice(faults), chance.randrange(len(self.jobs))
         job, moment = self.jobs[index], chance.randrange(self.moments(index))
         how, _, when = fault.partition(", ")
         own, hit = job.artifact().folder, Path("hit")
@@ -157,7 +157,7 @@ class Campaign:
             first = disturbed(at_work if when else lambda: STOPS[how](chance))
         # Only a fault that took effect counts.
         if not (hit.read_text() if when else first.was_struck and first.code):
-            return self.trial(chance)
+            return self.trial(chance, faults)
         return job.stage, fault, self._judge(first, how, hit.read_text())
 
     def _judge(self, first: Outcome, how: str, hit: str) -> str:
@@ -205,6 +205,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0, help="the number of the first trial")
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS, metavar="FAULT")
     parser.add_argument("--without", choices=SAFEGUARDS, help="switch a safeguard off")
     options, started = parser.parse_args(), time.perf_counter()
     if options.without:
@@ -213,7 +214,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         campaign = prepare(Path("template"))
         for number in range(options.first, options.first + options.count):
-            stage, fault, ending = campaign.trial(random.Random(f"{options.seed} {number}"))
+            chance = random.Random(f"{options.seed} {number}")
+            stage, fault, ending = campaign.trial(chance, options.faults)
             if ending.startswith("FAILED"):
                 print(f"Trial {number}: {fault} in {stage}. {ending}", flush=True)
             endings.update((row, ending.partition(":")[0]) for row in (stage, fault, "all"))

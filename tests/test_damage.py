@@ -188,4 +188,6 @@ def test_a_few_faults_of_the_campaign():
 @pytest.mark.slow
 @pytest.mark.parametrize("safeguard", ["checksums", "guard"])
 def test_the_campaign_sees_a_missing_safeguard(safeguard):
-    assert "FAILED: " in campaign("--count", "60", "--without", safeguard, succeeds=False)
+    # The guard matters only for inputs that change under a job, which few faults do.
+    chosen = ["--faults", "altered, running", "lost, running"] * (safeguard == "guard")
+    assert "FAILED: " in campaign("--count", "60", "--without", safeguard, *chosen, succeeds=False)
