@@ -19,7 +19,7 @@ les: {resolutions: [[12, 12, 8]], substeps: 3}
 models:
   - {name: smagorinsky, closure: smagorinsky}
   - {name: wale, closure: wale, options: {constant: 0.3}}
-  - {name: stress, closure: stress, options: {channels: 8, blocks: 1}}
+  - {name: stress, closure: stress, options: {channels: 8, blocks: 1, bound: 3}}
 prior: {iterations: 300, batch_size: 4, learning_rate: 1.0e-2, warmup: 20, projected: true, augment: true}
 posterior: {iterations: 20, windows: 2, unroll: 2, learning_rate: 1.0e-3, validation_windows: 2, validation_unroll: 5}
 evaluation:

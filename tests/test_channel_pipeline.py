@@ -59,7 +59,7 @@ def column(rows, name):
 
 
 @pytest.fixture
-def finished(cached):
+def finished(cached, sketched):
     return compute(miniature({"evaluation": {"profiles": [GIVEN]}}), "plots")
 
 

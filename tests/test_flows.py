@@ -105,6 +105,7 @@ def test_forced_turbulence_reports_its_budget_and_its_scales(device, here, sketc
     assert "k_max eta" in page
 
 
+@pytest.mark.slow
 def test_decaying_turbulence_starts_from_its_table_anew_for_each_trajectory(device, here, sketched):
     dns = {"resolution": 12, "store_resolution": 8, "trajectories": {"test": 2}}
     config = shipped(

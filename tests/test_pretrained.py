@@ -11,6 +11,7 @@ from benchmarks.measuring import published_flow
 from ncl.errors import InputError
 
 
+@pytest.mark.slow
 def test_the_weights_follow_a_new_dns_far_better_than_no_closure():
     fine, coarse = published_flow((512, 512)), published_flow((64, 64))
     start = ncl.advance(fine, ncl.random_field(fine.grid, peak_wavenumber=12, seed=5), 2.5e-4, 800)

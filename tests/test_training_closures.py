@@ -64,6 +64,7 @@ def training_data(experiment):
     return Trajectory(output(experiment, "filter", "16x16_face_train") / "data.zarr")
 
 
+@pytest.mark.slow
 def test_classical_constants_are_fitted_and_beat_no_closure_on_their_training_data(device, cached):
     names = [n for n in BUILT_INS if n not in LEARNED and 2 in BUILT_INS[n].dimensions]
     models = [{"name": name, "closure": name} for name in names]
@@ -144,6 +145,7 @@ def test_a_faulty_closure_is_named_with_its_fault(result, message, here):
         try_out(trial)
 
 
+@pytest.mark.slow
 def test_that_check_comes_before_any_job(tmp_path):
     write_config(tmp_path, models=faulty(tmp_path, "2 * u"))
     printed = snakemake(tmp_path, succeeds=False)

@@ -75,7 +75,7 @@ def test_the_smoke_workflow_in_2d(finished):
 def test_a_run_prints_a_line_per_job_then_the_ranking_and_the_report(finished):
     printed = (finished / "printed.txt").read_text()
     assert re.findall(r"^\[(\d+)/14\] ", printed, re.MULTILINE) == [str(n) for n in range(1, 15)]
-    assert not re.search(r"[0-9a-f]{16}|jobid", printed)
+    assert not re.search(r"[0-9a-f]{16}|jobid|timestamp", printed)
     assert len(printed.splitlines()) < 35
     best = min(float(row["error_mean"]) for row in summary(finished))
     assert re.search(rf"Mean error.*\n.* {best:.3g} .*\n.*\n.*\n  no closure", printed)

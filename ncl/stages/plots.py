@@ -1,5 +1,6 @@
 """Gathers every result of an experiment into its summary and report."""
 
+import logging
 from functools import partial
 
 from safetensors.numpy import load_file
@@ -12,6 +13,8 @@ from ncl.store.files import read_json
 
 
 def run(context: Context[Report]) -> None:
+    # It remarks on the dates in matplotlib's own fonts, once for each PDF.
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
     settings, folders = context.settings, context.job.input_folders
     rows = []
     for labels, folder in zip(settings.rows, folders("evaluations"), strict=True):
