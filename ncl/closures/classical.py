@@ -1,5 +1,6 @@
 """The bases of closures with one free constant."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -42,11 +43,11 @@ def eddy_closure(formula: Callable[..., Field], u: Tensor, constant: Tensor, gri
     return eddy_force(run_fastest(_viscosity, (formula, grid), u, constant)[0], u, grid)
 
 
-class EddyViscosity(ConstantClosure):
+class EddyViscosity(ConstantClosure, ABC):
     @staticmethod
+    @abstractmethod
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
         """At the centres."""
-        raise NotImplementedError
 
     def forward(self, u: Tensor) -> Tensor:
         return eddy_closure(self.viscosity, u, self.local_constant(u), self.grid)

@@ -13,11 +13,11 @@ from ncl.solver.equations import Equation
 from ncl.solver.stepping import advance
 
 # Windows run together up to this many numbers per state, which bounds the memory.
-_BATCH_NUMBERS = 2**23
+BATCH_NUMBERS = 2**23
 
 
 def batch_limit(data: Snapshots) -> int:
-    return max(1, _BATCH_NUMBERS // int(np.prod(data.field_shape)))
+    return max(1, BATCH_NUMBERS // int(np.prod(data.field_shape)))
 
 
 class Forecaster:

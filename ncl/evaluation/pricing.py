@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ncl.evaluation.cost import seconds_alone_and_shared
+from ncl.evaluation.forecast import BATCH_NUMBERS
 from ncl.evaluation.snapshots import Snapshots
 from ncl.solver.diagnostics import norm
 from ncl.solver.stepping import Stepper
@@ -24,7 +25,6 @@ _TOLERANCE = 1.05
 # Neighbouring steps on trial differ by about this factor.
 _SPACING = 1.1
 _FEWEST_STOPS, _FEWEST_STEPS_BETWEEN = 4, 5
-_BATCH_NUMBERS = 2**23
 
 
 class Pace(NamedTuple):
@@ -94,7 +94,7 @@ class Course:
     @torch.no_grad()
     def error(self, run: Run, pace: Pace) -> float:
         """Where steps pass over saved times, the error at those is interpolated."""
-        batches = self._batches(max(1, _BATCH_NUMBERS // run.starts(self.first).numel()))
+        batches = self._batches(max(1, BATCH_NUMBERS // run.starts(self.first).numel()))
         return float(np.mean([e for batch in batches for e in self._mean_errors(run, batch, pace)]))
 
     @torch.no_grad()

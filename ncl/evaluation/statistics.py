@@ -85,10 +85,8 @@ class Sampler:
             counts = np.array([np.histogram(row, edges)[0] for row in _on_host(values)])
             sound = _on_host(values.isfinite().all(1, keepdim=True))
             found[name] = np.where(sound, counts / values.shape[1] / np.diff(edges), np.nan)
-        moments = [
-            torch.stack([_increments(u, int(cells)).pow(order).mean(1) for order in _ORDERS])
-            for cells in self._cells
-        ]
+        increments = (_increments(u, int(cells)) for cells in self._cells)
+        moments = [torch.stack([d.pow(order).mean(1) for order in _ORDERS]) for d in increments]
         structure = _on_host(torch.stack(moments, -1))
         return found | {f"structure_{n}": rows for n, rows in zip(_ORDERS, structure, strict=True)}
 

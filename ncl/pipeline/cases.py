@@ -7,7 +7,7 @@ from ncl.config.parts import Recipe
 from ncl.config.schema import TRAINING_FLOW
 from ncl.pipeline.job import Job
 from ncl.pipeline.settings import Labels, Shape, TestLabels
-from ncl.store.layout import shape_label
+from ncl.store.layout import resolution_label, shape_label
 
 
 class Case(NamedTuple):
@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
     @property
     def resolution(self) -> str:
-        return str(self.shape[0]) if len(set(self.shape)) == 1 else shape_label(self.shape)
+        return resolution_label(self.shape)
 
     def labels(self, model: str) -> Labels:
         return Labels(

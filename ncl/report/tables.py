@@ -9,7 +9,7 @@ from typing import Any
 
 from ncl.config.columns import CHANNEL, LONG_RUN, MEASURES, TRAINED_ON
 from ncl.report.intervals import estimate
-from ncl.report.study import STAGE_WORDS, Case, Entry, Row, Study, grouped
+from ncl.report.study import STAGE_WORDS, Case, Entry, Row, Study, grouped, title_of
 from ncl.store.files import write_bytes
 
 RANKING = {
@@ -165,7 +165,7 @@ def matrices(study: Study) -> dict[str, list[list[str]]]:
                 place = seeds[0]["test_flow"], seeds[0]["resolution"]
                 seen = "*" * (place in first["trained_on"])
                 cells[place] = number(Entry(seeds).mean("error_mean")) + seen
-            title = Entry([{**first, "from_grid": ""}]).title
+            title = title_of({**first, "from_grid": ""})
             table.append([title, first["origins"], *(cells.get(place, "") for place in columns)])
         found[f"{alike[0]['filter']} filter, {alike[0]['formulation']}"] = table
     return found

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ncl.report import tables
 from ncl.report.study import ENTRY, Entry, Row, Study, grouped
 from ncl.report.style import Style, label, panels, plottable, shared_legend
-from ncl.store.layout import shape_label
+from ncl.store.layout import resolution_label, shape_label
 
 _COST = "seconds_per_time_unit"
 _GAINS = {"staggered": "gain", "spectral": "gain_spectral"}
@@ -105,7 +105,13 @@ class Worth:
                 "formulation": "consistent",
             }
             for rung in rungs:
-                yield {**plain, **rung, **shared, "scheme": scheme, "grid": _size(rung["shape"])}
+                yield {
+                    **plain,
+                    **rung,
+                    **shared,
+                    "scheme": scheme,
+                    "grid": resolution_label(rung["shape"]),
+                }
 
     def verdicts(self) -> Iterator[str]:
         for title, entry in self.entries.items():
@@ -148,7 +154,8 @@ class Worth:
         for title, entry in self.entries.items():
             rows.append(cells(title, entry, self.gains(*map(entry.mean, ("error_mean", _COST)))))
         for scheme, rungs in self.found["ladders"].items():
-            rows += [cells(f"{scheme} {_size(r['shape'])}", Entry([r]), {}) for r in rungs]
+            for rung in rungs:
+                rows.append(cells(f"{scheme} {resolution_label(rung['shape'])}", Entry([rung]), {}))
         return rows
 
     def findings(self) -> list[str]:
@@ -164,7 +171,7 @@ class Worth:
             plot.plot(*points.T, line, color=colour, label=f"no closure, {scheme}")
             for rung, point in zip(rungs, points, strict=True):
                 place = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": 8}
-                plot.annotate(_size(rung["shape"]), point, color=colour, **place)
+                plot.annotate(resolution_label(rung["shape"]), point, color=colour, **place)
         for title, entry in self.entries.items():
             look = {"color": style.colour(entry.first), "markersize": 8, "label": title}
             look["fillstyle"] = "none" if entry.first["stage"] == "prior" else "full"
@@ -175,10 +182,6 @@ class Worth:
         label(plot, "Error against cost", cost, "mean error")
         shared_legend(figure)
         return figure
-
-
-def _size(shape: Sequence[int]) -> str:
-    return str(shape[0]) if len(set(shape)) == 1 else shape_label(shape)
 
 
 def write_table(study: Study, folder: Path) -> None:

@@ -84,3 +84,8 @@ def read_header(path: Path) -> Header:
             if not (path / chunk).is_file() or (path / chunk).stat().st_size != size:
                 raise InputError(f"{path} is incomplete: {chunk} is missing or cut.")
     return header
+
+
+def resolution_label(shape: Sequence[int]) -> str:
+    """One number where all sides have as many cells."""
+    return str(shape[0]) if len(set(shape)) == 1 else shape_label(shape)
