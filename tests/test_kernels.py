@@ -234,23 +234,81 @@ def test_second_derivatives_match_when_weights_are_used_twice(device):
     assert_matches_reference(gradients, *inputs, tolerance=1e-4)
 
 
+def gated(x, lift, first, bias, second):
+    layers = [Layer(lift, None, "tanh"), Layer(first, bias, "gated"), Layer(second, None, "gated")]
+    return kernels.convolve(x, layers)
+
+
+def gated_inputs(shape, channels, device):
+    def weight(after, before):
+        return torch.randn(after, *[3] * len(shape), before) / (before * 3 ** len(shape)) ** 0.5
+
+    x, bias = torch.randn(2, 5, *shape), torch.randn(2 * channels)
+    first, second = (weight(2 * channels, channels) for _ in range(2))
+    return [tensor.to(device) for tensor in (x, weight(channels, 5), first, bias, second)]
+
+
 @pytest.mark.parametrize(
-    ("shape", "channels"), [((9, 7), 24), ((5, 3), 2), ((4, 3, 5), 32), ((2, 3), 600)], ids=str
+    ("shape", "channels"),
+    [((9, 7), 24), ((5, 3), 3), ((4, 3, 5), 16), ((3, 4), 64), ((2, 3), 70), ((6, 5), 5)],
+    ids=["2d", "narrow", "3d", "widest", "too wide", "odd"],
 )
 def test_gates_match(shape, channels, device):
-    x, pair = (torch.randn(2, n * channels, *shape).to(device) for n in (1, 2))
-    pair[0, :, 0] = 0
-    assert_matches_reference(kernels.add_gated, x, pair)
+    assert_matches_reference(gated, *gated_inputs(shape, channels, device))
 
 
-def test_second_derivatives_of_gates_match(device):
-    def gradient(x, pair):
+def test_gates_of_a_field_at_rest_match(device):
+    x, weight = torch.randn(2, 8, 4, 5).to(device), torch.randn(16, 3, 3, 8).to(device)
+    x[0] = 0
+    assert_matches_reference(lambda x, w: kernels.convolve(x, [Layer(w, None, "gated")]), x, weight)
+
+
+def bilinear_inputs(shape, sizes, device):
+    fields = [torch.randn(2, channels, *shape) for channels in sizes[:0:-1]]
+    return [tensor.to(device) for tensor in (torch.randn(sizes), *fields)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes"),
+    [((9, 17), (4, 6, 24)), ((4, 3, 5), (9, 12, 16)), ((3, 4), (1, 1, 3)), ((2, 3), (4, 6, 130))],
+    ids=["2d", "3d", "narrow", "too wide"],
+)
+def test_bilinear_layers_match(shape, sizes, device):
+    assert_matches_reference(kernels.bilinear, *bilinear_inputs(shape, sizes, device))
+
+
+def test_second_derivatives_of_gates_and_bilinear_layers_match(device):
+    def gradient(x, weight, *rest):
         for _ in range(2):
-            x = kernels.add_gated(x, pair * torch.cat([x, x], 1).cos())
-        return torch.autograd.grad(x.square().sum(), pair, create_graph=True)[0]
+            x = kernels.bilinear(weight, gated(x, *rest), x) / 10
+        found = torch.autograd.grad(x.square().sum(), [weight, *rest], create_graph=True)
+        return torch.cat([part.flatten() for part in found])
 
-    x, pair = (torch.randn(2, channels, 3, 4).to(device) for channels in (5, 10))
-    assert_matches_reference(gradient, x, pair, tolerance=1e-4)
+    x, *rest = gated_inputs((3, 4), 8, device)
+    assert_matches_reference(gradient, x, torch.randn(5, 5, 8).to(device), *rest, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("marching", [False, True], ids=["gathering", "marching"])
+@pytest.mark.parametrize(
+    ("shape", "channels"), [((35, 11), 24), ((4, 3, 5), 16), ((1, 2), 8)], ids=["2d", "3d", "thin"]
+)
+def test_layers_under_autocast_match(shape, channels, marching, device, monkeypatch):
+    if marching:
+        if kernels.path_name(torch.ones(1, device=device)) != "triton":
+            pytest.skip("only Triton's kernels march")
+        monkeypatch.setattr("ncl.kernels.layers.convolution_launch._MARCHING_PIXELS", 0)
+    # The interpreter cannot multiply in bfloat16.
+    dtype = torch.float16 if INTERPRETED else torch.bfloat16
+
+    def network(x, weight, *rest):
+        with torch.autocast(x.device.type, dtype, enabled=x.dtype == torch.float32):
+            hidden = gated(x, *rest)
+            assert hidden.dtype == (dtype if x.dtype == torch.float32 else x.dtype)
+            return kernels.bilinear(weight, hidden, x)
+
+    x, *rest = gated_inputs(shape, channels, device)
+    weight, tolerance = torch.randn(4, 5, channels).to(device), 4 * torch.finfo(dtype).eps
+    assert_matches_reference(network, x, weight, *rest, tolerance=tolerance)
 
 
 def test_function_transforms_take_the_reference_path():
@@ -344,6 +402,20 @@ def test_convolutions_of_random_sizes_match(seed):
     channels = [draw.choice([2, 3, 4, 8, 16, 24, 32]) for _ in range(4)]
     inputs = stack_inputs(shape, channels, draw.choices([1, 3, 5], k=3), "cuda")
     assert_matches_reference(stack(("tanh", "tanh", "identity")), *inputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(64, 48), (16, 12, 20)], ids=str)
+@pytest.mark.parametrize("walls", [False, True])
+def test_advance_can_be_captured_in_a_callers_graph(shape, walls):
+    flow = ncl.NavierStokes(ncl.Grid(shape, walls=walls), 1e-2)
+    u = solenoidal(flow.grid, batch=1).float().cuda()
+    truth = ncl.advance(flow, 2 * u, 1e-4, 3)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = ncl.advance(flow, u, 1e-4, 3)
+    u *= 2
+    graph.replay()
+    assert distance(result, truth) < 1e-6
 
 
 @pytest.mark.gpu

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 import ncl
 from ncl import kernels
 from ncl.kernels.compiler import backends, c_backend, cache, triton_backend
-from ncl.kernels.layers import convolution, fallback, gate
+from ncl.kernels.layers import fallback
 
 # Backend, architecture, threads per warp, reported capability, and kB of shared memory.
 CARDS = {
@@ -41,7 +41,7 @@ def fresh_toolchain(tmp_path, monkeypatch):
     monkeypatch.setenv("NCL_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def launches_on(card, size, monkeypatch):
+def launches_on(card, size, monkeypatch, gated=False):
     """The kernels and arguments of a wide layer's two passes, on a pretended card."""
     pytest.importorskip("triton")
     from ncl.kernels.layers import convolution_launch as launch
@@ -58,16 +58,17 @@ def launches_on(card, size, monkeypatch):
 
     found, (backend, *_, capability, _) = [], CARDS[card]
     with monkeypatch.context() as patch:
-        for name in ("correlate", "weight_gradient"):
+        for name in ("correlate", "gate_gradient", "weight_gradient"):
             patch.setattr(launch, name, Recorder(getattr(launch, name)))
         patch.setattr(torch.version, "hip", "7.0" if backend == "hip" else None)
         patch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
         patch.setattr(torch.cuda, "device_of", lambda _: torch.no_grad())
         patch.setattr(torch.Tensor, "is_cuda", True)
         torch.backends.cudnn.allow_tf32 = True
-        x, layer = torch.empty(1, 64, size, size), (torch.empty(64, 3, 3, 64), torch.empty(64))
-        y = launch.forward(x, *layer, "tanh")
-        launch.backward([x], [(*layer, "identity")], y, True, True)
+        x, weight = torch.empty(1, 64, size, size), torch.empty(64 * (1 + gated), 3, 3, 64)
+        layer = kernels.Layer(weight, torch.empty(len(weight)), "gated" if gated else "tanh")
+        y, pair = launch.forward(x, layer, gated)
+        launch.backward([x], [pair], [layer], y, True, True)
     return found
 
 
@@ -87,20 +88,26 @@ def test_amd_cards_are_not_taken_for_hopper(card, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [64, 272])
+@pytest.mark.parametrize(("size", "gated"), [(64, False), (272, False), (272, True)])
 @pytest.mark.parametrize("card", CARDS)
-def test_convolutions_compile_for_other_cards_and_fit_them(card, size, monkeypatch, tmp_path):
-    launches = launches_on(card, size, monkeypatch)
+def test_convolutions_compile_for_other_cards_and_fit_them(
+    card, size, gated, monkeypatch, tmp_path
+):
+    launches = launches_on(card, size, monkeypatch, gated)
     import triton
     from triton.backends.compiler import GPUTarget
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     *target, _, kilobytes = CARDS[card]
     for kernel, given in launches:
-        options = {name: given.pop(name) for name in ("num_warps", "num_stages")}
+        options = {name: given.pop(name) for name in ("num_warps", "num_stages") if name in given}
         sizes = {name: value for name, value in given.items() if not torch.is_tensor(value)}
         signature = {name: "constexpr" if name in sizes else "*fp32" for name in kernel.arg_names}
-        aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(given) - len(sizes))}
+        aligned = {
+            (index,): [["tt.divisibility", 16]]
+            for index, name in enumerate(kernel.arg_names)
+            if name not in sizes
+        }
         source = triton.compiler.ASTSource(kernel, signature, sizes, aligned)
         compiled = triton.compile(source, target=GPUTarget(*target), options=options)
         assert compiled.metadata.shared <= 1024 * kilobytes
@@ -138,21 +145,19 @@ def break_layer_kernels(monkeypatch, error):
         raise error
 
     pytest.importorskip("triton")
-    from ncl.kernels.layers import convolution_launch as launch
-
-    for owner, name in [(launch, "forward"), (launch, "backward"), (gate, "_launch")]:
-        monkeypatch.setattr(owner, name, fail)
-    for module in (convolution, gate):
-        monkeypatch.setattr(module, "path_name", lambda _: "triton")
+    for module in ("convolution_launch", "bilinear_launch"):
+        for name in ("forward", "backward"):
+            monkeypatch.setattr(f"ncl.kernels.layers.{module}.{name}", fail)
+    monkeypatch.setattr(fallback, "path_name", lambda *_: "triton")
 
 
 def test_layers_whose_kernels_fail_fall_back_and_say_so_once(monkeypatch, caplog):
-    shapes = [(2, 2, 5, 4), (6, 3, 3, 2), (6,), (4, 3, 3, 6)]
+    shapes = [(2, 2, 5, 4), (6, 3, 3, 2), (6,), (12, 3, 3, 6), (3, 2, 6)]
     tensors = [(torch.randn(shape) / 3).requires_grad_() for shape in shapes]
 
-    def network(x, first, bias, second):
-        layers = [kernels.Layer(first, bias, "tanh"), kernels.Layer(second)]
-        return kernels.add_gated(x, kernels.convolve(x, layers))
+    def network(x, first, bias, second, last):
+        layers = [kernels.Layer(first, bias, "tanh"), kernels.Layer(second, None, "gated")]
+        return kernels.bilinear(last, kernels.convolve(x, layers), x)
 
     def results():
         value = checkpoint(network, *tensors, use_reentrant=False)

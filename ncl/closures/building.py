@@ -8,7 +8,7 @@ from torch import nn
 
 from ncl.config.closures import BUILT_INS, check_boundaries
 from ncl.config.loading import validate
-from ncl.config.parts import Recipe
+from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.schema import Model
 from ncl.errors import InputError
 from ncl.flows.building import trial_fields
@@ -18,17 +18,38 @@ from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 
 
+def _in_bfloat16(kind: type[nn.Module]) -> type[nn.Module]:
+    """A subclass, so that the weights keep their names and the closure its attributes."""
+
+    def forward(self: nn.Module, u: torch.Tensor) -> torch.Tensor:
+        # A cached cast would outlive the CUDA graph that made it.
+        with torch.autocast(u.device.type, torch.bfloat16, cache_enabled=False):
+            force = kind.forward(self, u)
+        return force.to(u.dtype)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
+
+
 def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None) -> nn.Module:
     check_boundaries(recipe, flow.grid.walls)
     kind = load(recipe, BUILT_INS, folder)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise InputError(f"{recipe.kind} is not a torch.nn.Module.")
+    if recipe.network_precision == "bfloat16":
+        kind = _in_bfloat16(kind)
     return kind(flow, **recipe.options)
 
 
-def make_closure(name: str, flow: NavierStokes, **options: Any) -> nn.Module:
+def make_closure(
+    name: str,
+    flow: NavierStokes,
+    *,
+    network_precision: NetworkPrecision = "float32",
+    **options: Any,
+) -> nn.Module:
     """A built-in closure, or `file.py:Class`, with the options that a config would give it."""
-    model = validate(Model, {"name": "model", "closure": name, "options": options})
+    stated = {"closure": name, "options": options, "network_precision": network_precision}
+    model = validate(Model, {"name": "model", **stated})
     return build_closure(describe_closure(model, flow.grid.dimension, "make_closure"), flow)
 
 

@@ -76,4 +76,4 @@ class EquivariantCNN(nn.Module):
         ]
         # Filters that lift a vector to the group, transposed, bring one back from it.
         layers.append(Layer(self.output.filters().transpose(0, -1)))
-        return to_faces(convolve(to_centres(u), layers))
+        return to_faces(convolve(to_centres(u), layers).to(u.dtype))

@@ -34,7 +34,7 @@ class Convolution(nn.Module):
         return Layer(self.weight, self.bias, self.activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, [self.layer()])
+        return convolve(x, [self.layer()]).to(self.weight.dtype)
 
 
 class ConvolutionStack(nn.Module):
@@ -53,4 +53,5 @@ class ConvolutionStack(nn.Module):
         self.layers = nn.ModuleList(self._convolutions)
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, [convolution.layer() for convolution in self._convolutions])
+        layers = [convolution.layer() for convolution in self._convolutions]
+        return convolve(x, layers).to(layers[0].weight.dtype)

@@ -26,10 +26,7 @@ class GatedBlock(nn.Module):
 
     def __init__(self, dimension: int, channels: int) -> None:
         super().__init__()
-        self.convolution = Convolution(dimension, channels, 2 * channels, 1, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return kernels.add_gated(x, self.convolution(x))
+        self.convolution = Convolution(dimension, channels, 2 * channels, 1, "gated", bias=False)
 
 
 class Stress(nn.Module):
@@ -50,18 +47,20 @@ class Stress(nn.Module):
         shape = flow.grid.shape
         self._cells = Grid(shape, [n / _DIFFERENCE_GAIN for n in shape], flow.grid.walls)
         self.lift = Convolution(size, entries + FEATURES * flow.grid.walls, width, 1, bias=False)
-        self.blocks = nn.Sequential(*(GatedBlock(size, width) for _ in range(settings.blocks)))
+        blocks = [GatedBlock(size, width) for _ in range(settings.blocks)]
+        self.blocks = nn.ModuleList(blocks)
+        self._convolutions = [self.lift, *(block.convolution for block in blocks)]
         self.output = Convolution(size, width, entries * (size + entries), 0, bias=False)
         # Starting close to no closure keeps the first rollouts stable.
         self.output.weight.data *= 0.1
 
     def _hidden(self, x: Tensor) -> Tensor:
-        return self.blocks(self.lift(x))
+        return kernels.convolve(x, [convolution.layer() for convolution in self._convolutions])
 
     def _flux(self, hidden: Tensor, u: Tensor, differences: Tensor) -> Tensor:
-        factors, coefficients = torch.cat([u, differences], 1), self.output(hidden)
-        flux = (coefficients.unflatten(1, (-1, factors.shape[1])) * factors[:, None]).sum(2)
-        return _FLUX_GAIN * flux
+        factors = torch.cat([u, differences], 1)
+        weight = self.output.weight.view(-1, factors.shape[1], hidden.shape[1])
+        return _FLUX_GAIN * kernels.bilinear(weight, hidden, factors)
 
     def _flux_between_walls(self, units: WallUnits, u: Tensor, differences: Tensor) -> Tensor:
         axes, friction = self.grid.axes, units.velocity(u)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from ncl.closures.building import build_closure
-from ncl.config.parts import Recipe
+from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.flows.building import build_flow
@@ -19,7 +19,7 @@ from ncl.parts.loading import write_sources
 from ncl.solver.equations import NavierStokes
 from ncl.store.files import write_bytes
 from ncl.store.layout import STAGGERING
-from ncl.store.weights import WEIGHTS, checksum, read_description, shipped, weights_file
+from ncl.store.weights import WEIGHTS, checksum, read_description, recipe_of, shipped, weights_file
 
 _SOURCE = "source"
 
@@ -32,6 +32,7 @@ def save_closure(
         "format_version": Physics(**details["physics"]).format_version,
         "closure": recipe.kind,
         "options": recipe.options,
+        **recipe.model_dump(include={"network_precision"}, exclude_defaults=True),
         "staggering": STAGGERING,
         **details,
     }
@@ -44,7 +45,12 @@ def save_closure(
     write_bytes(folder / WEIGHTS, save(state, {"ncl": json.dumps(description)}))
 
 
-def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None) -> nn.Module:
+def load_closure(
+    path: str | os.PathLike[str],
+    flow: NavierStokes | None = None,
+    *,
+    network_precision: NetworkPrecision | None = None,
+) -> nn.Module:
     """A trained closure on the CPU, built on its own flow or on another.
 
     A closure from a user's file runs the code in the `source` folder beside its weights.
@@ -52,7 +58,8 @@ def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None)
     file, description = weights_file(path), read_description(path)
     flow = flow or build_flow(Physics(**description["physics"]))
     state = load_file(file)
-    recipe = Recipe(closure=description["closure"], options=description["options"])
+    chosen = {"network_precision": network_precision} if network_precision else {}
+    recipe = recipe_of(description | chosen)
     # Building draws starting weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         closure = build_closure(recipe, flow, file.parent / _SOURCE)
@@ -66,8 +73,13 @@ def load_closure(path: str | os.PathLike[str], flow: NavierStokes | None = None)
     return closure.eval()
 
 
-def load_pretrained(name: str, flow: NavierStokes | None = None) -> nn.Module:
+def load_pretrained(
+    name: str,
+    flow: NavierStokes | None = None,
+    *,
+    network_precision: NetworkPrecision | None = None,
+) -> nn.Module:
     """A closure whose weights ship with ncl, as `load_closure` gives it."""
     if name not in (files := shipped()):
         raise InputError(f"no weights named {name!r} ship with ncl. Use {' or '.join(files)}.")
-    return load_closure(files[name], flow)
+    return load_closure(files[name], flow, network_precision=network_precision)

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ncl.config import names
-from ncl.config.fields import Section, suggestion
+from ncl.config.fields import suggestion
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
 
-Settings = TypeVar("Settings", bound=Section)
+Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class _StrictLoader(yaml.SafeLoader):

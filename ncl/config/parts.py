@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
 from ncl.config.fields import Name, Record, Section, suggestion
+
+NetworkPrecision = Literal["float32", "bfloat16"]
 
 
 def built_in_or_own(noun: str, choices: Iterable[str]) -> AfterValidator:
@@ -55,6 +57,12 @@ class Recipe(Part):
 
     model_config = ConfigDict(validate_by_name=True)
     kind: str = Field(alias="closure")
+    network_precision: NetworkPrecision = "float32"
+
+    @property
+    def part(self) -> Part:
+        """Its code and options, which decide what weights it has."""
+        return Part(**{name: getattr(self, name) for name in Part.model_fields})
 
 
 def parts_in(value: Any) -> Iterator[Part]:

@@ -25,7 +25,7 @@ from ncl.config.fields import (
     suggestion,
 )
 from ncl.config.flows import Flow, Spectrum
-from ncl.config.parts import Named, built_in_or_own
+from ncl.config.parts import Named, NetworkPrecision, built_in_or_own
 from ncl.config.training import Posterior, Prior
 from ncl.config.walls import GivenProfiles, Statistics
 
@@ -128,6 +128,7 @@ class Model(Section):
     training_seeds: Distinct[Whole] | None = None
     train_on: Distinct[TrainingFlow] | None = None
     start_from: str | None = None
+    network_precision: NetworkPrecision | None = None
     sweep: dict[str, Distinct[Annotated[Any, BeforeValidator(parse_scalar)]]] | None = None
 
 

@@ -25,6 +25,8 @@ class Member(NamedTuple):
 def _check(sweep: dict[str, list[Any]], key: str) -> None:
     for path in sweep:
         section, *names = path.split(".")
+        if path == "network_precision":
+            continue
         if section not in _SECTIONS or not names or not all(names):
             raise InputError(
                 f"{key}: '{path}' is not a setting under {', '.join(_SECTIONS)}. "

@@ -79,7 +79,9 @@ def export_closure(model: Path, out: Path) -> str:
         raise InputError(f"--out must end in .onnx or .pt2, unlike {out.name}.")
     if suffix == ".onnx" and not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError("ONNX needs more packages: pip install onnx onnxscript onnxruntime")
-    description, closure = read_description(model), load_closure(model).requires_grad_(False)
+    description = read_description(model)
+    description.pop("network_precision", None)
+    closure = load_closure(model, network_precision="float32").requires_grad_(False)
     # ONNX Runtime has no convolution in double precision.
     precision = "float32" if suffix == ".onnx" else description.get("precision", "float32")
     dtype, grid = getattr(torch, precision), build_flow(Physics(**description["physics"])).grid

@@ -1,14 +1,14 @@
 """Fast paths behind one seam. Each falls back to plain torch by itself, and none knows the flow."""
 
 from ncl.kernels.compiler.backends import available, path_name, reference_path
+from ncl.kernels.layers.bilinear import bilinear
 from ncl.kernels.layers.convolution import Layer, convolve
-from ncl.kernels.layers.gate import add_gated
 from ncl.kernels.layers.precision import exact_convolutions
 
 __all__ = [
     "Layer",
-    "add_gated",
     "available",
+    "bilinear",
     "convolve",
     "exact_convolutions",
     "path_name",

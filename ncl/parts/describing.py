@@ -61,4 +61,8 @@ def describe_named(functions: Sequence[Named], key: str) -> dict[str, Part]:
 def describe_closure(model: Model, dimension: int, key: str) -> Recipe:
     if model.closure in BUILT_INS and dimension not in BUILT_INS[model.closure].dimensions:
         raise InputError(f"{key}.closure: {model.closure} is not defined in {dimension}D.")
-    return Recipe(**dict(describe(model.closure, model.options, BUILT_INS, key)))
+    precision, built_in = model.network_precision or "float32", BUILT_INS.get(model.closure)
+    if precision != "float32" and built_in and built_in.training != "learned":
+        raise InputError(f"{key}.network_precision: {model.closure} has no network. Remove it.")
+    part = describe(model.closure, model.options, BUILT_INS, key)
+    return Recipe(**dict(part), network_precision=precision)

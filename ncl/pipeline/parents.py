@@ -24,8 +24,10 @@ class Lineage:
     adopted: tuple[Adopt, Path] | None = None
 
 
-def _inherited(member: Member, dimension: int, kind: str, options: dict[str, object]) -> Recipe:
-    model, key = member.model, member.key
+def _inherited(member: Member, dimension: int, parent: Recipe) -> Recipe:
+    precision = member.model.network_precision or parent.network_precision
+    model = member.model.model_copy(update={"network_precision": precision})
+    key, kind, options = member.key, parent.kind, parent.options
     if (
         own := describe_closure(model.model_copy(update={"options": {}}), dimension, key)
     ).kind != kind:
@@ -53,15 +55,15 @@ def lineages(members: list[Member], dimension: int) -> dict[str, Lineage]:
             found[name] = Lineage(describe_closure(member.model, dimension, member.key))
         elif start in found:
             parent = found[start].recipe
-            if _inherited(member, dimension, parent.kind, parent.options) != parent:
+            if (recipe := _inherited(member, dimension, parent)).part != parent.part:
                 raise InputError(f"{member.key}.closure: its code is not that of '{start}'.")
-            found[name] = Lineage(parent, start)
+            found[name] = Lineage(recipe, start)
         elif (file := weights.weights_file(weights.shipped_or_path(start))).is_file():
             try:
                 stated = weights.read_description(file)
             except InputError as error:
                 raise InputError(f"{key}: {error}") from None
-            recipe = _inherited(member, dimension, stated["closure"], stated["options"])
+            recipe = _inherited(member, dimension, weights.recipe_of(stated))
             physics, fingerprint = Physics(**stated["physics"]), weights.fingerprint(file)
             settings = Adopt(recipe=recipe, fingerprint=fingerprint, physics=physics)
             found[name] = Lineage(recipe, adopted=(settings, file))

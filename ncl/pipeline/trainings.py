@@ -111,6 +111,12 @@ class Trainings:
     def _untrained(self, member: Member, case: Case, formulation: str) -> Candidate:
         name = member.model.name
         if start := self._start(member, case, formulation, "posterior", None):
+            lineage = self._lineages[name]
+            if lineage.model and lineage.recipe != self._lineages[lineage.model].recipe:
+                raise InputError(
+                    f"{member.key}.network_precision: with no iterations, this model is "
+                    f"'{lineage.model}' itself. Train it, or start from that model's folder."
+                )
             origin = {"trained_on": start.labels.trained_on}
             labels = case.labels(name).model_copy(update=origin)
             return Candidate(labels, start.training, is_per_grid=start.is_per_grid)
@@ -123,6 +129,8 @@ class Trainings:
             check_boundaries(closure, self.splits.walls)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
+        if closure.network_precision != "float32" and self.config.les.precision != "float32":
+            raise InputError(f"{key}.network_precision: it needs les.precision: float32.")
         kind = BUILT_INS[model.closure].training if model.closure in BUILT_INS else "learned"
         prior = validate(Prior, merge(self.config.prior.model_dump(), model.prior), f"{key}.prior")
         # A constant that the config states is meant, so it is not fitted.

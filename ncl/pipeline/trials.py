@@ -9,7 +9,7 @@ import numpy as np
 
 from ncl.config.closures import BUILT_INS
 from ncl.config.fields import Precision, Record
-from ncl.config.parts import Part
+from ncl.config.parts import NetworkPrecision, Part
 from ncl.config.physics import Physics
 from ncl.pipeline.job import Job
 from ncl.pipeline.settings import (
@@ -37,6 +37,7 @@ class Trial(Record):
     part: Part
     physics: Physics
     precision: Precision = "float32"
+    network_precision: NetworkPrecision = "float32"
     trains: bool = False
     memory: float = 0
     coarse_shape: Shape = ()
@@ -86,9 +87,10 @@ def _of_filter(settings: Coarsen) -> Iterator[Trial]:
 def _of_model(settings: Train | Evaluate, physics: Physics, memory: float) -> Iterator[Trial]:
     trial = partial(Trial, physics=physics, precision=settings.precision)
     if settings.recipe:
-        closure, trains = Part(**dict(settings.recipe)), isinstance(settings, Train)
+        closure, trains = settings.recipe.part, isinstance(settings, Train)
         if closure.sources:
-            yield trial(role="closure", part=closure, trains=trains)
+            precision = settings.recipe.network_precision
+            yield trial(role="closure", part=closure, trains=trains, network_precision=precision)
         elif _may_be_huge(closure):
             yield trial(role="size", part=closure, trains=trains, memory=memory)
     if isinstance(settings, TrainPrior | TrainPosterior) and settings.own_loss:
@@ -113,7 +115,7 @@ def _transfers(job: Job, planned: Mapping[str, Job]) -> Iterator[Trial]:
     """One set of weights must fit every grid that it meets."""
     maker = planned[job.inputs["model"][0]] if job.inputs["model"] else job
     if isinstance(maker.settings, Adopt | Train):
-        origin, closure = _physics_of(maker, planned)[0], Part(**dict(maker.settings.recipe))
+        origin, closure = _physics_of(maker, planned)[0], maker.settings.recipe.part
         for physics in _physics_of(job, planned):
             if (physics.shape, bool(physics.faces)) != (origin.shape, bool(origin.faces)):
                 yield Trial(role="transfer", part=closure, physics=physics, origin=origin)

@@ -37,7 +37,7 @@ def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], ob
     from ncl.kernels.poisson.tridiagonal import TridiagonalPoisson, chunk_sizes
 
     if chunk_sizes(grid.shape[0]):
-        return TridiagonalPoisson(source, grid.spacing[0], decay_rates(grid))
+        return TridiagonalPoisson(source, grid.spacing[0], decay_rates, grid)
     return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
 
 

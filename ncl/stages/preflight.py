@@ -28,10 +28,8 @@ def _fields(trial: Trial, flow: NavierStokes, *seeds: int) -> Tensor:
 
 
 def _closure(trial: Trial, flow: NavierStokes) -> None:
-    closure, dtype = (
-        build_closure(Recipe(**dict(trial.part)), flow),
-        getattr(torch, trial.precision),
-    )
+    recipe = Recipe(**dict(trial.part), network_precision=trial.network_precision)
+    closure, dtype = build_closure(recipe, flow), getattr(torch, trial.precision)
     if trial.trains and not any(parameter.requires_grad for parameter in closure.parameters()):
         raise InputError(
             "it has nothing to train. To evaluate it as it is, give this model "

@@ -45,7 +45,8 @@ def starting_closure(
     torch.manual_seed(settings.seed if isinstance(settings, Learn) else 0)
     dtype = getattr(torch, settings.precision)
     if given:
-        return load_closure(given[0], flow).to(device, dtype)
+        precision = settings.recipe.network_precision if settings.recipe else None
+        return load_closure(given[0], flow, network_precision=precision).to(device, dtype)
     assert settings.recipe
     return build_closure(settings.recipe, flow).to(device, dtype)
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from safetensors import SafetensorError, deserialize, safe_open
 
+from ncl.config.loading import validate
+from ncl.config.parts import Recipe
 from ncl.errors import InputError
 from ncl.store.files import check_version
 
@@ -53,6 +55,11 @@ def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
     if stated is not None and stated != checksum(description, file.read_bytes()):
         raise InputError(f"{file} is damaged: its content does not match its checksum.")
     return description
+
+
+def recipe_of(description: Mapping[str, Any]) -> Recipe:
+    names = ("closure", "options", "network_precision")
+    return validate(Recipe, {name: description[name] for name in names if name in description})
 
 
 def fingerprint(file: Path) -> str:

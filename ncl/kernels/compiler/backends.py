@@ -62,13 +62,13 @@ def _backend(device_type: str) -> ModuleType | None:
     return module
 
 
-def path_name(like: Tensor) -> str:
+def path_name(like: Tensor, dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64)) -> str:
     """`triton`, `c` or `reference`: what runs for tensors like this one."""
     if (
         _forced_reference[-1]
         or is_tracing()
         or forward_ad._current_level >= 0
-        or like.dtype not in (torch.float32, torch.float64)
+        or like.dtype not in dtypes
         or like.numel() == 0
         or has_no_storage(like)
     ):

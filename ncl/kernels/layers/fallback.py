@@ -1,14 +1,44 @@
-"""A layer's kernels are compiled for each size, so no probe can vouch for them all."""
+"""When layers run as kernels. Those are compiled for each size, so no probe can vouch for all."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+
+from ncl.kernels.compiler.backends import path_name
+from ncl.kernels.layers.precision import working_dtype
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 abandoned: set[str] = set()
+
+
+def has_kernels(x: Tensor) -> bool:
+    return path_name(x, (torch.float32, torch.bfloat16, torch.float16)) == "triton"
+
+
+def is_fusable(x: Tensor, weights: Sequence[Tensor]) -> bool:
+    return (
+        has_kernels(x)
+        and x.dtype in (torch.float32, working_dtype(x))
+        and all((w.dtype, w.device) == (torch.float32, x.device) for w in weights)
+    )
+
+
+def reference_gradients(
+    reference: Callable[..., Tensor], inputs: Sequence[Any], needed: Sequence[bool], of: Tensor
+) -> list[Tensor | None]:
+    """A backward pass by plain torch, which can be differentiated in its turn."""
+    higher_order = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases, so that a weight's earlier uses, which lie behind a field, are not counted here.
+        inputs = [tensor if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        output = reference(*inputs)
+    wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
+    found = iter(torch.autograd.grad(output, wanted, of, create_graph=higher_order))
+    return [next(found) if need else None for need in needed]
 
 
 def attempt(kind: str, launch: Callable[..., Result], *arguments: Any) -> Result | None:

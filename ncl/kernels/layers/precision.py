@@ -1,12 +1,18 @@
-"""Whether convolutions round for tensor cores, by torch's older switch or by its newer ones."""
+"""The numbers that layers work in, by autocast and by torch's older or newer switches for TF32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 
 _cudnn: Any = torch.backends.cudnn
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
 
 
 def rounds_for_tensor_cores() -> bool:

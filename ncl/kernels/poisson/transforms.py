@@ -6,8 +6,8 @@ solve has no further use for that input, so it calls the cuFFT that torch has lo
 
 import ctypes
 import math
-import weakref
-from collections.abc import Sequence
+import threading
+from collections.abc import Hashable, Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -57,7 +57,7 @@ class _Plan:
         sizes, batch = field.shape[-rank:], math.prod(field.shape[:-rank])
         self.kind, self.handle = kind, ctypes.c_int()
         _call("cufftCreate", ctypes.byref(self.handle))
-        weakref.finalize(self, _call, "cufftDestroy", self.handle).atexit = False
+        self._in_use = threading.Lock()
         _call("cufftSetAutoAllocation", self.handle, 0)
         long, needed = ctypes.c_longlong, ctypes.c_size_t()
         real, modes = _layouts(field, rank)
@@ -68,10 +68,22 @@ class _Plan:
         self.work_bytes = needed.value
 
     def __call__(self, source: Tensor, target: Tensor, work: Tensor) -> None:
-        _call("cufftSetWorkArea", self.handle, _pointer(work))
         stream = torch.cuda.current_stream().cuda_stream
-        _call("cufftSetStream", self.handle, ctypes.c_void_p(stream))
-        _call(f"cufftExec{self.kind}", self.handle, _pointer(source), _pointer(target))
+        with self._in_use:
+            _call("cufftSetWorkArea", self.handle, _pointer(work))
+            _call("cufftSetStream", self.handle, ctypes.c_void_p(stream))
+            _call(f"cufftExec{self.kind}", self.handle, _pointer(source), _pointer(target))
+
+
+# Never evicted: making a plan waits for the GPU, and a captured graph may still use any of them.
+_PLANS: dict[Hashable, _Plan] = {}
+
+
+def _plan(kind: str, field: Tensor, rank: int) -> _Plan:
+    key = (kind, field.shape, field.stride(), field.device, rank)
+    if key not in _PLANS:
+        _PLANS[key] = _Plan(kind, field, rank)
+    return _PLANS[key]
 
 
 class RealTransform:
@@ -90,7 +102,7 @@ class RealTransform:
         if field.is_cuda and even and _library():
             kinds = ("R2C", "C2R") if field.dtype == torch.float32 else ("D2Z", "Z2D")
             with torch.cuda.device_of(field):
-                self._plans = [_Plan(kind, field, rank) for kind in kinds]
+                self._plans = [_plan(kind, field, rank) for kind in kinds]
             size = max(1, *(plan.work_bytes for plan in self._plans))
             self._work = field.new_empty(size, dtype=torch.uint8)
 

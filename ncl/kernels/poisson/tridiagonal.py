@@ -7,12 +7,14 @@ transforms and a multiplication move it at least six times.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.kernels.constants import constant
 from ncl.kernels.poisson.transforms import RealTransform
 from ncl.kernels.poisson.tridiagonal_kernels import eliminate, substitute
 
@@ -40,6 +42,16 @@ def _coefficients(decay: np.ndarray, scale: float, stride: int) -> tuple[np.ndar
     return scale * coupling, 2 * scale * np.sinh(decay) * np.tanh(stride * decay / 2)
 
 
+def _table(
+    decay_rates: Callable[[Any], np.ndarray], grid: Hashable, scale: float, stride: int, rows: int
+) -> np.ndarray:
+    decay = decay_rates(grid)
+    whole = _coefficients(decay, scale, rows)[1]
+    # The constant mode has no equation left at the top; its first row is held at zero.
+    closing = 1 / np.where(whole == 0, np.inf, whole)
+    return np.stack([*_coefficients(decay, scale, stride), closing])
+
+
 class _Level(NamedTuple):
     """One system. Its right-hand side is `values + spill`; its solution replaces `values`."""
 
@@ -51,21 +63,25 @@ class _Level(NamedTuple):
 
 
 class TridiagonalPoisson:
-    """`spacing` and each transformed column's `decay` per cell are along the first axis."""
+    """`spacing`, and each transformed column's `decay_rates(grid)`, are along the first axis."""
 
-    def __init__(self, source: Tensor, spacing: float, decay: np.ndarray) -> None:
+    def __init__(
+        self,
+        source: Tensor,
+        spacing: float,
+        decay_rates: Callable[[Any], np.ndarray],
+        grid: Hashable,
+    ) -> None:
         self._batch, _, rows, *others = source.shape
         self._transform = RealTransform(source, len(others))
         scale = -math.prod(others) / spacing**2
         values = spill = torch.view_as_real(self._transform.modes).view(self._batch * rows, -1)
         self._columns = values.shape[1]
         self._levels = []
-        whole = _coefficients(decay, scale, rows)[1]
-        # The constant mode has no equation left at the top; its first row is held at zero.
-        closing = 1 / np.where(whole == 0, np.inf, whole)
-        for chunk in chunk_sizes(rows):
-            table = np.stack([*_coefficients(decay, scale, source.shape[2] // rows), closing])
-            self._levels.append(_Level(values, spill, torch.tensor(table).to(source), rows, chunk))
+        total = rows
+        for chunk in chunk_sizes(total):
+            table = constant(_table, decay_rates, grid, scale, total // rows, total, like=source)
+            self._levels.append(_Level(values, spill, table, rows, chunk))
             rows //= chunk
             values, spill = source.new_empty(2, self._batch * rows, self._columns)
 

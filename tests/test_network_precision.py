@@ -1,0 +1,110 @@
+"""Networks in bfloat16, beside a solver and weights in float32."""
+
+import copy
+
+import pytest
+import torch
+from experiments import catch_up, tiny
+from safetensors.torch import load_file
+from support import PLANE, channel, distance, forced_flow, solenoidal
+
+import ncl
+from ncl.config.closures import BUILT_INS
+from ncl.errors import InputError
+from ncl.exchange.exporting import export_closure
+
+LEARNED = [name for name, closure in BUILT_INS.items() if closure.training == "learned"]
+ROUNDING = torch.finfo(torch.bfloat16).eps
+CASES = [
+    *(pytest.param(name, PLANE, id=name) for name in LEARNED),
+    *(
+        pytest.param(name, channel((4, 6, 5), (3.0, 2.0, 1.0), 1.5), id=f"{name}-walls")
+        for name in LEARNED
+        if BUILT_INS[name].walls
+    ),
+]
+
+
+def force_and_gradients(closure, u):
+    force = closure(u := u.clone().requires_grad_())
+    of_u, *of_weights = torch.autograd.grad(force.square().sum(), [u, *closure.parameters()])
+    return force, of_u, torch.cat([gradient.flatten() for gradient in of_weights])
+
+
+@pytest.mark.parametrize(("name", "grid"), CASES)
+def test_each_learned_closure_rounds_and_stays_close(name, grid, device):
+    flow, u = forced_flow(grid), solenoidal(grid).float().to(device)
+    exact = ncl.make_closure(name, flow).to(device)
+    rounded = copy.deepcopy(ncl.make_closure(name, flow, network_precision="bfloat16")).to(device)
+    rounded.load_state_dict(exact.state_dict())
+    assert isinstance(rounded, type(exact))
+    for value, truth in zip(*(force_and_gradients(c, u) for c in (rounded, exact)), strict=True):
+        assert value.dtype == torch.float32
+        assert ROUNDING / 100 < distance(value, truth) < 8 * ROUNDING
+    assert not torch.is_autocast_enabled(device.type)
+
+
+def test_rounding_leaves_momentum_conserved(device):
+    closure = ncl.load_pretrained("stress_2d_64", forced_flow(PLANE), network_precision="bfloat16")
+    force = closure.to(device)(solenoidal(PLANE).float().to(device))
+    assert force.mean((2, 3)).abs().max() < 1e-6 * force.abs().max()
+
+
+def small(name, **settings):
+    return {"name": name, "closure": "stress", "options": {"channels": 4, "blocks": 1}, **settings}
+
+
+def test_the_setting_is_stored_inherited_and_overridden(here):
+    models = [
+        small("rounded", network_precision="bfloat16"),
+        small("heir", start_from="rounded"),
+        small("exact", start_from="rounded", network_precision="float32"),
+    ]
+    catch_up(tiny(models=models))
+    for model, is_rounded in zip(models, (True, True, False), strict=True):
+        [folder] = here.glob(f"results/*/models/{model['name']}*posterior*")
+        closure, exact = (ncl.load_closure(folder, network_precision=p) for p in (None, "float32"))
+        u = solenoidal(closure.grid).float()
+        assert torch.equal(closure(u), exact(u)) != is_rounded
+        assert {t.dtype for t in load_file(folder / "weights.safetensors").values()} == {u.dtype}
+
+    [folder] = here.glob("results/*/models/rounded*posterior*")
+    export_closure(folder, here / "closure.pt2")
+    exported = torch.export.load(here / "closure.pt2").module()
+    assert distance(exported(u), ncl.load_closure(folder, network_precision="float32")(u)) < 1e-5
+
+
+IDLE = {"prior": {"iterations": 0}, "posterior": {"iterations": 0}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"models": [small("a", network_precision="float16")]}, "mean 'bfloat16'"),
+        (
+            {"models": [{"name": "a", "closure": "wale", "network_precision": "bfloat16"}]},
+            "wale has no network",
+        ),
+        (
+            {"models": [small("a", network_precision="bfloat16")], "les": {"precision": "float64"}},
+            "needs les.precision: float32",
+        ),
+        (
+            {
+                "models": [
+                    small("a"),
+                    small("b", start_from="a", network_precision="bfloat16", **IDLE),
+                ]
+            },
+            "is 'a' itself",
+        ),
+    ],
+)
+def test_a_setting_that_could_not_take_effect_is_refused(settings, cause, here):
+    with pytest.raises(InputError, match=cause):
+        catch_up(tiny(**settings))
+
+
+def test_python_refuses_an_unknown_precision():
+    with pytest.raises(InputError, match="network_precision"):
+        ncl.load_pretrained("stress_2d_64", network_precision="half")
