@@ -45,6 +45,7 @@ models:
 evaluation:
   horizon: 0.3
   windows: 8
+  worth: false                # it would take longer than all the rest
   statistics: {burn_in: 5, duration: 50}
   test_flows:                 # the flow of channel_550, with no retraining
     - name: re550

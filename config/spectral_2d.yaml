@@ -1,6 +1,6 @@
 # The published flow on spectral data, tested on those and on a 2048x2048 staggered DNS.
 name: spectral_2d
-training_seeds: [0, 1]
+training_seeds: [0, 1, 2]
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:
   scheme: spectral
@@ -17,4 +17,5 @@ posterior: {iterations: 300, windows: 5, unroll: 10, learning_rate: 1.0e-4, fina
 evaluation:
   horizon: 0.27
   windows: 16
+  worth: false
   test_flows: [{name: staggered, dns: {scheme: staggered, resolution: 2048}}]

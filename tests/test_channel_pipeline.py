@@ -28,7 +28,8 @@ MINIATURE = {
     "models": [{"name": "vreman", "closure": "vreman"}, STRESS],
     "prior": {"iterations": 20, "batch_size": 2, "warmup": 0},
     "posterior": {"iterations": 4, "validation_unroll": 2},
-    "evaluation": {"horizon": 0.04, "windows": 2, "statistics": {"burn_in": 0, "duration": 0.1}},
+    "evaluation": {"horizon": 0.04, "windows": 2, "worth": False}
+    | {"statistics": {"burn_in": 0, "duration": 0.1}},
 }
 GIVEN = {
     "name": "mine",

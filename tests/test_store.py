@@ -5,8 +5,6 @@ import pytest
 import xarray
 
 from ncl.errors import InputError
-from ncl.stages import hardware
-from ncl.store import locks
 from ncl.store.artifact import Artifact
 from ncl.store.checkpoint import Checkpoints, State
 from ncl.store.ledger import Ledger
@@ -102,11 +100,3 @@ def test_forcing_outdates_what_follows_and_keeps_it_until_replaced(tmp_path):
     assert [artifact.is_current() for artifact in chain()] == [True, True, False]
     (chain()[0].output / "result").write_text("o")
     assert not chain()[0].is_current()
-
-
-def test_jobs_take_different_gpus_while_any_is_free(tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "_claims", {})
-    files = {index: tmp_path / f"gpu{index}" for index in range(3)}
-    with locks.acquire(files[0]):
-        assert hardware.claim_first_free(files) == 1
-        assert [bool(locks.holder(path)) for path in files.values()] == [True, True, False]

@@ -185,6 +185,7 @@ class Runtime(Section):
 
     device: str = "auto"
     threads: Count = 1
+    jobs_per_gpu: Count | None = None
     checkpoint_seconds: NonNegative = 300
     data_cache_gb: NonNegative | None = None
 

@@ -36,6 +36,12 @@ def fastest_stepper(equation: Equation, u: Tensor) -> Stepper:
     return _Replayed(equation, u) if isinstance(stepper, ReferenceStepper) else stepper
 
 
+def warmed_up(stepper: Stepper, dt: float) -> Stepper:
+    """With its kernels compiled. A GPU captures each of two graphs on its third use."""
+    stepper.advance(dt, 6 if stepper.u.is_cuda else 1)
+    return stepper
+
+
 def step_seconds(stepper: Stepper, dt: float) -> float:
     """The median of several rounds."""
     device = stepper.u.device
@@ -47,8 +53,8 @@ def step_seconds(stepper: Stepper, dt: float) -> float:
             torch.cuda.synchronize(device)
         return (time.perf_counter() - started) / steps
 
-    # A GPU captures each of two graphs on its third use.
-    timed(6 if device.type == "cuda" else 1)
+    warmed_up(stepper, dt)
+    timed(1)
     # Each call ends on a pass that no step needs, so a round has several where it can.
     steps = min(_MOST_STEPS, max(2, round(_ROUND_SECONDS / timed(1))))
     return statistics.median(timed(steps) for _ in range(_ROUNDS))

@@ -1,6 +1,7 @@
 """A channel left to itself, with no data beside it."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 
 from ncl.evaluation import channel
+from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.references import Reference
 from ncl.evaluation.stability import step_too_long_for
 from ncl.kernels.graphs import Graphed
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.profiles import plane_moments
-from ncl.solver.stepping import advance
+from ncl.solver.stepping import Stepper
 
 # Intervals between two looks for a blow-up, each of which waits for the GPU.
 _CHECKED_EVERY = 25
@@ -35,35 +37,29 @@ class FreeRun:
         samples: int,
     ) -> None:
         self.flow, self.starts, self.interval, self.substeps = flow, starts, interval, substeps
-        self.burn_in, self.samples = burn_in, samples
-        dt = starts.new_full([1], interval / substeps)
+        self.equation, self.burn_in, self.samples = equation, burn_in, samples
+        self._moments = Graphed(partial(plane_moments, grid=flow.grid), starts.device)
 
-        @torch.no_grad()
-        def advanced(v: Tensor) -> tuple[Tensor, Tensor]:
-            v = advance(equation, v, dt, substeps)
-            return v, plane_moments(v, flow.grid)
-
-        self._advanced = Graphed(advanced, starts.device)
-
-    def _run(self, v: Tensor, count: int, tick: Callable[[], None]) -> tuple[Tensor, Tensor]:
-        """The last state, and the moments after each interval. A blow-up leaves them NaN."""
-        shape = (count, len(v), 2 * v.shape[1] + 1, v.shape[3])
-        moments = v.new_full(shape, torch.nan, dtype=torch.float64)
+    def _run(self, stepper: Stepper, count: int, tick: Callable[[], None]) -> Tensor:
+        """The moments after each interval. A blow-up leaves them NaN."""
+        batch, size, _, rows = self.starts.shape[:4]
+        shape = (count, batch, 2 * size + 1, rows)
+        moments = self.starts.new_full(shape, torch.nan, dtype=torch.float64)
         for index in range(count):
-            v, moments[index] = self._advanced(v)
+            stepper.advance(self.interval / self.substeps, self.substeps)
+            moments[index] = self._moments(stepper.u)
             tick()
             if index % _CHECKED_EVERY == 0 and not moments[index].isfinite().all():
                 break
-        return v.clone(), moments
+        return moments
 
     def _statistics(self, moments: Tensor) -> dict[str, Any]:
         averaged = moments[self.burn_in :]
         return channel.statistics(averaged, self.flow, self.samples * self.interval)
 
     def statistics(self) -> dict[str, Any]:
-        return self._statistics(
-            self._run(self.starts, self.burn_in + self.samples, lambda: None)[1]
-        )
+        stepper = fastest_stepper(self.equation, self.starts)
+        return self._statistics(self._run(stepper, self.burn_in + self.samples, lambda: None))
 
     def step_too_long(self) -> str | None:
         return step_too_long_for(self.flow, self.starts, self.interval, self.substeps)
@@ -72,9 +68,10 @@ class FreeRun:
         self, references: Mapping[str, Reference], total: int, tick: Callable[[], None]
     ) -> dict[str, Any]:
         """Goes on to `total` intervals, to see whether it lasts. The first reference ranks."""
-        v, moments = self._run(self.starts, self.burn_in + self.samples, tick)
-        found = self._statistics(moments)
-        later = self._run(v, total - len(moments), tick)[1]
+        stepper = fastest_stepper(self.equation, self.starts)
+        moments = self._run(stepper, self.burn_in + self.samples, tick)
+        found, v = self._statistics(moments), stepper.u.clone()
+        later = self._run(stepper, total - len(moments), tick)
         alive = torch.cat([moments, later]).isfinite().flatten(1).all(1).cumprod(0).sum().item()
         errors = {name: other.errors(found, self.flow) for name, other in references.items()}
         name, ranking = next(iter(errors.items()), (None, [None, None]))

@@ -26,7 +26,7 @@ Shape: TypeAlias = tuple[int, ...]
 _FACTORS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # The step from which longer ones are tried, as a share of the stable one.
 _SAFE_CFL = 0.5
-_FEWEST_RUNGS, _FEWEST_WAVES = 2, 8
+FEWEST_RUNGS, _FEWEST_WAVES = 2, 8
 
 
 def rungs(scheme: str, coarse: Shape, fine: Shape, is_dns: bool) -> list[Shape]:
@@ -69,12 +69,14 @@ def _rung(
     )
 
 
-def _safe_pace(scheme: str, flow: NavierStokes, run: Run, course: Course) -> Pace:
-    def step(window: np.ndarray) -> float:
-        stepper = SCHEMES[scheme](flow, run.starts(window[:1]))
-        return stepper.stable_step(stepper.measure_speeds().add(1e-30).tolist(), _SAFE_CFL)
+def safe_step(scheme: str, flow: NavierStokes, u: Tensor) -> float:
+    stepper = SCHEMES[scheme](flow, u)
+    return stepper.stable_step(stepper.measure_speeds().add(1e-30).tolist(), _SAFE_CFL)
 
-    return Pace(math.ceil(course.interval / min(map(step, course.windows))))
+
+def _safe_pace(scheme: str, flow: NavierStokes, run: Run, course: Course) -> Pace:
+    step = min(safe_step(scheme, flow, run.starts(window[:1])) for window in course.windows)
+    return Pace(math.ceil(course.interval / step))
 
 
 def climb(
@@ -97,6 +99,6 @@ def climb(
             continue
         found.append({"shape": shape, **course.price(run, pace)})
         log.info("%s %s", scheme, found[-1])
-        if len(found) >= _FEWEST_RUNGS and found[-1]["error_mean"] <= lowest_error:
+        if len(found) >= FEWEST_RUNGS and found[-1]["error_mean"] <= lowest_error:
             break
     return found

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -21,7 +21,7 @@ from ncl.solver.diagnostics import norm
 from ncl.solver.stepping import Stepper
 
 # A longer step may raise the error by this factor.
-_TOLERANCE = 1.05
+TOLERANCE = 1.05
 # Neighbouring steps on trial differ by about this factor.
 _SPACING = 1.1
 _FEWEST_STOPS, _FEWEST_STEPS_BETWEEN = 4, 5
@@ -48,6 +48,21 @@ def paces(finest: Pace, horizon: int) -> list[Pace]:
         pace = Pace(max(1, round(rate * intervals)), intervals)
         found.setdefault(pace.rate, pace)
     return [found[rate] for rate in sorted(found) if rate <= finest.rate]
+
+
+def longest_pace(error: Callable[[Pace], float], limit: float, trials: Sequence[Pace]) -> Pace:
+    """The first of `paces` whose error is within the limit. The last one sets that limit."""
+    if limit == math.inf:
+        return trials[-1]
+    return trials[bisect_left(trials, True, key=lambda pace: error(pace) <= limit)]
+
+
+def costs(
+    stepper: Callable[[Tensor], Stepper], u: Tensor, step: float, safe_step: float
+) -> dict[str, float]:
+    # At the short step, since the timed runs may outlast the scored ones.
+    alone, shared = seconds_alone_and_shared(stepper, u, safe_step)
+    return {"step": step, "seconds_per_time_unit": shared / step, "seconds_alone": alone / step}
 
 
 @dataclass(frozen=True)
@@ -100,18 +115,6 @@ class Course:
     @torch.no_grad()
     def price(self, run: Run, finest: Pace) -> dict[str, float]:
         error = cache(lambda pace: self.error(run, pace))
-        limit, pace = _TOLERANCE * error(finest), finest
-        if limit < math.inf:
-            trials = paces(finest, self.horizon)
-            pace = trials[bisect_left(trials, True, key=lambda pace: error(pace) <= limit)]
-        step = self.interval / pace.rate
-        # At the short step, since the timed runs may outlast a window.
-        alone, shared = seconds_alone_and_shared(
-            run.stepper, run.starts(self.first), self.interval / finest.rate
-        )
-        return {
-            "error_mean": error(pace),
-            "step": step,
-            "seconds_per_time_unit": shared / step,
-            "seconds_alone": alone / step,
-        }
+        pace = longest_pace(error, TOLERANCE * error(finest), paces(finest, self.horizon))
+        steps = (self.interval / each.rate for each in (pace, finest))
+        return {"error_mean": error(pace), **costs(run.stepper, run.starts(self.first), *steps)}

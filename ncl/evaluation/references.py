@@ -12,7 +12,8 @@ from ncl.kernels.constants import constant
 from ncl.solver.equations import NavierStokes
 from ncl.solver.stencils import Terms
 
-_POWERS = {"U": 1, "u_rms": 1, "v_rms": 1, "w_rms": 1, "uv": 2}
+# Of the friction velocity, in each quantity.
+POWERS = {"U": 1, "u_rms": 1, "v_rms": 1, "w_rms": 1, "uv": 2}
 # A table reaches the wall if it starts within so many wall units, and the middle from this `y / h`.
 _AT_THE_WALL, _AT_THE_MIDDLE = 5, 0.9
 _TINY = 1e-30
@@ -31,7 +32,7 @@ class Reference:
         velocity = max(statistics["friction_velocity"], _TINY)
         curves = {
             name: (y, np.divide(statistics[name], velocity**power).tolist())
-            for name, power in _POWERS.items()
+            for name, power in POWERS.items()
             if name in statistics
         }
         return cls(statistics["friction_reynolds"], curves)
@@ -43,7 +44,7 @@ class Reference:
         """At the lower half's centres: the values in the flow's units, and each gap's weight."""
         grid, (y, values) = flow.grid, map(np.array, self.curves[name])
         centres = grid.centre_positions(1)[: (grid.shape[1] + 1) // 2] / (grid.lengths[1] / 2)
-        values = values * self.friction_velocity(flow) ** _POWERS[name]
+        values = values * self.friction_velocity(flow) ** POWERS[name]
         peak = np.abs(values).max()
         if y[0] > 0 and y[0] * self.friction_reynolds <= _AT_THE_WALL:
             y, values = np.append(0, y), np.append(0, values)
@@ -58,9 +59,15 @@ class Reference:
             gaps[name] = (found[name] - wanted) * weight
         return gaps
 
+    def noise(self, sampling_errors: Mapping[str, Any], flow: NavierStokes) -> float:
+        """The plain error of profiles that are off by their sampling errors alone."""
+        names = (name for name in self.curves if name in sampling_errors)
+        gaps = (np.multiply(sampling_errors[n], self._table(n, flow.terms)[1]) for n in names)
+        return float(sum(np.nan_to_num(np.square(gap)).mean() for gap in gaps))
+
     def errors(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
         """The sum of the mean squared gaps: over the cells, and weighted by their height."""
-        names = [name for name in ("height", *_POWERS) if name in statistics]
+        names = [name for name in ("height", *POWERS) if name in statistics]
         found = {name: torch.tensor(statistics[name], dtype=torch.float64) for name in names}
         squares = sum((gap.square() for gap in self.gaps(found, flow).values()), 0 * found["U"])
         means = squares.mean(), (squares * found["height"]).sum() / found["height"].sum()

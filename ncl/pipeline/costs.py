@@ -20,6 +20,7 @@ from ncl.pipeline.settings import (
     FitToProfiles,
     FreeRuns,
     Price,
+    PriceChannel,
     RandomStart,
     Simulate,
     Train,
@@ -141,7 +142,9 @@ def evaluation(settings: Evaluate, shape: Sequence[int], trajectories: int, inte
     )
 
 
-def pricing(settings: Price, shape: Sequence[int]) -> Cost:
+def pricing(settings: Price | PriceChannel, shape: Sequence[int]) -> Cost:
     """A search for the step takes about as long as an evaluation, and a ladder as a few."""
+    if isinstance(settings, PriceChannel):
+        return _free_runs(settings.runs, shape, settings.substeps, 3 * len(settings.closures) + 50)
     steps = min(settings.windows, START_COUNT) * settings.horizon * settings.substeps
     return _network(shape, settings.trajectories, (len(settings.closures) + 8) * steps, 50)

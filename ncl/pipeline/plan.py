@@ -14,7 +14,7 @@ from ncl.pipeline.assembly import Assembly
 from ncl.pipeline.cases import Candidate, Case, Test
 from ncl.pipeline.channels import Channels
 from ncl.pipeline.job import Cost, Job
-from ncl.pipeline.pricing import add_pricing
+from ncl.pipeline.pricing import add_channel_pricing, add_pricing
 from ncl.pipeline.settings import Evaluate, PricedLabels, Report, Shape, Swept
 from ncl.pipeline.sources import MOST_SNAPSHOTS
 from ncl.pipeline.splits import distinct_grids, split_of
@@ -48,7 +48,7 @@ class _Planner:
             for candidate in self._candidates(tested[0], formulation):
                 for case in tested:
                     self._evaluate(Test(candidate, case, formulation))
-        prices = self._prices() if self.config.evaluation.worth and not splits.walls else []
+        prices = self._prices() if self.config.evaluation.worth else []
         flows = [flow for flow in splits.test_flows if flow not in splits.own_grids]
         for shape, kind, formulation, flow in product(finer, filters, les.formulations, flows):
             case = Case(flow, shape, kind, _FINER_GRIDS)
@@ -112,7 +112,14 @@ class _Planner:
         groups = defaultdict(list)
         for test, _ in self.evaluations.values():
             groups[test.case.shape, test.case.flow].append(test)
-        return [add_pricing(self.assembly, tests) for tests in groups.values()]
+        prices = []
+        for (shape, flow), tests in groups.items():
+            split, given = split_of("test", flow), self.channels.given.get(flow, {})
+            if (runs := self.channels.test_runs(split, shape)) is None:
+                prices.append(add_pricing(self.assembly, tests))
+            elif given or self.splits.has_data(split):
+                prices.append(add_channel_pricing(self.assembly, tests, runs, given))
+        return prices
 
     def _report(
         self, data: list[Job], tested: list[Case], prices: list[tuple[PricedLabels, Job]]

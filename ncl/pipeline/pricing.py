@@ -6,10 +6,52 @@ from ncl.pipeline import costs
 from ncl.pipeline.assembly import Assembly
 from ncl.pipeline.cases import Test
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import ImportedRange, Price, Priced, PricedLabels
+from ncl.pipeline.settings import (
+    FreeRuns,
+    ImportedRange,
+    Price,
+    PriceChannel,
+    Priced,
+    PricedLabels,
+    Profiles,
+)
 from ncl.pipeline.sources import Imported, Simulated
 from ncl.pipeline.splits import split_of
 from ncl.store.layout import shape_label
+
+
+def _add(
+    assembly: Assembly,
+    tests: Sequence[Test],
+    settings: Price | PriceChannel,
+    data: dict[str, list[Job]],
+    outside: str | None = None,
+) -> tuple[PricedLabels, Job]:
+    case, closures = tests[0].case, [test for test in tests if test.has_closure]
+    models = [test.candidate.training for test in closures if test.candidate.training]
+    label, cost = case.on_flow(shape_label(case.shape)), costs.pricing(settings, case.shape)
+    job = assembly.add(
+        "worth", label, settings, {**data, "models": models}, cost, {}, outside=outside
+    )
+    rows = [test.labels for test in closures]
+    return PricedLabels(resolution=case.resolution, test_flow=case.flow, rows=rows), job
+
+
+def add_channel_pricing(
+    assembly: Assembly, tests: Sequence[Test], runs: FreeRuns, given: dict[str, Profiles]
+) -> tuple[PricedLabels, Job]:
+    settings = PriceChannel(
+        closures=[
+            Priced(recipe=test.candidate.recipe, formulation=test.formulation, filter=0)
+            for test in tests
+            if test.has_closure
+        ],
+        substeps=assembly.config.les.substeps,
+        runs=runs.model_copy(update={"total": runs.burn_in + runs.samples}),
+        given=given,
+        **assembly.on_device,
+    )
+    return _add(assembly, tests, settings, {"test": assembly.data(tests[0].case, "test")})
 
 
 def add_pricing(assembly: Assembly, tests: Sequence[Test]) -> tuple[PricedLabels, Job]:
@@ -37,12 +79,5 @@ def add_pricing(assembly: Assembly, tests: Sequence[Test]) -> tuple[PricedLabels
         span=splits.span(split),
         **assembly.on_device,
     )
-    inputs = {
-        "dns": dns,
-        "test": [job for own in cases for job in assembly.data(own, "test")[:count]],
-        "models": [test.candidate.training for test in closures if test.candidate.training],
-    }
-    label, cost = case.on_flow(shape_label(case.shape)), costs.pricing(settings, case.shape)
-    job = assembly.add("worth", label, settings, inputs, cost, {}, outside=outside)
-    rows = [test.labels for test in closures]
-    return PricedLabels(resolution=case.resolution, test_flow=case.flow, rows=rows), job
+    data = [job for own in cases for job in assembly.data(own, "test")[:count]]
+    return _add(assembly, tests, settings, {"dns": dns, "test": data}, outside)

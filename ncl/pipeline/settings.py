@@ -225,6 +225,15 @@ class Price(OnDevice):
     span: float | None
 
 
+class PriceChannel(OnDevice):
+    """Between walls, all closures start from the one group in `test`, and share its reference."""
+
+    closures: list[Priced]
+    substeps: int
+    runs: FreeRuns
+    given: dict[str, Profiles]
+
+
 class Labels(Record):
     """The identifying columns of the report's tables."""
 
@@ -274,16 +283,19 @@ class Report(Record):
 
 Learn: TypeAlias = TrainPrior | TrainPosterior | TrainOnProfiles
 Train: TypeAlias = Learn | FitConstant | FitToProfiles
+# Those that run a flow on the coarse grid.
+CoarseRun: TypeAlias = Train | Evaluate | PriceChannel
 Settings: TypeAlias = (
-    Simulate | Coarsen | CoarsenImported | Adopt | Train | Evaluate | Price | Report
+    Simulate | Coarsen | CoarsenImported | Adopt | Train | Evaluate | Price | PriceChannel | Report
 )
 
 
-def spin_up_of(settings: Train | Evaluate) -> SpinUp | None:
+def spin_up_of(settings: CoarseRun) -> SpinUp | None:
     """What a job has in place of data, if its flow has no DNS."""
     if isinstance(settings, TrainOnProfiles | FitToProfiles):
         return settings.target.runs.spin_up
-    return settings.runs.spin_up if isinstance(settings, Evaluate) and settings.runs else None
+    runs = settings.runs if isinstance(settings, Evaluate | PriceChannel) else None
+    return runs.spin_up if runs else None
 
 
 def mixed(settings: Train | Evaluate, role: str, inputs: Sequence[Item]) -> list[Sequence[Item]]:

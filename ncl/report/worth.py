@@ -69,6 +69,10 @@ class Worth:
         tested = "" if flow == "training" else f", tested on flow {flow}"
         return f"Worth at grid {self.found['resolution']}{tested}, on {self.found['device']}"
 
+    @property
+    def measure(self) -> str:
+        return "profile error" if "profiles" in self.found else "mean error"
+
     @cached_property
     def closures(self) -> list[Row]:
         pairs = zip(self.found["rows"], self.found["closures"], strict=True)
@@ -85,8 +89,8 @@ class Worth:
         return {", ".join([e.title, *(e.first[key] for key in varied)]): e for e in entries}
 
     def gains(self, error: float, cost: float) -> dict[str, Gain]:
-        ladders = self.found["ladders"]
-        return {scheme: g for scheme in _GAINS if (g := gain(ladders[scheme], error, cost))}
+        ladders = self.found["ladders"].items()
+        return {scheme: g for scheme, rungs in ladders if (g := gain(rungs, error, cost))}
 
     def rows(self) -> Iterator[Row]:
         shared = {key: self.found[key] for key in ("resolution", "test_flow", "device")}
@@ -122,8 +126,8 @@ class Worth:
                 yield f"{title} blows up."
 
     def cautions(self) -> Iterator[str]:
-        finest, ladders = self.found["finest_start"], self.found["ladders"]
-        if finest is None:
+        finest, ladders = self.found.get("finest_start"), self.found["ladders"]
+        if finest is None and "profiles" not in self.found:
             yield "No ladder can start from these data, which hold no face averages of this grid."
             return
         lowest = min((row["error_mean"] for row in self.closures), default=math.inf)
@@ -132,7 +136,12 @@ class Worth:
             for scheme, rungs in ladders.items()
             if not any(rung["error_mean"] <= lowest for rung in rungs)
         ]
-        if short:
+        if short and finest is None:
+            yield (
+                "The ladder ends short of the best closure. The next grid would be as fine as the "
+                "DNS, or too large for this device."
+            )
+        elif short and finest:
             subject = f"The {short[0]} ladder ends" if len(short) == 1 else "Both ladders end"
             remedy = (
                 " The test DNS was run before ncl kept finer ones: force it to get them."
@@ -150,7 +159,7 @@ class Worth:
             return [title, *numbers, *(str(gains.get(scheme, "\u2013")) for scheme in _GAINS)]
 
         costs = ["ms per time unit", "The same alone", "Gain", "Gain on spectral"]
-        rows = [["Run", "Mean error", "Step", *costs]]
+        rows = [["Run", self.measure.capitalize(), "Step", *costs]]
         for title, entry in self.entries.items():
             rows.append(cells(title, entry, self.gains(*map(entry.mean, ("error_mean", _COST)))))
         for scheme, rungs in self.found["ladders"].items():
@@ -179,7 +188,7 @@ class Worth:
         if plot.dataLim.ymax > 0:
             plot.set(xscale="log", yscale="log")
         cost = f"seconds per unit of simulated time on {self.found['device']}"
-        label(plot, "Error against cost", cost, "mean error")
+        label(plot, "Error against cost", cost, self.measure)
         shared_legend(figure)
         return figure
 

@@ -1,5 +1,6 @@
 """Where a job's free runs start, and the profiles that it holds them against."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +16,16 @@ from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.references import Reference
 from ncl.evaluation.snapshots import spread
 from ncl.flows.data import Data, open_data
-from ncl.pipeline.settings import Evaluate, FreeRuns, SpinUp, Target, Train
+from ncl.pipeline.settings import CoarseRun, FreeRuns, Profiles, SpinUp, Target, Train
 from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.grid import Grid
 from ncl.solver.simulation import Simulation
 from ncl.stages.context import Context
 from ncl.stages.starts import named_start
 from ncl.store.layout import shape_label
 
 
-def _data(context: Context[Train | Evaluate], role: str) -> list[Data]:
+def _data(context: Context[CoarseRun], role: str) -> list[Data]:
     return [open_data(folder / "data.zarr") for folder in context.job.input_folders(role)]
 
 
@@ -39,7 +41,7 @@ def _spun_up(stated: SpinUp, flow: NavierStokes, seed: tuple[int, ...], **place:
 
 
 def starts(
-    context: Context[Train | Evaluate],
+    context: Context[CoarseRun],
     role: str,
     spin_up: SpinUp | None,
     count: int,
@@ -64,7 +66,7 @@ def free_run(
 
 
 def data_statistics(
-    context: Context[Train | Evaluate], role: str
+    context: Context[CoarseRun], role: str
 ) -> dict[str, tuple[dict[str, Any], NavierStokes]]:
     """Those of the DNS, where they are known, and of the filtered data; each with its flow."""
     data, found = _data(context, role), {}
@@ -80,6 +82,19 @@ def data_statistics(
         statistics = channel.statistics(channel.stacked(runs), flow, duration)
         found[name] = {**statistics, "resolution": shape_label(flow.grid.shape)}, flow
     return found
+
+
+def dns_grid(context: Context[CoarseRun], role: str) -> Grid | None:
+    return next((data.dns_grid for data in _data(context, role)), None)
+
+
+def ranked_references(
+    data: Mapping[str, tuple[dict[str, Any], NavierStokes]], given: Mapping[str, Profiles]
+) -> dict[str, Reference]:
+    """`data` are the `data_statistics`. The first reference ranks the runs."""
+    known = {name: Reference.of(found) for name, (found, _) in data.items()}
+    known |= {name: Reference(**dict(table)) for name, table in given.items()}
+    return {name: known[name] for name in (DNS, *given, FILTERED_DNS) if name in known}
 
 
 def reference(context: Context[Train], target: Target) -> Reference:

@@ -8,12 +8,11 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from ncl.config.walls import DNS, FILTERED_DNS
-from ncl.evaluation.cost import fastest_stepper, step_seconds
+from ncl.evaluation.cost import fastest_stepper, step_seconds, warmed_up
 from ncl.evaluation.free_run import FreeRun, wall_slice
-from ncl.evaluation.references import Reference
 from ncl.evaluation.scores import Evaluation, closed, description
 from ncl.pipeline.settings import Evaluate, FreeRuns
-from ncl.stages import channels, hardware, training
+from ncl.stages import channels, hardware, seats, training
 from ncl.stages.context import Context, Progress
 from ncl.stages.own_parts import own_function
 from ncl.store.files import write_bytes, write_json
@@ -26,9 +25,8 @@ def _channel(
     context: Context[Evaluate], runs: FreeRuns, free: FreeRun, tick: Callable[[], None]
 ) -> dict[str, Any]:
     data = channels.data_statistics(context, "test")
-    given = {name: Reference(**dict(table)) for name, table in context.settings.given.items()}
-    known = {name: Reference.of(found) for name, (found, _) in data.items()} | given
-    references = {name: known[name] for name in (DNS, *given, FILTERED_DNS) if name in known}
+    references = channels.ranked_references(data, context.settings.given)
+    given = {name: references[name] for name in context.settings.given}
     for name, (found, flow) in data.items():
         others = given if name == DNS else {n: r for n, r in references.items() if n != name}
         found["errors"] = {n: other.errors(found, flow) for n, other in others.items()}
@@ -82,5 +80,7 @@ def run(context: Context[Evaluate]) -> None:
     for warning in found["warnings"]:
         log.warning("%s", warning)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
-    seconds = step_seconds(fastest_stepper(equation, u), span / settings.substeps)
+    stepper = warmed_up(fastest_stepper(equation, u), span / settings.substeps)
+    with seats.undisturbed():
+        seconds = step_seconds(stepper, span / settings.substeps)
     context.facts["step_ms"] = 1e3 * seconds

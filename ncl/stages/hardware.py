@@ -1,10 +1,10 @@
-"""Gives a job its device, and a GPU to one job at a time."""
+"""Gives a job its device."""
 
+import ctypes
 import logging
 import os
 import platform
 import tempfile
-import time
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -14,16 +14,22 @@ import psutil
 import torch
 
 from ncl import kernels
+from ncl.config.parts import Recipe, parts_in
 from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import open_data
-from ncl.pipeline.settings import Evaluate, Settings, Train, mixed
+from ncl.pipeline.job import Job
+from ncl.pipeline.settings import Evaluate, Price, PriceChannel, Settings, Train, mixed
+from ncl.stages import seats
 from ncl.stages.context import Context
-from ncl.store import locks
 
 log = logging.getLogger(__name__)
-# Never released, since only the end of the process frees its GPU memory.
-_claims: dict[int, locks.Lock] = {}
+# A small job's share of a card, with its CUDA context.
+_SEAT_BYTES = 5e9
+_MOST_SEATS = 16
+# Estimates of memory are lower bounds, and those of time are for a modest GPU.
+_MEMORY_MARGIN, _SMALL_BYTES, _SMALL_SECONDS = 4, 2e9, 300
+_COMPUTE_MODE_ATTRIBUTE = 20
 _ALLOCATIONS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 _NO_CUDA = "torch is built without CUDA, and cannot use this job's GPU: see docs/clusters.md."
 
@@ -70,24 +76,35 @@ def usable_gpus(request: str) -> list[int]:
     return wanted
 
 
-def claim_first_free(lock_files: dict[int, Path]) -> int:
-    waiting = False
-    while not (claimed := _claims.keys() & lock_files.keys()):
-        for index, path in lock_files.items():
-            if lock := locks.acquire(path):
-                _claims[index] = lock
-                break
-        else:
-            if not waiting:
-                log.info("Waiting for a free GPU.")
-            waiting = True
-            time.sleep(0.05)
-    return min(claimed)
+def is_small(job: Job) -> bool:
+    """Whether a job is mostly start-up, and sure to fit a seat. Pricing is all timings."""
+    is_unknown = isinstance(job.settings, Price | PriceChannel) or any(
+        part.sources for part in parts_in(job.settings) if isinstance(part, Recipe)
+    )
+    if is_unknown or (job.cost.gpu_seconds or 0) > _SMALL_SECONDS:
+        return False
+    files = (
+        file for role in job.inputs for at in job.input_folders(role) for file in at.rglob("*")
+    )
+    data = sum(file.stat().st_size for file in files)
+    return data + _MEMORY_MARGIN * job.cost.memory <= _SMALL_BYTES
 
 
-def _lock_file(index: int) -> Path:
-    name = f"holder-of-{torch.cuda.get_device_properties(index).uuid}"
-    return Path(tempfile.gettempdir(), f"ncl-{os.getuid()}", name)
+def _admits_several(index: int) -> bool:
+    """Clusters may set a card to refuse a second process. Torch does not tell, the driver does."""
+    if torch.version.hip:
+        return True
+    mode = ctypes.c_int()
+    driver = ctypes.CDLL("libcuda.so.1")
+    failed = driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE_ATTRIBUTE, index)
+    return not (failed or mode.value)
+
+
+def _card(index: int, most_jobs: int | None) -> seats.Card:
+    properties = torch.cuda.get_device_properties(index)
+    door = Path(tempfile.gettempdir(), f"ncl-{os.getuid()}", f"holder-of-{properties.uuid}")
+    count = most_jobs or min(_MOST_SEATS, int(properties.total_memory / _SEAT_BYTES))
+    return seats.Card(door, count if _admits_several(index) else 1)
 
 
 def set_up(context: Context[Settings]) -> torch.device:
@@ -101,7 +118,8 @@ def set_up(context: Context[Settings]) -> torch.device:
             os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        index = claim_first_free({index: _lock_file(index) for index in gpus})
+        cards = {index: _card(index, job.runtime.jobs_per_gpu) for index in gpus}
+        index = seats.claim(cards, is_small(job))
         torch.cuda.set_device(index)
         device, name = torch.device("cuda", index), torch.cuda.get_device_name(index)
     elif job.wants_gpu and (cause := unusable_gpu()):

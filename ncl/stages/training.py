@@ -20,7 +20,7 @@ from ncl.flows.building import build_flow
 from ncl.learning.loop import History, Loop
 from ncl.learning.mixing import Task, tie, together
 from ncl.learning.noise import NoiseDamping
-from ncl.pipeline.settings import Evaluate, Learn, Train, TrainPrior, spin_up_of
+from ncl.pipeline.settings import CoarseRun, Evaluate, Learn, Train, TrainPrior, spin_up_of
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
 from ncl.store.files import write_json
@@ -28,13 +28,13 @@ from ncl.store.files import write_json
 log = logging.getLogger(__name__)
 
 
-def _physics(context: Context[Train | Evaluate], role: str) -> Physics:
+def physics_of(context: Context[CoarseRun], role: str) -> Physics:
     spin_up = spin_up_of(context.settings)
     return spin_up.physics if spin_up else context.header(role).physics
 
 
-def flow_of(context: Context[Train | Evaluate], role: str) -> NavierStokes:
-    return build_flow(_physics(context, role))
+def flow_of(context: Context[CoarseRun], role: str) -> NavierStokes:
+    return build_flow(physics_of(context, role))
 
 
 def starting_closure(
@@ -99,7 +99,7 @@ def save(context: Context[Train], closure: nn.Module, history: History, **extra:
     if math.isfinite(min(scores)):
         log.info("Kept the weights with the lowest error, %.4g.", min(scores))
     details = {
-        "physics": identity(_physics(context, "train")),
+        "physics": identity(physics_of(context, "train")),
         "filter": "none" if spin_up_of(settings) else context.header("train").attributes["filter"],
         "stage": context.job.stage,
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,

@@ -1,8 +1,9 @@
 """Prices the closures of one grid and test flow, and the ladders, on one device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +13,21 @@ from torch import Tensor
 from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure
 from ncl.evaluation import ladder
+from ncl.evaluation.channel_ladder import ChannelCourse
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.pricing import Course, Pace, Run
 from ncl.evaluation.scores import closed
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.building import build_flow
 from ncl.flows.data import Data, open_data
-from ncl.pipeline.settings import Price
-from ncl.solver.equations import NavierStokes
+from ncl.pipeline.settings import Price, PriceChannel, Priced
+from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.filters import face_average
 from ncl.solver.schemes import SCHEMES
-from ncl.stages import hardware
+from ncl.stages import channels, hardware
 from ncl.stages.context import Context, Progress
 from ncl.stages.ladder_starts import STARTS, start_snapshots
+from ncl.stages.training import physics_of
 from ncl.store.files import write_json
 
 
@@ -76,6 +79,20 @@ def _course(context: Context[Price], trajectories: Sequence[Any], device: torch.
     return Course(data, data.windows_lasting(span, settings.windows, start_snapshots))
 
 
+def _equation(
+    entry: Priced,
+    trained: Iterator[Path],
+    flow: NavierStokes,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Equation:
+    torch.manual_seed(0)
+    closure = (
+        build_closure(entry.recipe, flow) if entry.recipe else load_closure(next(trained), flow)
+    )
+    return closed(flow, closure.to(device, dtype).eval(), entry.formulation)
+
+
 def _closures(context: Context[Price], device: torch.device, progress: Progress) -> list[Any]:
     settings, folders = context.settings, context.job.input_folders("test")
     trained, prices, courses = iter(context.job.input_folders("models")), [], {}
@@ -87,13 +104,7 @@ def _closures(context: Context[Price], device: torch.device, progress: Progress)
             }
         course = courses[entry.filter]
         data = course.data
-        torch.manual_seed(0)
-        closure = (
-            build_closure(entry.recipe, data.flow)
-            if entry.recipe
-            else load_closure(next(trained), data.flow)
-        )
-        equation = closed(data.flow, closure.to(device, data.dtype).eval(), entry.formulation)
+        equation = _equation(entry, trained, data.flow, device, data.dtype)
         run = Run(partial(data.on_device, "u"), partial(fastest_stepper, equation))
         prices.append(course.price(run, Pace(settings.substeps)))
         progress.tick()
@@ -127,12 +138,46 @@ def _ladders(
     return {"ladders": ladders, "finest_start": fine.shape}
 
 
-def run(context: Context[Price]) -> None:
+def _lowest_error(prices: Sequence[Any]) -> float:
+    return float(min((price["error_mean"] for price in prices), default=math.inf))
+
+
+def _in_a_box(context: Context[Price], device: torch.device, progress: Progress) -> dict[str, Any]:
+    prices = _closures(context, device, progress)
+    found = {"closures": prices, **_ladders(context, device, _lowest_error(prices), progress)}
+    kept = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
+    return {**found, "lacks_starts": context.settings.expects_starts and not kept}
+
+
+def _between_walls(
+    context: Context[PriceChannel], device: torch.device, progress: Progress
+) -> dict[str, Any]:
+    settings, runs, physics = context.settings, context.settings.runs, physics_of(context, "test")
+    flow, trained, prices = build_flow(physics), iter(context.job.input_folders("models")), []
+    data = channels.data_statistics(context, "test")
+    name, reference = next(iter(channels.ranked_references(data, settings.given).items()))
+    starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
+    course = ChannelCourse(flow, starts, reference, runs.interval, runs.burn_in, runs.samples)
+    for entry in settings.closures:
+        equation = _equation(entry, trained, flow, device, starts.dtype)
+        prices.append(course.price(equation, settings.substeps))
+        progress.tick()
+    flows = (
+        build_flow(physics.model_copy(update={"shape": grid.shape, "faces": grid.faces}))
+        for grid in course.grids(channels.dns_grid(context, "test"))
+    )
+    rungs = course.climb(flows, _lowest_error(prices))
+    return {"closures": prices, "ladders": {"staggered": rungs}, "profiles": name}
+
+
+_WAYS: dict[type, Callable[[Context[Any], torch.device, Progress], dict[str, Any]]] = {
+    Price: _in_a_box,
+    PriceChannel: _between_walls,
+}
+
+
+def run(context: Context[Price | PriceChannel]) -> None:
     device = hardware.set_up(context)
     with Progress(context, len(context.settings.closures) + len(SCHEMES)) as progress:
-        prices = _closures(context, device, progress)
-        lowest = min((price["error_mean"] for price in prices), default=math.inf)
-        found = {"closures": prices, **_ladders(context, device, lowest, progress)}
-    kept = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
-    found["lacks_starts"] = context.settings.expects_starts and not kept
+        found = _WAYS[type(context.settings)](context, device, progress)
     write_json(context.output / "worth.json", found)

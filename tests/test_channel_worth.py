@@ -1,0 +1,83 @@
+"""The ladder between walls."""
+
+import numpy as np
+import pytest
+import torch
+from experiments import compute, output
+from test_channel_pipeline import GIVEN, WITHOUT_DNS, column, miniature, table
+
+import ncl
+from ncl.config.walls import stretched_faces
+from ncl.evaluation.channel_ladder import ChannelCourse, on_rows_of, refined
+from ncl.evaluation.references import Reference
+from ncl.pipeline.plan import plan
+
+GRID = ncl.Grid((8, 16, 6), (3, 2, 1), True, stretched_faces(16, 2, 2.0))
+
+
+def heights(grid):
+    return np.diff(grid.face_positions(1))
+
+
+def test_a_rung_is_stretched_as_the_closures_grid_is():
+    grid = refined(GRID, 3, 1e-9)
+    assert grid.shape == (24, 48, 18)
+    assert grid.is_mirrored
+    assert heights(grid)[1:-1] == pytest.approx(
+        np.diff(stretched_faces(48, 2, 2.0))[1:-1], rel=0.04
+    )
+
+
+@pytest.mark.parametrize("thinnest", [0.015, 0.05])
+def test_a_rung_has_no_needlessly_thin_cells(thinnest):
+    grid = refined(GRID, 4, thinnest)
+    assert heights(grid)[0] == pytest.approx(min(thinnest, heights(GRID)[0]), rel=0.15)
+    assert heights(grid).max() == pytest.approx(heights(GRID).max() / 4, rel=0.05)
+
+
+def test_profiles_move_to_the_closures_rows():
+    y = np.linspace(0.1, 1, 7)
+    moved = on_rows_of(GRID, y, {"U": 3 * y, "state": "short"})
+    assert moved["U"] == pytest.approx(3 * GRID.centre_positions(1)[:8])
+    assert moved["height"] == pytest.approx(heights(GRID)[:8])
+
+
+def test_noise_is_the_error_of_profiles_that_are_off_by_their_sampling_errors():
+    flow, y = ncl.NavierStokes(GRID, 0.1), [0, 1]
+    reference = Reference(10, {"U": (y, [0, 4]), "uv": (y, [0, -2])})
+    off = {"U": np.full(8, 0.4), "uv": np.full(8, 0.1)}
+    assert reference.noise(off, flow) == pytest.approx(0.1**2 + 0.05**2)
+
+
+def test_the_ladder_converges_to_poiseuille_flow_at_second_order():
+    grid = ncl.Grid((4, 6), (20, 2), walls=True)
+    flow, y = ncl.NavierStokes(grid, 1, ncl.PressureGradient(1)), np.linspace(0, 1, 2001)
+    exact = Reference(1, {"U": (y, y * (1 - y / 2))})
+    course = ChannelCourse(flow, torch.zeros(1, 2, 4, 6).double(), exact, 0.25, 20, 2)
+    grids = (grid, refined(grid, 3, 1e-9))
+    flows = (ncl.NavierStokes(finer, 1, flow.forcing) for finer in grids)
+    coarse, fine = course.climb(flows, 0)
+    # The scheme's velocity is too high by h^2 / 8, and the peak is 1 / 2.
+    assert coarse["error_mean"] == pytest.approx(((1 / 3) ** 2 / 4) ** 2, rel=0.02)
+    assert fine["error_mean"] == pytest.approx(((1 / 9) ** 2 / 4) ** 2, rel=0.05)
+    assert fine["step"] < coarse["step"] / 4
+
+
+@pytest.mark.parametrize("source", [{}, pytest.param(WITHOUT_DNS, marks=pytest.mark.slow)])
+def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):
+    monkeypatch.setattr("ncl.evaluation.channel_ladder.MOST_CELLS", {"cpu": 1000})
+    wanted = {"evaluation": {"profiles": [GIVEN], "worth": True}}
+    experiment = compute(miniature(wanted, source), "plots")
+    rungs = table(experiment, "worth", model="none")
+    assert [row["grid"] for row in rungs] == ["8x6x4", "12x8x6"]
+    # With one step to an interval, no longer one is tried.
+    for name in ("vreman", "stress"):
+        priced, scored = (table(experiment, file, model=name) for file in ("worth", "summary"))
+        assert column(priced, "error_mean") == pytest.approx(column(scored, "profile_error"))
+        assert all(float(row["gain"]) > 0 and not row["gain_spectral"] for row in priced)
+    assert "a finer grid (gain" in (output(experiment, "plots") / "summary.txt").read_text()
+
+
+def test_a_channel_with_no_profiles_to_meet_has_no_ladder(here):
+    bare = {"dns": {"scheme": "none"}, "models": [], "evaluation": {"worth": True}}
+    assert "worth" not in {job.stage for job in plan(miniature(bare))}

@@ -1,0 +1,110 @@
+"""Jobs on GPUs, as locks: which may share a card, and when one is alone on it."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from experiments import tiny
+from support import ROOT
+
+from ncl.config.loading import load_config
+from ncl.pipeline.plan import plan
+from ncl.stages import hardware, seats
+from ncl.store import locks
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    monkeypatch.setattr(seats, "_places", [])
+    return {index: seats.Card(tmp_path / f"gpu{index}", 2) for index in range(2)}
+
+
+def arrive(cards, is_small):
+    """As another process would: its card, or None if it would have to wait."""
+    mine, seats._places[:] = list(seats._places), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(seats.time, "sleep", lambda _: next(iter(())))
+        try:
+            return seats.claim(cards, is_small)
+        except StopIteration:
+            return None
+        finally:
+            seats._places[:] = mine
+
+
+def test_large_jobs_take_a_card_each(cards):
+    assert [arrive(cards, is_small) for is_small in (False, False, False, True)] == [
+        0,
+        1,
+        None,
+        None,
+    ]
+
+
+def test_small_jobs_spread_over_the_cards_until_the_seats_are_taken(cards):
+    assert [arrive(cards, True) for _ in range(5)] == [0, 1, 0, 1, None]
+
+
+def test_small_and_large_jobs_never_meet(cards):
+    order = (True, False, False, True, True)
+    assert [arrive(cards, is_small) for is_small in order] == [0, 1, None, 0, None]
+
+
+def test_a_card_with_one_seat_serves_one_job(cards):
+    one = {0: seats.Card(cards[0].door, 1)}
+    assert [arrive(one, True), arrive(one, True), arrive({0: cards[0]}, True)] == [0, None, None]
+
+
+@pytest.mark.parametrize("other", ["leaves", "waits too"])
+def test_a_timing_waits_for_the_others_and_keeps_newcomers_out(other, cards, monkeypatch):
+    card, has_polled = seats.Card(cards[0].door, 3), threading.Event()
+    neighbour = locks.acquire(card.seat(0))
+    seats.claim({0: card}, True)
+    sleep = seats.time.sleep
+    monkeypatch.setattr(seats.time, "sleep", lambda seconds: (has_polled.set(), sleep(seconds)))
+
+    def time_something():
+        with seats.undisturbed():
+            return has_polled.is_set(), seats._enter(0, card, True)
+
+    with ThreadPoolExecutor(1) as pool:
+        timing = pool.submit(time_something)
+        assert has_polled.wait(30)
+        assert not timing.done()
+        if other == "leaves":
+            neighbour.__exit__()
+        else:
+            locks.acquire(seats._resting(card.seat(0)))
+        assert timing.result(30) == (True, None)
+    assert seats._enter(0, card, True)
+
+
+def small_stages(config):
+    return {job.stage for job in plan(config) if job.cost.gpu_seconds and hardware.is_small(job)}
+
+
+def test_only_short_jobs_of_known_size_are_small(here):
+    assert small_stages(tiny(evaluation={"worth": True})) == {
+        "dns",
+        "prior",
+        "posterior",
+        "evaluate",
+    }
+    own = {"name": "own", "closure": f"{ROOT}/examples/my_closure.py:MyClosure"}
+    assert small_stages(tiny(models=[own])) == {"dns", "evaluate"}
+    paper = load_config([ROOT / "config" / f"{name}.yaml" for name in ("config", "paper_3d")])
+    assert small_stages(paper).isdisjoint({"dns", "prior", "worth"})
+
+
+def test_large_data_make_a_job_large(here):
+    [job] = [job for job in plan(tiny()) if job.stage == "prior"][:1]
+    (folder := job.input_folders("train")[0]).mkdir(parents=True)
+    with (folder / "chunk").open("wb") as file:
+        file.truncate(3 * 10**9)
+    assert not hardware.is_small(job)
+
+
+@pytest.mark.gpu
+def test_a_real_card_has_seats_by_its_memory_unless_told():
+    assert hardware._card(0, 1).seats == 1
+    assert 1 <= hardware._card(0, None).seats <= 16
