@@ -10,10 +10,10 @@ flow:
   forcing: {kind: constant_flux, options: {bulk_velocity: 15.7}}
   initial: {kind: channel}
 dns:
-  resolution: [384, 256, 192]
+  resolution: [320, 192, 160]
   store_resolution: [64, 32, 32]
-  burn_in: 12
-  duration: 24
+  burn_in: 10
+  duration: 21
   save_interval: 0.03
   trajectories: {train: 1, valid: 1, test: 1}
 les: {resolutions: [[64, 32, 32]], substeps: 5}
@@ -33,20 +33,21 @@ models:
   - name: stress              # on the commutator, and then on the profiles
     closure: stress
     options: {channels: 16, blocks: 2, bound: 10}
+    network_precision: bfloat16
     posterior:
-      iterations: 1500
+      iterations: 900
       learning_rate: 1.0e-3
       warmup: 20
       windows: 2
       unroll: 2
-      validate_every: 150
+      validate_every: 100
       statistics: {burn_in: 5, duration: 10, friction_weight: 1}
 
 evaluation:
   horizon: 0.3
   windows: 8
   worth: false                # it would take longer than all the rest
-  statistics: {burn_in: 5, duration: 50}
+  statistics: {burn_in: 5, duration: 51}
   test_flows:                 # the flow of channel_550, with no retraining
     - name: re550
       dns: {scheme: none, burn_in: 8, save_interval: 0.0125}

@@ -19,16 +19,19 @@ les: {resolutions: [[64, 32, 32]], substeps: 8}
 
 models:
   - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.06}}
-  - {name: stress, closure: stress, options: {channels: 16, blocks: 2, bound: 10}}
+  - name: stress
+    closure: stress
+    options: {channels: 16, blocks: 2, bound: 10}
+    network_precision: bfloat16
 posterior:
-  iterations: 4000
+  iterations: 2000
   learning_rate: 2.0e-3
   warmup: 50
   windows: 2
   unroll: 2
-  validate_every: 200
+  validate_every: 250
   validation_windows: 1
-  statistics: {burn_in: 8, duration: 12, friction_weight: 2}
+  statistics: {burn_in: 8, duration: 12, friction_weight: 3}
 
 evaluation:
   statistics: {burn_in: 10, duration: 20, until: 200}

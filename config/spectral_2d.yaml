@@ -1,6 +1,6 @@
 # The published flow on spectral data, tested on those and on a 2048x2048 staggered DNS.
 name: spectral_2d
-training_seeds: [0, 1, 2]
+training_seeds: [0, 1]
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:
   scheme: spectral
