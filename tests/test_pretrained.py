@@ -34,7 +34,7 @@ def test_the_example_runs(capsys):
 
 @pytest.mark.parametrize("name", ["stress", "", "../pretrained/stress_2d_64", "stress_2d_*"])
 def test_an_unknown_name_is_refused_with_the_known_ones(name):
-    with pytest.raises(InputError, match="Use stress_2d_64"):
+    with pytest.raises(InputError, match="Use channel_550 or stress_2d_64"):
         ncl.load_pretrained(name)
 
 

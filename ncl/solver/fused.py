@@ -97,6 +97,8 @@ def _repeats(equation: NavierStokes | LES, u: Tensor) -> bool:
         force = equation.applied_force
     else:
         return True
+    # A copy, since the steps overwrite `u`, and a force may keep its input.
+    u = u.clone()
     first = force(u).clone()
     return bool(torch.dist(first, force(u)) <= 10 * torch.finfo(u.dtype).eps * first.norm())
 

@@ -54,7 +54,7 @@ def _correlation_tile(x: Tensor, weight: Tensor, others: int) -> Tile:
     kept = 3 * depth * tile_side(others) * x.itemsize
     fits = weight.shape[1] == 3 and channels >= WIDE and others <= 64 and kept <= _MARCHING_BYTES
     if is_narrow and fits and pixels >= _MARCHING_PIXELS:
-        return Tile(64, tile_side(depth * 2 // 3), 4, 2, min(32, x.shape[-2]))
+        return Tile(64, tile_side(depth * 2 // 3), 4, 3, min(32, x.shape[-2]))
     if pixels > _MANY_PIXELS:
         return Tile(256, 32, 8, 3) if channels >= WIDE else Tile(128, 32, 4, 1)
     return Tile(64, 64, 4, 3 if pixels <= 2**13 and channels >= WIDE else 1)
