@@ -1,4 +1,4 @@
-# The published flow at 64x64 in about two minutes: a coarser DNS, less data and less training.
+# The published flow at 64x64 in a few minutes: a coarser DNS, less data and less training.
 name: gpu
 device: cuda
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}

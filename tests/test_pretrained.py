@@ -1,5 +1,6 @@
 """The weights that ship in the package."""
 
+import math
 import runpy
 
 import pytest
@@ -9,6 +10,7 @@ from support import ROOT, distance
 import ncl
 from benchmarks.measuring import published_flow
 from ncl.errors import InputError
+from ncl.evaluation.free_run import FreeRun
 
 
 @pytest.mark.slow
@@ -22,6 +24,20 @@ def test_the_weights_follow_a_new_dns_far_better_than_no_closure():
             for equation in (ncl.LES(coarse, ncl.load_pretrained("stress_2d_64")), coarse)
         )
     assert learned < 0.2 * plain
+
+
+@pytest.mark.slow
+def test_the_channel_weights_restore_the_friction_in_a_box_that_they_never_saw():
+    own = ncl.load_pretrained("channel_550").grid
+    grid = ncl.Grid((32, 32, 16), (math.pi, 2, math.pi / 2), walls=True, faces=own.faces)
+    flow = ncl.NavierStokes(grid, 1 / 546.74, ncl.ConstantFlux(18.4))
+    start = ncl.advance(flow, ncl.channel_start(grid, bulk_velocity=18.4), 1e-3, 8000)
+    les = ncl.LES(flow, ncl.load_pretrained("channel_550", flow, network_precision="float32"))
+    learned, plain = (
+        FreeRun(equation, flow, start, 0.04, 20, 25, 50).statistics()["friction_reynolds"]
+        for equation in (les, flow)
+    )
+    assert abs(learned - 546.74) < 0.5 * abs(plain - 546.74)
 
 
 @pytest.mark.slow
