@@ -45,6 +45,14 @@ def test_shifted_waves_correlate_as_the_cosine_of_their_shift(grid, component):
     assert found.item() == pytest.approx(math.cos(0.4))
 
 
+def test_a_coarser_grid_leaves_short_waves_out_of_the_correlation():
+    coarse = [n // 4 for n in PLANE.shape]
+    u = waves(PLANE, 1, 1)
+    v = u + waves(PLANE, 1, coarse[0])
+    assert statistics.correlation(v, u, PLANE).item() < 0.5
+    assert statistics.correlation(v, u, PLANE, coarse).item() == pytest.approx(1)
+
+
 def test_the_correlation_time_is_the_first_crossing():
     times = np.linspace(0, 7, 701)
     crossing = statistics.correlation_time(times, np.cos(times))

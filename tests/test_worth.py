@@ -14,9 +14,11 @@ from support import distance
 
 import ncl
 from benchmarks.faults import sketch
+from ncl.errors import InputError
 from ncl.evaluation import cost, ladder, pricing
 from ncl.evaluation.pricing import Course, Pace, Run, paces
 from ncl.evaluation.snapshots import Snapshots
+from ncl.pipeline.plan import plan
 from ncl.pipeline.settings import Simulate
 from ncl.report.worth import gain
 from ncl.store import checkpoint
@@ -98,15 +100,38 @@ def test_a_run_is_priced_at_the_longest_step_that_keeps_its_error(finished, monk
     course = Course(snapshots, snapshots.windows(1, 30))
     run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u))
     truth = ncl.evaluate(None, data, horizon=0.3, windows=1, substeps=8)["error_mean"]
-    assert course.error(run, Pace(8)) == pytest.approx(truth, rel=1e-4)
+    assert course.scores(run, Pace(8))["error_mean"] == pytest.approx(truth, rel=1e-4)
 
     monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: (3.0, 2.0))
     price = course.price(run, Pace(8))
     rate = 0.01 / price["step"]
     longer = [pace for pace in paces(Pace(8), 30) if pace.rate < 0.999 * rate][-1]
-    assert price["error_mean"] <= 1.05 * truth < course.error(run, longer)
+    assert price["error_mean"] <= 1.05 * truth < course.scores(run, longer)["error_mean"]
     assert price["seconds_per_time_unit"] == pytest.approx(200 * rate)
     assert price["seconds_alone"] == pytest.approx(300 * rate)
+
+
+def test_a_priced_run_decorrelates_when_its_evaluation_does_on_either_grid(finished):
+    data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
+    snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
+    drifting = ncl.LES(data.flow, lambda u: 5 * (u.roll(1, 2) - u.roll(-1, 2)))
+    run, found = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(drifting, u)), []
+    for shape in (None, (8, 8)):
+        course = Course(snapshots, snapshots.windows(1, len(data) - 1), shape)
+        truth = ncl.evaluate(
+            drifting.closure, data, windows=1, horizon=0.1, correlation_resolution=shape and 8
+        )
+        found.append(course.scores(run, Pace(2))["correlation_time"])
+        assert found[-1] == pytest.approx(truth["correlation_time"], rel=1e-3)
+    assert 0 < 1.1 * found[0] < found[1] < truth["duration"]
+
+
+def test_the_grid_of_the_correlations_reaches_every_job_or_is_refused():
+    jobs = plan(priced(evaluation={"worth": True, "correlation_resolution": 8}))
+    scoring = [job.settings for job in jobs if job.stage in ("evaluate", "worth")]
+    assert [settings.correlation_resolution for settings in scoring] == [(8, 8)] * 3
+    with pytest.raises(InputError, match="12x12 does not divide the grid 16x16"):
+        plan(priced(evaluation={"correlation_resolution": 12}))
 
 
 def test_each_rung_starts_from_the_dns_on_its_own_grid(finished, monkeypatch):

@@ -172,6 +172,7 @@ class Evaluation(Section):
     horizon: Positive = 0.27
     windows: Count = 8
     worth: bool = True
+    correlation_resolution: Resolution | None = None
     finer_resolutions: Listed[Resolution] = []
     test_flows: Listed[OtherFlow] = []
     metrics: Listed[Named] = []

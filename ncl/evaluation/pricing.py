@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.evaluation import statistics
 from ncl.evaluation.cost import seconds_alone_and_shared
 from ncl.evaluation.forecast import BATCH_NUMBERS
 from ncl.evaluation.snapshots import Snapshots
@@ -74,12 +75,22 @@ class Run:
     observe: Callable[[Any], Tensor] = attrgetter("u")
 
 
+class _Curves(NamedTuple):
+    """Along one window, from its start."""
+
+    times: np.ndarray
+    errors: np.ndarray
+    correlations: np.ndarray
+
+
 class Course:
     """The windows on which runs are compared. `Evaluation` scores a window likewise."""
 
-    def __init__(self, data: Snapshots, windows: np.ndarray) -> None:
+    def __init__(
+        self, data: Snapshots, windows: np.ndarray, correlated: Sequence[int] | None = None
+    ) -> None:
         self.data, self.windows = data, [np.unique(window) for window in windows]
-        self.first = windows[:1, 0]
+        self.first, self.correlated = windows[:1, 0], correlated
         self.horizon = min(map(len, self.windows)) - 1
         self.interval = float(np.mean([np.diff(data.times[w]).mean() for w in self.windows]))
 
@@ -90,7 +101,7 @@ class Course:
             alike[tuple((np.diff(self.data.times[window]) / self.interval).round(6))].append(window)
         return [np.array(w[i : i + size]) for w in alike.values() for i in range(0, len(w), size)]
 
-    def _mean_errors(self, run: Run, windows: np.ndarray, pace: Pace) -> list[float]:
+    def _curves(self, run: Run, windows: np.ndarray, pace: Pace) -> Iterator[_Curves]:
         times, grid = self.data.times[windows[0]], self.data.flow.grid
         stops = [*range(0, len(times) - 1, pace.intervals), len(times) - 1]
         stepper: Stepper = run.stepper(run.starts(windows[:, 0]))
@@ -98,23 +109,30 @@ class Course:
         for before, stop in pairwise(stops):
             steps = math.ceil(pace.steps * (stop - before) / pace.intervals)
             stepper.advance(float(times[stop] - times[before]) / steps, steps)
-            u = self.data.on_device("u", windows[:, stop])
-            columns.append(norm(run.observe(stepper) - u, grid) / norm(u, grid))
-        curves = torch.stack(columns, 1).double().cpu().numpy()
-        if not np.isfinite(curves).all():
-            return [math.inf]
-        saved = (np.interp(times[1:], times[stops], [0, *curve]) for curve in curves)
-        return [float(np.average(errors, weights=np.diff(times))) for errors in saved]
+            v, u = run.observe(stepper), self.data.on_device("u", windows[:, stop])
+            correlation = statistics.correlation(v, u, grid, self.correlated)
+            columns.append(torch.stack([norm(v - u, grid) / norm(u, grid), correlation], 1))
+        for errors, correlations in torch.stack(columns, 2).double().cpu().numpy():
+            saved = (np.interp(times, times[stops], c) for c in ([0, *errors], [1, *correlations]))
+            yield _Curves(times - times[0], *saved)
 
     @torch.no_grad()
-    def error(self, run: Run, pace: Pace) -> float:
-        """Where steps pass over saved times, the error at those is interpolated."""
+    def scores(self, run: Run, pace: Pace) -> dict[str, float]:
+        """Where steps pass over saved times, the values at those are interpolated."""
         batches = self._batches(max(1, BATCH_NUMBERS // run.starts(self.first).numel()))
-        return float(np.mean([e for batch in batches for e in self._mean_errors(run, batch, pace)]))
+        found = [curves for batch in batches for curves in self._curves(run, batch, pace)]
+        error = np.mean([np.average(c.errors[1:], weights=np.diff(c.times)) for c in found])
+        clock = min((curves.times for curves in found), key=max)
+        correlations = np.mean([np.interp(clock, c.times, c.correlations) for c in found], 0)
+        return {
+            "error_mean": float(error) if np.isfinite(error) else math.inf,
+            "correlation_time": statistics.correlation_time(clock, correlations),
+        }
 
     @torch.no_grad()
     def price(self, run: Run, finest: Pace) -> dict[str, float]:
-        error = cache(lambda pace: self.error(run, pace))
-        pace = longest_pace(error, TOLERANCE * error(finest), paces(finest, self.horizon))
+        scores = cache(lambda pace: self.scores(run, pace))
+        limit, trials = TOLERANCE * scores(finest)["error_mean"], paces(finest, self.horizon)
+        pace = longest_pace(lambda pace: scores(pace)["error_mean"], limit, trials)
         steps = (self.interval / each.rate for each in (pace, finest))
-        return {"error_mean": error(pace), **costs(run.stepper, run.starts(self.first), *steps)}
+        return {**scores(pace), **costs(run.stepper, run.starts(self.first), *steps)}

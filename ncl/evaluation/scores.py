@@ -47,7 +47,9 @@ class Evaluation:
         own_metrics: Mapping[str, Metric] | None = None,
         spectrum_times: Sequence[float] = (),
         until: float | None = None,
+        correlation_resolution: Sequence[int] | None = None,
     ) -> None:
+        self.correlated = correlation_resolution
         self.substeps, self.own_metrics, self.spectrum_times = substeps, own_metrics, spectrum_times
         self.closure, self.data, self.until = closure, data, until
         self.force = torch.zeros_like if closure is None else closure
@@ -75,6 +77,7 @@ class Evaluation:
                 self.windows[0, -1],
                 self.spectrum_times,
                 self.until,
+                self.correlated,
                 tick,
             ),
         }

@@ -1,5 +1,7 @@
 """Statistics of periodic fields, with one row for each member of a batch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from ncl.evaluation.metrics import shell_transfer
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
+from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
 
 CORRELATED = 0.95
@@ -26,8 +29,10 @@ def _increments(u: Tensor, cells: int) -> Tensor:
     return (u[:, 0].roll(-cells, 1) - u[:, 0]).flatten(1)
 
 
-def correlation(v: Tensor, u: Tensor, grid: Grid) -> Tensor:
-    """Of the two vorticities."""
+def correlation(v: Tensor, u: Tensor, grid: Grid, shape: Sequence[int] | None = None) -> Tensor:
+    """Of the two vorticities; with a `shape`, those of the face averages on that grid."""
+    if shape:
+        v, u, grid = face_average(v, shape), face_average(u, shape), Grid(shape, grid.lengths)
     return torch.cosine_similarity(_vorticities(v, grid), _vorticities(u, grid), eps=1e-30)
 
 

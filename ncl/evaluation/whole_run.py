@@ -72,8 +72,14 @@ class _Turbulence:
     """The statistics of a periodic run and of its data. Without a commutator, both are resolved."""
 
     def __init__(
-        self, forecaster: Forecaster, closure: metrics.Closure, windows: np.ndarray, late: list[int]
+        self,
+        forecaster: Forecaster,
+        closure: metrics.Closure,
+        windows: np.ndarray,
+        late: list[int],
+        correlated: Sequence[int] | None,
     ) -> None:
+        self.correlated = correlated
         self.data, self.windows, self.late = forecaster.data, windows, late
         self.has_subgrid = "commutator" in self.data
         self.closure = closure if self.has_subgrid else torch.zeros_like
@@ -84,7 +90,7 @@ class _Turbulence:
 
     def add(self, step: int, v: Tensor, u: Tensor) -> None:
         flow, series = self.data.flow, self.series
-        series["correlation"].append(statistics.correlation(v, u, flow.grid))
+        series["correlation"].append(statistics.correlation(v, u, flow.grid, self.correlated))
         if step not in self.rated and step not in self.late:
             return
         exact = torch.zeros_like(u)
@@ -120,6 +126,7 @@ def whole_run(
     pictured: int,
     spectrum_times: Sequence[float],
     until: float | None,
+    correlated: Sequence[int] | None,
     tick: Callable[[], None],
 ) -> dict[str, Any]:
     """A shorter trajectory stands still once it has ended. The first is drawn at `pictured`."""
@@ -133,7 +140,7 @@ def whole_run(
     spectra: dict[tuple[str, int], Tensor] = {}
     series: dict[str, list[Tensor]] = defaultdict(list)
     pictures = _Pictures(grid, times[0, : data.ends[0]], int(pictured))
-    turbulence = None if grid.walls else _Turbulence(forecaster, closure, windows, late)
+    turbulence = None if grid.walls else _Turbulence(forecaster, closure, windows, late, correlated)
     for step, (v, u) in enumerate(forecaster.states(windows)):
         series["error"].append(diagnostics.norm(v - u, grid) / diagnostics.norm(u, grid))
         series["divergence"].append(diagnostics.relative_divergence(v, grid))

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ncl.config.columns import MEASURES
-from ncl.config.fields import Count, Positive, Precision, Section
+from ncl.config.fields import Count, Positive, Precision, Resolution, Section
 from ncl.config.loading import validate
 from ncl.errors import InputError
 from ncl.evaluation.metrics import Closure
@@ -25,6 +25,7 @@ class _Settings(Section):
     formulation: Literal["consistent", "inconsistent"] = "consistent"
     precision: Precision = "float32"
     until: Positive | None = None
+    correlation_resolution: Resolution | None = None
 
 
 def evaluate(
@@ -58,6 +59,8 @@ def evaluate(
     place = torch.device(device or "cpu")
     snapshots = Snapshots(trajectories, ["u", "commutator"], place, dtype, math.inf)
     options = stated.model_dump(exclude={"precision"})
+    if len(stated.correlation_resolution or ()) == 1:
+        options["correlation_resolution"] *= snapshots.flow.grid.dimension
     found = Evaluation(closure, snapshots, own_metrics=metrics, **options).measure()
     own = found.pop("own_metrics")
     del found["frames"]

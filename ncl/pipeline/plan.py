@@ -97,6 +97,7 @@ class _Planner:
             recipe=candidate.recipe,
             runs=self.channels.test_runs(split, case.shape),
             given=self.channels.given.get(case.flow, {}),
+            correlation_resolution=self.splits.correlation_grid(case.shape),
             **self._forecasts(case.flow, split),
             **self.assembly.rollouts(test.formulation),
         )

@@ -77,6 +77,7 @@ def add_pricing(assembly: Assembly, tests: Sequence[Test]) -> tuple[PricedLabels
         windows=config.evaluation.windows,
         horizon=splits.horizon(split),
         span=splits.span(split),
+        correlation_resolution=splits.correlation_grid(case.shape),
         **assembly.on_device,
     )
     data = [job for own in cases for job in assembly.data(own, "test")[:count]]

@@ -194,6 +194,7 @@ class Evaluate(Rollouts):
     spectrum_times: list[float] = []
     # In a periodic box: the time to which runs go on after their data end.
     until: float | None = None
+    correlation_resolution: Shape | None = None
     # With walls. Without a DNS these runs are all, and there are no windows.
     runs: FreeRuns | None = None
     given: dict[str, Profiles] = {}
@@ -223,6 +224,7 @@ class Price(OnDevice):
     windows: int
     horizon: int
     span: float | None
+    correlation_resolution: Shape | None = None
 
 
 class PriceChannel(OnDevice):

@@ -16,6 +16,7 @@ from ncl.pipeline import sources
 from ncl.pipeline.flows import per_axis
 from ncl.pipeline.settings import Scan, Shape
 from ncl.pipeline.sources import Imported, Source, whole_intervals
+from ncl.store.layout import shape_label
 
 _GRIDS = "les.resolutions"
 
@@ -85,6 +86,22 @@ class Splits:
     def has_data(self, split: str = "test") -> bool:
         """Whether the split's flow has a DNS, or was imported."""
         return split not in self.flows or self.flows[split][1].scheme != "none"
+
+    def correlation_grid(self, tested: Shape) -> Shape | None:
+        key, stated = (
+            "evaluation.correlation_resolution",
+            self.config.evaluation.correlation_resolution,
+        )
+        if stated is None:
+            return None
+        if self.walls:
+            raise InputError(f"{key}: correlations are taken in periodic boxes only. Remove it.")
+        shape = per_axis(stated, self.dimension, key)
+        if np.remainder(tested, shape).any():
+            raise InputError(
+                f"{key}: {shape_label(shape)} does not divide the grid {shape_label(tested)}."
+            )
+        return shape
 
     def _add_other(self, other: OtherFlow, key: str) -> None:
         config = self.config

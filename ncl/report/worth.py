@@ -20,7 +20,7 @@ _GAINS = {"staggered": "gain", "spectral": "gain_spectral"}
 _RIVALS = {"staggered": "a finer grid", "spectral": "a spectral solver"}
 _COLUMNS = (
     *("error_mean", _COST, "gain", "gain_spectral", "gain_bound", "gain_spectral_bound"),
-    *("seconds_alone", "step", "scheme", "grid", "device"),
+    *("seconds_alone", "step", "scheme", "grid", "device", "correlation_time"),
 )
 
 

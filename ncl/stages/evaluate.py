@@ -58,6 +58,7 @@ def run(context: Context[Evaluate]) -> None:
             own_metrics={name: own_function(part) for name, part in settings.metrics.items()},
             spectrum_times=settings.spectrum_times,
             until=settings.until,
+            correlation_resolution=settings.correlation_resolution,
         )
     ticks = (evaluation.ticks if evaluation else 0) + (runs.total if runs else 0)
     with Progress(context, ticks) as progress:

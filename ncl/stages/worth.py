@@ -76,7 +76,8 @@ def _course(context: Context[Price], trajectories: Sequence[Any], device: torch.
     span = settings.span or settings.horizon * float(np.diff(trajectories[0].times).mean())
     dtype, budget = getattr(torch, settings.precision), hardware.data_budget(context, device)
     data = Snapshots(trajectories, ["u"], device, dtype, budget)
-    return Course(data, data.windows_lasting(span, settings.windows, start_snapshots))
+    windows = data.windows_lasting(span, settings.windows, start_snapshots)
+    return Course(data, windows, settings.correlation_resolution)
 
 
 def _equation(
