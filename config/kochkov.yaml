@@ -11,13 +11,14 @@ dns:
   resolution: 342
   store_resolution: 64
   burn_in: 40
-  duration: 20
+  duration: 12
   save_interval: 0.04
-  trajectories: {train: 2, valid: 1, test: 2}
-les: {resolutions: [64], substeps: 3}
+  trajectories: {train: 8, valid: 1, test: 16}
+les: {resolutions: [64], substeps: 4}
 models:
   - {name: smagorinsky, closure: smagorinsky}
-  - {name: stress, closure: stress, options: {channels: 16}}
-prior: {iterations: 3000, learning_rate: 5.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
-posterior: {iterations: 100, windows: 4, unroll: 8, learning_rate: 5.0e-4}
-evaluation: {horizon: 2, windows: 8}
+  - {name: stress, closure: stress, start_from: stress_2d_64, network_precision: bfloat16}
+prior: {iterations: 4000, optimizer: muon, learning_rate: 4.0e-3, warmup: 50, clip: 1, projected: true, augment: true, noise: 1}
+posterior: {iterations: 500, windows: 4, unroll: 8, optimizer: muon, learning_rate: 7.0e-4, warmup: 10, clip: 1.0e-5, noise: 1}
+# Their measure: the mean over 16 trajectories, taken at 32x32.
+evaluation: {horizon: 12, windows: 1, correlation_resolution: 32}

@@ -7,16 +7,18 @@ dns:
   burn_in: 0.5
   duration: 1.5
   save_interval: 0.01
-  trajectories: {train: 2, valid: 1, test: 1}
+  trajectories: {train: 4, valid: 1, test: 1}
 les: {resolutions: [32], substeps: 2}
 models:
   - {name: smagorinsky, closure: smagorinsky}
   # The paper's 5x5x5 filters learn too slowly for this budget.
-  - {name: cnn, closure: cnn, options: {radii: 1}}
+  - {name: cnn, closure: cnn, options: {radii: 1}, network_precision: bfloat16}
   - name: stress
     closure: stress
-    options: {channels: 16, blocks: 2}
-    prior: {iterations: 800, learning_rate: 5.0e-3, projected: true}
-prior: {iterations: 1500, batch_size: 2, learning_rate: 2.0e-3, warmup: 50}
-posterior: {iterations: 50, windows: 2, unroll: 4, learning_rate: 5.0e-4, validation_windows: 2}
-evaluation: {horizon: 0.27, windows: 4}
+    options: {channels: 16}
+    network_precision: bfloat16
+    sweep: {options.blocks: [1, 2]}
+prior: {iterations: 3000, batch_size: 4, optimizer: muon, learning_rate: 8.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
+# One step for each save interval, which is near the step that the closure is priced at.
+posterior: {iterations: 800, windows: 2, unroll: 16, substeps: 1, optimizer: muon, learning_rate: 2.0e-3, warmup: 10, clip: 1.0e-5, validation_windows: 4}
+evaluation: {horizon: 0.27, windows: 4, statistics: {until: 15}}
