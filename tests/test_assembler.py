@@ -28,6 +28,7 @@ def test_the_replacement_adds_each_half_by_itself():
         )
 
 
+@pytest.mark.slow
 def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource

@@ -63,7 +63,8 @@ def test_the_ladder_converges_to_poiseuille_flow_at_second_order():
     assert fine["step"] < coarse["step"] / 4
 
 
-@pytest.mark.parametrize("source", [{}, pytest.param(WITHOUT_DNS, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("source", [{}, WITHOUT_DNS])
+@pytest.mark.slow
 def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):
     monkeypatch.setattr("ncl.evaluation.channel_ladder.MOST_CELLS", {"cpu": 1000})
     wanted = {"evaluation": {"profiles": [GIVEN], "worth": True}}

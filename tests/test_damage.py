@@ -181,6 +181,7 @@ def campaign(*options, succeeds=True):
     return call([sys.executable, "-m", "benchmarks.faults", *options], ROOT, succeeds)
 
 
+@pytest.mark.slow
 def test_a_few_faults_of_the_campaign():
     assert re.search(r"^all +\d+ +\d+ +0$", campaign("--count", "8"), re.MULTILINE)
 

@@ -86,6 +86,7 @@ def test_a_spectral_dns_warns_only_when_it_is_under_resolved(reynolds, warns, he
     assert ("under-resolved" in caplog.text) == warns
 
 
+@pytest.mark.slow
 def test_forced_turbulence_reports_its_budget_and_its_scales(device, here, sketched):
     config = shipped(
         "forced_isotropic", device=device.type, flow={"reynolds": 12},
@@ -140,6 +141,7 @@ def test_evaluate_gives_the_numbers_of_the_summary(model, cached, sketched):
     )
 
 
+@pytest.mark.slow
 def test_the_study_without_snakemake_learns_a_closure(cached):
     compute(smoke(), "filter")
     errors = whole_study.main("results/smoke/data/16x16_face", horizon=0.1)
@@ -147,6 +149,7 @@ def test_the_study_without_snakemake_learns_a_closure(cached):
     assert (cached / "errors.png").exists()
 
 
+@pytest.mark.slow
 def test_fno_data_obey_the_forcing_of_the_example(here):
     """A viscous flow from rest has the vorticity of the force's curl, growing towards a balance."""
     x, times = np.arange(32) / 32, np.arange(12) / 10
@@ -166,6 +169,7 @@ def test_fno_data_obey_the_forcing_of_the_example(here):
 @pytest.mark.parametrize(
     ("words", "gain"), [("linear rate=0.25", 0.25), ("band power=0.5 highest=3", 1)]
 )
+@pytest.mark.slow
 def test_import_states_the_built_in_forcings(words, gain, here):
     grid = ncl.Grid((64, 64))
     u = ncl.random_field(grid, peak_wavenumber=1, energy=0.25)

@@ -342,7 +342,9 @@ def test_without_a_compiler_the_reference_runs_and_says_so():
 @pytest.mark.parametrize(
     "chosen",
     [
-        pytest.param("(2d and not f64 and not step) or cpu-smagorinsky-plane", id="a few"),
+        pytest.param(
+            "(2d and not f64 and not step and not autocast) or cpu-smagorinsky-plane", id="a few"
+        ),
         pytest.param("match", id="all", marks=pytest.mark.slow),
     ],
 )

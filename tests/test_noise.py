@@ -57,6 +57,7 @@ def test_a_flow_at_rest_adds_nothing_to_the_loss():
 
 
 @pytest.mark.parametrize("stage", ["prior", "posterior"])
+@pytest.mark.slow
 def test_a_closure_trained_with_noise_answers_it_better(stage, device, cached):
     def error(amplitude):
         stages = {"prior": {"iterations": 0}, "posterior": {"iterations": 0, "unroll": 1}}

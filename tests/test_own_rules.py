@@ -41,7 +41,8 @@ def snakemake(folder, *arguments, succeeds=True):
     return ncl(folder, "run", *arguments, *options, succeeds=succeeds)
 
 
-@pytest.mark.parametrize("route", ["module", pytest.param("include", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("route", ["module", "include"])
+@pytest.mark.slow
 def test_a_rule_after_a_stage_reruns_exactly_when_its_input_changes(route, tmp_path):
     host(tmp_path, HOSTS[route] + RULES)
     stage, edit = {"include": "dns", "module": "ncl_dns"}[route], "ncl={flow: {reynolds: 250}}"

@@ -146,10 +146,13 @@ WAYS = {
     "adaptive": {"solver": "tsit5", "rtol": 1e-3, "atol": 1e-3, "substeps": 1},
     "adjoint": {"solver": "rk4_38", "gradient": "adjoint", "substeps": 1},
 }
+QUICK_WAYS = ("adam", "lbfgs", "multiple shooting", "adjoint")
 
 
 @pytest.mark.parametrize("precision", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "way", [pytest.param(way, marks=() if way in QUICK_WAYS else pytest.mark.slow) for way in WAYS]
+)
 def test_every_way_of_training_lowers_its_own_loss(way, precision, device, cached, caplog):
     caplog.set_level(logging.INFO)
     settings = {"iterations": 12, "learning_rate": 3e-3, "substeps": 2, "unroll": 3, **WAYS[way]}
@@ -237,7 +240,7 @@ def test_streamed_data_give_the_same_bits_as_resident_data(device, tmp_path, mon
     assert found[0] == found[1]
 
 
-def test_a_model_that_blows_up_is_a_row_and_the_others_go_on(cached):
+def test_a_model_that_blows_up_is_a_row_and_the_others_go_on(cached, sketched):
     (cached / "wild.py").write_text(
         "import torch\n"
         "class Wild(torch.nn.Module):\n"

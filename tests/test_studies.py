@@ -67,6 +67,7 @@ def test_tied_closures_get_the_mean_of_their_own_gradients():
     assert torch.allclose(gradient(both), sum(alone) / 2, rtol=1e-4, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_both(device, here):
     mix = {"train_on": ["training", "slow"]}
     models = [CNN, {**CNN, "name": "both", **mix}, {"name": "c", "closure": "smagorinsky", **mix}]

@@ -190,6 +190,7 @@ def test_forcing_everything_on_one_core_gives_the_same_bits(finished, copy):
     assert numbers(copy) == numbers(finished)
 
 
+@pytest.mark.slow
 def test_a_damaged_result_is_made_again(finished, copy):
     (copy / "results" / "smoke" / "data" / "16x16_face" / "test_0.zarr" / "u" / "0.0.0.0").unlink()
     snakemake(copy, "filter")
