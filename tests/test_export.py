@@ -59,7 +59,9 @@ def untrained(folder, shape, closure, **recipe):
     return ncl.random_field(flow.grid, seed=9)
 
 
-@pytest.mark.parametrize("suffix", ["onnx", pytest.param("pt2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "suffix", [pytest.param(s, marks=() if s == "onnx" else pytest.mark.slow) for s in STRANGERS]
+)
 @pytest.mark.parametrize("name", ["cnn", pytest.param("stress", marks=pytest.mark.slow)])
 def test_a_trained_closure_runs_without_ncl_and_describes_itself(name, suffix, cached):
     model = {"name": name, "closure": name, "prior": {"iterations": 10}}
