@@ -54,6 +54,7 @@ def repeated(step: Callable[[Components], Components], count: int) -> Callable[.
 def cnn(weights: Sequence[jax.Array], u: Components) -> Components:
     """The published 2D network. Weights are `(out, x, y, in)`, each but the last with a bias."""
     x = jnp.stack([(c + jnp.roll(c, 1, axis)) / 2 for axis, c in enumerate(u)], -1)[None]
+    x = x.astype(weights[0].dtype)
     for index in range(0, len(weights), 2):
         halo = (weights[index].shape[1] // 2,) * 2
         padded = jnp.pad(x, ((0, 0), halo, halo, (0, 0)), mode="wrap")
@@ -62,16 +63,21 @@ def cnn(weights: Sequence[jax.Array], u: Components) -> Components:
         )
         if index + 1 < len(weights):
             x = jnp.tanh(x + weights[index + 1])
+    x = x.astype(u[0].dtype)
     return tuple((x[0, ..., axis] + jnp.roll(x[0, ..., axis], -1, axis)) / 2 for axis in (0, 1))
 
 
-def make_loss_and_gradient(flow: ncl.NavierStokes, interval: float, substeps: int) -> Any:
+def make_loss_and_gradient(
+    flow: ncl.NavierStokes, interval: float, substeps: int, network_precision: str
+) -> Any:
     """Of the mean relative squared error over windows `(window, time, component, x, y)`."""
 
     def loss(weights: Sequence[jax.Array], windows: jax.Array) -> jax.Array:
-        advance = repeated(
-            make_step(flow, interval / substeps, lambda u: cnn(weights, u)), substeps
-        )
+        def closure(u: Components) -> Components:
+            # Cast at each use, so that the uses' gradients are summed in float32, as ncl's are.
+            return cnn([weight.astype(network_precision) for weight in weights], u)
+
+        advance = repeated(make_step(flow, interval / substeps, closure), substeps)
 
         def compare(state: Components, truth: jax.Array) -> tuple[Components, jax.Array]:
             state = advance(state)

@@ -28,7 +28,6 @@ from benchmarks.measuring import (
     seconds,
     windows_of,
 )
-from ncl.closures.cnn import CNN
 from ncl.config.training import Posterior
 from ncl.config.walls import stretched_faces
 from ncl.learning.adam import Adam
@@ -38,10 +37,11 @@ from ncl.solver.simulation import BLOCK, Simulation
 
 CASES = {
     "cuda": [
-        *("dns:2048x2048:float32", "dns:4096x4096:float32"),
-        *("dns:4096x4096:float64", "dns:512x512x512:float32"),
+        *(f"dns:{n}x{n}:float32" for n in (2048, 3072, 4096)),
+        "dns:4096x4096:float64",
+        *(f"dns:{n}x{n}x{n}:float32" for n in (384, 512)),
         "channel:512x256x256:float32",
-        *(f"posterior:{n}x{n}:float32" for n in (32, 64, 128, 256)),
+        *(f"posterior:{n}x{n}:{p}" for p in ("float32", "bfloat16") for n in (32, 64, 128, 256)),
     ],
     "cpu": ["dns:512x512:float32", "dns:1024x1024:float32"],
 }
@@ -52,6 +52,7 @@ _TOLERANCES = {
     **{f"{work}:float32": 1e-5 for work in ("dns", "channel")},
     **{f"{work}:float64": 1e-12 for work in ("dns", "channel")},
     "posterior:float32": 1e-2,
+    "posterior:bfloat16": 5e-2,
 }
 
 
@@ -103,8 +104,9 @@ def _channel(flow: ncl.NavierStokes, dtype: torch.dtype, device: torch.device) -
 
 def _posterior(flow: ncl.NavierStokes, dtype: torch.dtype, device: torch.device) -> Prepared:
     torch.manual_seed(0)
-    closure = CNN(flow).to(device, dtype)
-    windows = windows_of(flow, TRAINING.windows, TRAINING.unroll, device).to(dtype)
+    precision: Any = str(dtype).removeprefix("torch.")
+    closure = ncl.make_closure("cnn", flow, network_precision=precision).to(device)
+    windows = windows_of(flow, TRAINING.windows, TRAINING.unroll, device)
     batch = (windows, windows.new_full((TRAINING.windows, TRAINING.unroll), SAVE_INTERVAL))
     loss = partial(posterior_loss, ncl.LES(flow, closure), flow.grid, TRAINING)
     objective = Objective(closure, loss)
@@ -115,7 +117,7 @@ def _posterior(flow: ncl.NavierStokes, dtype: torch.dtype, device: torch.device)
     def set_up_peer() -> tuple[Callable[..., Any], tuple[Any, ...], int]:
         from benchmarks import peer
 
-        both = peer.make_loss_and_gradient(flow, SAVE_INTERVAL, TRAINING.substeps)
+        both = peer.make_loss_and_gradient(flow, SAVE_INTERVAL, TRAINING.substeps, precision)
         return lambda *inputs: both(*inputs)[1], (weights, targets), 1
 
     return Prepared(
@@ -198,7 +200,7 @@ def least_traffic(case: str) -> float:
     """Bytes that a step or iteration moves if each kernel reads and writes its fields once."""
     work, size, precision = case.split(":")
     shape = [int(n) for n in size.split("x")]
-    scalar = float(np.prod(shape)) * np.dtype(precision).itemsize
+    scalar = float(np.prod(shape)) * getattr(torch, precision).itemsize
     if work in ("dns", "channel"):
         # Per stage: the stencil, then two transforms and a three-pass elimination.
         return 3 * (3 * len(shape) + 2 + 7) * scalar

@@ -34,7 +34,6 @@ posterior:
   statistics: {burn_in: 8, duration: 12, friction_weight: 3}
 
 evaluation:
-  worth: false                # it would take longer than all the rest
   statistics: {burn_in: 10, duration: 20, until: 200}
   profiles:
     - name: jimenez

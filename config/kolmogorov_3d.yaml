@@ -20,5 +20,6 @@ models:
     sweep: {options.blocks: [1, 2]}
 prior: {iterations: 3000, batch_size: 4, optimizer: muon, learning_rate: 8.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
 # One step for each save interval, which is near the step that the closure is priced at.
-posterior: {iterations: 800, windows: 2, unroll: 16, substeps: 1, optimizer: muon, learning_rate: 2.0e-3, warmup: 10, clip: 1.0e-5, validation_windows: 4}
+# Validation, and the fit of Smagorinsky's constant, take windows as long as the scored ones.
+posterior: {iterations: 800, windows: 2, unroll: 16, substeps: 1, optimizer: muon, learning_rate: 2.0e-3, warmup: 10, clip: 1.0e-5, validation_windows: 4, validation_unroll: 27}
 evaluation: {horizon: 0.27, windows: 4, statistics: {until: 15}}

@@ -33,6 +33,8 @@ from ncl.solver.fused import FusedStepper
 from ncl.solver.stepping import make_stepper
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+# The interpreter cannot multiply in bfloat16.
+NARROW = torch.float16 if INTERPRETED else torch.bfloat16
 
 
 def values_and_gradients(function, *inputs):
@@ -184,6 +186,16 @@ def test_fused_steps_of_an_les_match(grid, forcing, device):
             assert distance(found, truth) < ROUND_OFF[u.dtype]
 
 
+@pytest.mark.parametrize("walls", [False, True], ids=["periodic", "walls"])
+@pytest.mark.parametrize("shape", [(2, 4, 8), (3, 3, 6), (2, 4, 256)], ids=str)
+def test_stencils_on_patches_of_cells_match(shape, walls, device, monkeypatch):
+    if kernels.path_name(torch.ones(1, device=device)) != "triton":
+        pytest.skip("only Triton's kernels take patches")
+    monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_THAT_FILL_A_GPU", 0)
+    flow = ncl.NavierStokes(ncl.Grid(shape, (1.1, 2, 0.9), walls=walls), 1e-2, ncl.Kolmogorov(1, 1))
+    assert_matches_reference(flow.force, noise(flow.grid).to(device, torch.float32))
+
+
 def test_fields_need_not_be_contiguous(device):
     u = noise(ncl.Grid((10, 24)), device=device).transpose(2, 3)
     assert_matches_reference(lambda v: ncl.advance(forced_flow(PLANE), v, 1e-3), u)
@@ -232,6 +244,29 @@ def test_second_derivatives_match_when_weights_are_used_twice(device):
 
     inputs = stack_inputs((5, 6), (2, 4, 4, 2), (3, 3, 3), device)
     assert_matches_reference(gradients, *inputs, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("enough", [1, 100, 1000], ids=["each", "in groups", "at the end"])
+def test_gradients_of_shared_weights_match(enough, device, monkeypatch):
+    monkeypatch.setattr("ncl.kernels.layers.weight_sums._ENOUGH_PIXELS", enough)
+    network = stack(("tanh", "tanh", "identity"))
+
+    def repeated(x, *tensors):
+        weights = [torch.nn.Parameter(tensor) for tensor in tensors]
+        with kernels.shared_weights():
+            with torch.no_grad():
+                network(x, *weights)
+            y = x
+            for _ in range(3):
+                y = y + network(y, *weights)
+        # A pass that asks for no weight's gradient must leave nothing behind.
+        torch.autograd.grad(y.sum(), x, retain_graph=True)
+        return torch.cat([g.flatten() for g in torch.autograd.grad(y.sin().sum(), [x, *weights])])
+
+    inputs = stack_inputs((5, 6), (2, 8, 4, 2), (3, 5, 3), device)
+    with kernels.reference_path():
+        truth = repeated(*(tensor.cpu().double().requires_grad_() for tensor in inputs))
+    assert distance(repeated(*(t.requires_grad_() for t in inputs)), truth) < 1e-5
 
 
 def gated(x, lift, first, bias, second):
@@ -288,26 +323,47 @@ def test_second_derivatives_of_gates_and_bilinear_layers_match(device):
     assert_matches_reference(gradient, x, torch.randn(5, 5, 8).to(device), *rest, tolerance=1e-4)
 
 
+def march_always(device, monkeypatch):
+    if kernels.path_name(torch.ones(1, device=device)) != "triton":
+        pytest.skip("only Triton's kernels march")
+    monkeypatch.setattr("ncl.kernels.layers.convolution_launch._MARCHING_PIXELS", 0)
+    # On so small a card, a block has several rows to march along.
+    monkeypatch.setattr("ncl.kernels.layers.convolution_launch._PROCESSORS", 2)
+
+
+@pytest.mark.parametrize("narrow", [False, True], ids=["float32", "autocast"])
+@pytest.mark.parametrize(
+    ("shape", "channels"),
+    [((7, 9), (2, 24, 24, 2)), ((3, 2), (2, 8, 4, 2)), ((3, 4, 5), (3, 4, 4, 3))],
+    ids=["plane", "tiny", "box"],
+)
+def test_marching_convolutions_of_width_five_match(shape, channels, narrow, device, monkeypatch):
+    march_always(device, monkeypatch)
+
+    def network(x, *weights):
+        with torch.autocast(x.device.type, NARROW, enabled=narrow and x.dtype == torch.float32):
+            return stack(("tanh", "tanh", "identity"))(x, *weights).to(x.dtype)
+
+    inputs = stack_inputs(shape, channels, (5, 5, 5), device)
+    assert_matches_reference(network, *inputs, tolerance=4 * torch.finfo(NARROW).eps * narrow)
+
+
 @pytest.mark.parametrize("marching", [False, True], ids=["gathering", "marching"])
 @pytest.mark.parametrize(
     ("shape", "channels"), [((35, 11), 24), ((4, 3, 5), 16), ((1, 2), 8)], ids=["2d", "3d", "thin"]
 )
 def test_layers_under_autocast_match(shape, channels, marching, device, monkeypatch):
     if marching:
-        if kernels.path_name(torch.ones(1, device=device)) != "triton":
-            pytest.skip("only Triton's kernels march")
-        monkeypatch.setattr("ncl.kernels.layers.convolution_launch._MARCHING_PIXELS", 0)
-    # The interpreter cannot multiply in bfloat16.
-    dtype = torch.float16 if INTERPRETED else torch.bfloat16
+        march_always(device, monkeypatch)
 
     def network(x, weight, *rest):
-        with torch.autocast(x.device.type, dtype, enabled=x.dtype == torch.float32):
+        with torch.autocast(x.device.type, NARROW, enabled=x.dtype == torch.float32):
             hidden = gated(x, *rest)
-            assert hidden.dtype == (dtype if x.dtype == torch.float32 else x.dtype)
+            assert hidden.dtype == (NARROW if x.dtype == torch.float32 else x.dtype)
             return kernels.bilinear(weight, hidden, x)
 
     x, *rest = gated_inputs(shape, channels, device)
-    weight, tolerance = torch.randn(4, 5, channels).to(device), 4 * torch.finfo(dtype).eps
+    weight, tolerance = torch.randn(4, 5, channels).to(device), 4 * torch.finfo(NARROW).eps
     assert_matches_reference(network, x, weight, *rest, tolerance=tolerance)
 
 

@@ -68,7 +68,8 @@ def launches_on(card, size, monkeypatch, gated=False):
         x, weight = torch.empty(1, 64, size, size), torch.empty(64 * (1 + gated), 3, 3, 64)
         layer = kernels.Layer(weight, torch.empty(len(weight)), "gated" if gated else "tanh")
         y, pair = launch.forward(x, layer, gated)
-        launch.backward([x], [pair], [layer], y, True, True)
+        pushed, _ = launch.backward(x, pair, weight, y, "identity")
+        launch.sum_products(x, pushed, layer, torch.empty(4, 2 * weight.numel()), False)
     return found
 
 
@@ -78,7 +79,7 @@ def launches_on(card, size, monkeypatch, gated=False):
 def test_hopper_gets_its_tuned_tiles_and_tensor_cores(size, tile, monkeypatch):
     keys = ("BLOCK_PIXELS", "BLOCK_DEPTH", "num_warps", "num_stages", "PRECISION")
     chosen = [tuple(map(given.get, keys)) for _, given in launches_on("H100", size, monkeypatch)]
-    assert chosen == [(*tile, "tf32"), (32, 64, 4, 1, "tf32"), (*tile, "tf32")]
+    assert chosen == [(*tile, "tf32"), (*tile, "tf32"), (32, 32, 2, 2, "tf32")]
 
 
 @pytest.mark.parametrize("card", ["MI250", "MI300", "RX7900"])

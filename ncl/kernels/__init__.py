@@ -2,7 +2,8 @@
 
 from ncl.kernels.compiler.backends import available, path_name, reference_path
 from ncl.kernels.layers.bilinear import bilinear
-from ncl.kernels.layers.convolution import Layer, convolve
+from ncl.kernels.layers.convolution import convolve, shared_weights
+from ncl.kernels.layers.layer import Layer
 from ncl.kernels.layers.precision import exact_convolutions
 
 __all__ = [
@@ -13,4 +14,5 @@ __all__ = [
     "exact_convolutions",
     "path_name",
     "reference_path",
+    "shared_weights",
 ]

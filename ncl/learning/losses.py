@@ -1,11 +1,13 @@
 """The losses of both training stages."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
+from ncl import kernels
 from ncl.config.training import Posterior, Prior
 from ncl.learning.rollout import integrate
 from ncl.solver import diagnostics, volumes
@@ -68,9 +70,10 @@ def posterior_loss(
     own: Comparison | None = None,
 ) -> Tensor:
     """The mean error of rollouts that start from the first snapshot of each window."""
-    states = torch.stack(
-        list(integrate(equation, windows[:, 0].contiguous(), intervals, training)), 1
-    )
+    # The adjoint finds its tensors by watching each use of them.
+    with nullcontext() if training.gradient == "adjoint" else kernels.shared_weights():
+        start = windows[:, 0].contiguous()
+        states = torch.stack(list(integrate(equation, start, intervals, training)), 1)
     v, u = states.flatten(0, 1), windows[:, 1:].flatten(0, 1)
     errors = squared_errors(volumes.weighted(v, grid), volumes.weighted(u, grid), training.loss)
     loss = sum(integral_terms(v, u, grid, training), own(v, u) if own else errors.mean())

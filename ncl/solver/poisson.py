@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.constants import constant
-from ncl.kernels.poisson import bounded
+from ncl.kernels.poisson import bounded, dense
 from ncl.solver import rows
 from ncl.solver.grid import Grid
 
@@ -30,6 +30,11 @@ def _inverse_symbol(grid: Grid) -> np.ndarray:
     values.flat[0] = np.inf
     # The transforms' normalisation is folded in, which saves a pass over the field.
     return (-1 / grid.cells / values)[..., None]
+
+
+def _inverse_full_symbol(grid: Grid) -> np.ndarray:
+    waves = np.abs(np.fft.fftfreq(grid.shape[-1], 1 / grid.shape[-1])).round().astype(int)
+    return np.asarray(grid.cells * _inverse_symbol(grid)[..., waves, 0])
 
 
 def _plane_eigenvalues(grid: Grid) -> np.ndarray:
@@ -91,6 +96,8 @@ def solve_poisson(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:
     """
     if grid.walls:
         return _solve_between_walls(source, grid, sweep_rows if compiled else _diagonalise_rows)
+    if compiled and (found := dense.solve(source, _inverse_full_symbol, grid)) is not None:
+        return found
     axes = tuple(range(-grid.dimension, 0))
     modes = torch.view_as_real(torch.fft.rfftn(source, dim=axes))
     modes = torch.view_as_complex(modes * constant(_inverse_symbol, grid, like=source))

@@ -130,9 +130,9 @@ def trace(
     stencil: Callable[..., Sequence[Sequence[Term]]],
     inputs: Sequence[Shape],
     dtype: torch.dtype,
-    rows: int = 1,
+    patch: Sequence[int] = (),
 ) -> Program:
-    """The code for `rows` neighbouring cells along the first axis, which share their loads.
+    """The code for a `patch` of neighbouring cells along the first axes, which share their loads.
 
     Inputs are `(batch, component, *grid)`. The outputs take their batch and grid from the first.
     """
@@ -141,8 +141,7 @@ def trace(
     results = stencil(*vectors)
     batch, _, *grid = inputs[0]
     program.outputs = [(batch, len(result), *grid) for result in results]
-    for row in range(rows):
-        offset = (row, *[0] * (len(grid) - 1))
+    for offset in np.ndindex(*patch, *[1] * (len(grid) - len(patch))):
         for array, result in enumerate(results):
             for component, term in enumerate(result):
                 program.stores[Access(array, component, offset)] = term.at(offset)

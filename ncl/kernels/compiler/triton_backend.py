@@ -1,12 +1,12 @@
 """Compiles a traced stencil to a Triton kernel.
 
-A thread owns one cell in each of several rows along the first axis, so that neighbouring
-rows share their loads in registers.
+A thread owns a patch of cells, so that neighbours share their loads in registers. Along the last
+axis, it loads and stores its cells together.
 """
 
 import importlib.util
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,40 @@ from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 NAME = "triton"
 # Below this many cells, more rows per thread would leave multiprocessors idle.
 _CELLS_THAT_FILL_A_GPU = 2**19
-# Rows per thread and threads per block, by dimension and bytes per number.
-TILES = {(2, 4): (4, 256), (2, 8): (8, 128), (3, 4): (2, 128), (3, 8): (1, 128)}
+# A thread's patch and the threads per block, by dimension and bytes per number.
+TILES = {
+    (2, 4): ([4, 1], 256),
+    (2, 8): ([8, 1], 128),
+    (3, 4): ([1, 2, 1], 128),
+    (3, 8): ([1, 1, 1], 128),
+}
+_RUN = 32
+_HEADER = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def apart(run):
+    if run.shape[1] == 2:
+        cells = tl.split(run)
+    else:
+        even, odd = tl.split(tl.reshape(run, (run.shape[0], 2, 2)))
+        first, third = tl.split(even)
+        second, fourth = tl.split(odd)
+        cells = first, second, third, fourth
+    return cells
+
+@triton.jit
+def together(cells):
+    if len(cells) == 2:
+        run = tl.join(cells[0], cells[1])
+    else:
+        run = tl.join(tl.join(cells[0], cells[2]), tl.join(cells[1], cells[3]))
+        run = tl.reshape(run, (run.shape[0], 4))
+    return run
+
+@triton.jit
+"""
 
 
 def set_up() -> None:
@@ -33,8 +65,21 @@ def set_up() -> None:
         guard_assembler()
 
 
-def _source(program: Program, rows: int, block: int, real: str) -> str:
-    _, _, first, *others = program.inputs[0]
+def _places(sizes: Sequence[int], block: int) -> list[str]:
+    """A thread's place in a plane. A block takes a short run of several rows, which share loads."""
+    if len(sizes) == 1:
+        return [f"cell % {sizes[0]}"]
+    rows, columns = sizes
+    run = _RUN if columns % _RUN == 0 else columns
+    tall = math.gcd(rows, max(1, block // run))
+    return [
+        f"cell // {columns * tall} % {rows // tall} * {tall} + cell // {run} % {tall}",
+        f"cell // {run * tall} % {columns // run} * {run} + cell % {run}",
+    ]
+
+
+def _source(program: Program, patch: Sequence[int], block: int, real: str) -> str:
+    first, *others = (n // size for n, size in zip(program.inputs[0][2:], patch, strict=True))
     plane = math.prod(others)
     blocks = math.ceil(plane / block)
     indices: dict[str, str] = {}
@@ -61,32 +106,47 @@ def _source(program: Program, rows: int, block: int, real: str) -> str:
         start = named(f"{name}{access.array} + ({start}) * {math.prod(shape[3:])}")
         return start if math.prod(shape[2:]) == 1 and name == "in" else f"{start} + {named(inside)}"
 
-    mask = f", mask=cell < {plane}" if plane % block else ""
-    work = [f"{v} = tl.load({address('in', program.inputs, a)})" for a, v in program.loads.items()]
+    def whole_run(access: Access, known: Mapping[Access, str]) -> list[str]:
+        """The variables of a thread's cells along the last axis, if it has several, and all."""
+        *leading, last = access.offset
+        run = (access._replace(offset=(*leading, k)) for k in range(width))
+        names = [known[each] for each in run if each in known]
+        return names if 0 <= last < width == len(names) > 1 else []
+
+    width, work = patch[-1], []
+    along = f"[:, None] + tl.arange(0, {width})"
+    for access, name in program.loads.items():
+        if not (run := whole_run(access, program.loads)):
+            work.append(f"{name} = tl.load({address('in', program.inputs, access)})")
+        elif name == run[0]:
+            place = address("in", program.inputs, access)
+            work.append(f"{', '.join(run)} = apart(tl.load(({place}){along}))")
     work += [
         f"{name} = {value.format(sqrt='tl.sqrt', where='tl.where')}"
         for value, name in program.arithmetic.items()
     ]
-    work += [
-        f"tl.store({address('out', program.outputs, a)}, {v}{mask})"
-        for a, v in program.stores.items()
-    ]
+    for access, name in program.stores.items():
+        place, run = address("out", program.outputs, access), whole_run(access, program.stores)
+        mask = f", mask=cell{'[:, None]' * bool(run)} < {plane}" if plane % block else ""
+        if not run:
+            work.append(f"tl.store({place}, {name}{mask})")
+        elif access.offset[-1] == 0:
+            work.append(f"tl.store(({place}){along}, together(({', '.join(run)})){mask})")
     lines = [
         # Last to first: the transforms on either side run first to last, so each kernel starts
         # on the rows that the one before it has just left in the cache.
         "block = tl.num_programs(0) - 1 - tl.program_id(0)",
         f"cell = block % {blocks} * {block} + tl.arange(0, {block})",
-        f"i0 = block // {blocks} % {first // rows} * {rows}",
-        f"b = (block // {blocks * (first // rows)}).to(tl.int64)",
-        *(f"i{a + 1} = cell // {math.prod(others[a + 1 :])} % {n}" for a, n in enumerate(others)),
+        f"i0 = block // {blocks} % {first} * {patch[0]}",
+        f"b = (block // {blocks * first}).to(tl.int64)",
+        *(f"i{a} = ({place}) * {patch[a]}" for a, place in enumerate(_places(others, block), 1)),
         *(f"c{i} = tl.full([], {value!r}, tl.{real})" for i, value in enumerate(program.constants)),
         *(f"{name} = {expression}" for expression, name in indices.items()),
         *work,
     ]
     arrays = [f"in{i}" for i in range(len(program.inputs))]
     arrays += [f"out{i}" for i in range(len(program.outputs))]
-    header = "import triton\nimport triton.language as tl\n\n@triton.jit\n"
-    return f"{header}def stencil({', '.join(arrays)}):\n    " + "\n    ".join(lines) + "\n"
+    return f"{_HEADER}def stencil({', '.join(arrays)}):\n    " + "\n    ".join(lines) + "\n"
 
 
 def _load(source: str) -> Any:
@@ -103,15 +163,17 @@ class Kernel:
     def __init__(
         self, stencil: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype
     ) -> None:
-        batch, _, first, *others = shapes[0]
+        batch, _, *grid = shapes[0]
+        patch, block = TILES[len(grid), dtype.itemsize]
+        is_large = batch * math.prod(grid) >= _CELLS_THAT_FILL_A_GPU
+        patch = [math.gcd(s, n) if is_large else 1 for s, n in zip(patch, grid, strict=True)]
+        first, *others = (n // size for n, size in zip(grid, patch, strict=True))
         plane = math.prod(others)
-        rows, block = TILES[1 + len(others), dtype.itemsize]
-        rows = math.gcd(rows, first) if batch * first * plane >= _CELLS_THAT_FILL_A_GPU else 1
         block = min(block, max(32, 1 << (plane - 1).bit_length()))
-        program = trace(stencil, shapes, dtype, rows)
+        program = trace(stencil, shapes, dtype, patch)
         self.outputs, self.tables = program.outputs, program.tables
-        self.function = _load(_source(program, rows, block, f"float{8 * dtype.itemsize}"))
-        self._blocks = batch * (first // rows) * math.ceil(plane / block)
+        self.function = _load(_source(program, patch, block, f"float{8 * dtype.itemsize}"))
+        self._blocks = batch * first * math.ceil(plane / block)
         self._warps = block // 32
 
     def __call__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ncl.kernels.layers.convolution import Layer, convolve
+from ncl.kernels.layers.convolution import convolve
 from ncl.kernels.layers.fallback import attempt, has_kernels, is_fusable, reference_gradients
+from ncl.kernels.layers.layer import Layer
 from ncl.kernels.layers.precision import working_dtype
 
 # The kernels hold all of a cell's channels in one tile.

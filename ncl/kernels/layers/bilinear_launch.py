@@ -15,7 +15,7 @@ from ncl.kernels.layers.convolution_launch import (
     tile_side,
 )
 
-_BLOCK_PIXELS = 128
+_BLOCK_PIXELS, _MOST_SPLITS = 128, 320
 
 
 def _geometry(left: Tensor, factors: Tensor, out: Tensor) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def forward(weight: Tensor, hidden: Tensor, factors: Tensor) -> Tensor:
 
 def _of_weight(weight: Tensor, hidden: Tensor, factors: Tensor, gradient: Tensor) -> Tensor:
     geometry = _geometry(hidden, factors, gradient)
-    splits = gradient_splits(geometry["PIXELS"], weight.numel())
+    splits = gradient_splits(geometry["PIXELS"], weight.numel(), _MOST_SPLITS)
     partial = gradient.new_empty(splits, *weight.shape)
     with torch.cuda.device_of(hidden):
         weight_gradient[(factors.shape[1], splits)](

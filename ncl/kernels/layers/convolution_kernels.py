@@ -1,7 +1,8 @@
 """Triton kernels for periodic convolutions, as matrix products over patches gathered on the fly.
 
-The depth index of a patch runs over taps, then channels. A plane is a box with `N0 == 1`.
-`OTHERS` counts the channels of the field that is not shifted. Sums are in float32.
+The depth index of a patch runs over taps, then channels. A plane is a box with `N0 == 1`, and
+`PLANES` counts the taps along that axis. `CHANNELS` are those of `x`, and `OTHERS` those of the
+other field. Sums are in float32.
 """
 
 # mypy: ignore-errors
@@ -10,7 +11,7 @@ The depth index of a patch runs over taps, then channels. A plane is a box with 
 import triton
 import triton.language as tl
 
-from ncl.kernels.layers.convolution import GATE_EPSILON, GATE_GAIN
+from ncl.kernels.layers.layer import GATE_EPSILON, GATE_GAIN
 
 _GAIN, _EPSILON = tl.constexpr(GATE_GAIN), tl.constexpr(GATE_EPSILON)
 
@@ -37,21 +38,22 @@ def _move(index, tap, N: tl.constexpr, WIDTH: tl.constexpr, TRANSPOSED: tl.const
 
 @triton.jit
 def _patches(
-    x, pixel, depth, PIXELS: tl.constexpr, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
-    WIDTH: tl.constexpr, TAPS: tl.constexpr, CHANNELS: tl.constexpr, WIDE: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
+    x, pixel, wanted, depth, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
+    TAPS0: tl.constexpr, TAPS1: tl.constexpr, TAPS2: tl.constexpr, CHANNELS: tl.constexpr,
+    WIDE: tl.constexpr, TRANSPOSED: tl.constexpr,
 ):  # fmt: skip
+    """With so many taps along each axis."""
     tap = depth // CHANNELS
-    moved = _move(pixel, tap, N2, WIDTH, TRANSPOSED)
-    moved += _move(pixel // N2, tap // WIDTH, N1, WIDTH, TRANSPOSED) * N2
-    if N0 > 1:
-        moved += _move(pixel // (N1 * N2), tap // (WIDTH * WIDTH), N0, WIDTH, TRANSPOSED) * (
-            N1 * N2
-        )
+    moved = _move(pixel, tap, N2, TAPS2, TRANSPOSED) if TAPS2 > 1 else 0
+    if TAPS1 > 1:
+        moved += _move(pixel // N2, tap // TAPS2, N1, TAPS1, TRANSPOSED) * N2
+    if TAPS0 > 1:
+        plane: tl.constexpr = N1 * N2
+        moved += _move(pixel // plane, tap // (TAPS1 * TAPS2), N0, TAPS0, TRANSPOSED) * plane
     if CHANNELS >= WIDE:
         moved *= CHANNELS
     place = place_of(pixel[:, None], (depth % CHANNELS)[None, :], N0 * N1 * N2, CHANNELS, WIDE)
-    inside = (pixel < PIXELS)[:, None] & (depth < TAPS * CHANNELS)[None, :]
+    inside = wanted[:, None] & (depth < TAPS0 * TAPS1 * TAPS2 * CHANNELS)[None, :]
     return tl.load(x + (place + moved), mask=inside, other=0.0)
 
 
@@ -68,9 +70,8 @@ def _weight_place(
 
 
 @triton.jit
-def _columns(block, OTHERS: tl.constexpr, BLOCK_OTHERS: tl.constexpr, PAIRED: tl.constexpr):
+def _columns(other, OTHERS: tl.constexpr, PAIRED: tl.constexpr):
     """The channel of each column. A gate's pairs lie side by side, and so in one thread."""
-    other = block * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
     if PAIRED:
         other = tl.where(other < OTHERS, other // 2 + other % 2 * (OTHERS // 2), OTHERS)
     return other
@@ -126,8 +127,8 @@ def _finish(
 @triton.jit
 def correlate(
     x, weight, extra, skip, out, pair, ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
-    PIXELS: tl.constexpr, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
-    WIDTH: tl.constexpr, TAPS: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
+    pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
+    WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr, BLOCK_DEPTH: tl.constexpr, BLOCK_OTHERS: tl.constexpr,
 ):  # fmt: skip
@@ -138,98 +139,119 @@ def correlate(
     """
     block = tl.program_id(0).to(tl.int64 if HUGE else tl.int32)
     pixel = block * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
-    other = _columns(tl.program_id(1), OTHERS, BLOCK_OTHERS, ACTIVATION == "gated")
+    column = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
+    other = _columns(column, OTHERS, ACTIVATION == "gated")
     total = tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32)
-    for start in range(0, TAPS * CHANNELS, BLOCK_DEPTH):
+    taps: tl.constexpr = PLANES * WIDTH * WIDTH
+    for start in range(0, taps * CHANNELS, BLOCK_DEPTH):
         depth = tl.multiple_of(start, BLOCK_DEPTH) + tl.arange(0, BLOCK_DEPTH)
         patches = _patches(
-            x, pixel, depth, PIXELS, N0, N1, N2, WIDTH, TAPS, CHANNELS, WIDE, TRANSPOSED
-        )
-        where, valid = _weight_place(depth, other, TAPS, CHANNELS, OTHERS, TRANSPOSED)
+            x, pixel, pixel < pixels, depth, N0, N1, N2, PLANES, WIDTH, WIDTH, CHANNELS, WIDE,
+            TRANSPOSED,
+        )  # fmt: skip
+        where, valid = _weight_place(depth, other, taps, CHANNELS, OTHERS, TRANSPOSED)
         weights = tl.load(weight + where, mask=valid, other=0.0)
         total = tl.dot(patches, weights, total, input_precision=PRECISION)
     _finish(
-        total, pixel, pixel < PIXELS, other, extra, skip, out, pair,
+        total, pixel, pixel < pixels, other, extra, skip, out, pair,
         ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE,
     )  # fmt: skip
 
 
 @triton.jit
 def _row_weights(
-    weight, depth, other, TAPS: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
+    weight, depth, row, other, WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr,
+    OTHERS: tl.constexpr, TRANSPOSED: tl.constexpr,
 ):  # fmt: skip
-    """For the results ahead of a row, level with it and behind it."""
-    found = ()
-    for row in tl.static_range(3):
-        tap = depth // CHANNELS // 3 * 9 + 3 * row + depth // CHANNELS % 3
-        whole = (TAPS - 1 - tap if TRANSPOSED else tap) * CHANNELS + depth % CHANNELS
-        where, _ = _weight_place(whole, other, TAPS, CHANNELS, OTHERS, TRANSPOSED)
-        valid = (depth < TAPS // 3 * CHANNELS)[:, None] & (other < OTHERS)[None, :]
-        found += (tl.load(weight + where, mask=valid, other=0.0),)
-    return found
+    """Each column has its channel and its `row` of taps, counted from the first that is read."""
+    taps: tl.constexpr = PLANES * WIDTH * WIDTH
+    tap = depth // (WIDTH * CHANNELS) * (WIDTH * WIDTH) + depth // CHANNELS % WIDTH
+    whole = (taps - 1 - tap if TRANSPOSED else tap) * CHANNELS + depth % CHANNELS
+    where, _ = _weight_place(whole, other, taps, CHANNELS, OTHERS, TRANSPOSED)
+    where += row * (-WIDTH * OTHERS if TRANSPOSED else WIDTH * CHANNELS)
+    valid = (depth < PLANES * WIDTH * CHANNELS)[:, None] & (other < OTHERS)[None, :]
+    return tl.load(weight + where, mask=valid, other=0.0)
 
 
 @triton.jit
-def _add_row(
-    sums, row, weights, lane, depth, PIXELS: tl.constexpr, N0: tl.constexpr, N1: tl.constexpr,
-    N2: tl.constexpr, TAPS: tl.constexpr, CHANNELS: tl.constexpr, PRECISION: tl.constexpr,
+def _march_weights(
+    weight, depth, ACTIVATION: tl.constexpr, WIDTH: tl.constexpr, PLANES: tl.constexpr,
+    CHANNELS: tl.constexpr, OTHERS: tl.constexpr, BLOCK_OTHERS: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
 ):  # fmt: skip
-    tap = depth // CHANNELS
-    pixel = (lane // N2 * (N1 * N2) + lane % N2)[:, None] + _move(lane, tap, N2, 3, False)
-    if N0 > 1:
-        pixel += _move(lane // N2, tap // 3, N0, 3, False) * (N1 * N2)
-    inside = (lane < PIXELS // N1)[:, None] & (depth < TAPS // 3 * CHANNELS)[None, :]
-    values = tl.load(row + (pixel * CHANNELS + (depth % CHANNELS)[None, :]), mask=inside, other=0.0)
+    """Of the first row of taps, and of the other two or four side by side."""
+    column = tl.arange(0, (WIDTH - 1) * BLOCK_OTHERS)
+    rows = (1 + column // BLOCK_OTHERS)[None, :]
+    first = _columns(tl.arange(0, BLOCK_OTHERS), OTHERS, ACTIVATION == "gated")
+    later = _columns(column % BLOCK_OTHERS, OTHERS, ACTIVATION == "gated")
     return (
-        tl.dot(values, weights[0], sums[0], input_precision=PRECISION),
-        tl.dot(values, weights[1], sums[1], input_precision=PRECISION),
-        tl.dot(values, weights[2], sums[2], input_precision=PRECISION),
+        _row_weights(weight, depth, 0, first, WIDTH, PLANES, CHANNELS, OTHERS, TRANSPOSED),
+        _row_weights(weight, depth, rows, later, WIDTH, PLANES, CHANNELS, OTHERS, TRANSPOSED),
     )
 
 
 @triton.jit
+def _halves(x):
+    return tl.split(tl.permute(tl.reshape(x, (x.shape[0], 2, x.shape[1] // 2)), (0, 2, 1)))
+
+
+@triton.jit(do_not_specialize=["rows"])
 def march(
     x, weight, extra, skip, out, pair, ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
-    PIXELS: tl.constexpr, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
-    WIDTH: tl.constexpr, TAPS: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
-    WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr, ROWS: tl.constexpr,
+    pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
+    WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
+    WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr, rows,
     BLOCK_PIXELS: tl.constexpr, BLOCK_DEPTH: tl.constexpr, LAST_DEPTH: tl.constexpr,
     BLOCK_OTHERS: tl.constexpr,
 ):  # fmt: skip
-    """As `correlate` for a width of 3, with a third of its loads and the weights kept at hand.
+    """As `correlate` for a width of 3 or 5, with fewer loads and the weights kept at hand.
 
-    A block walks along the second-last axis, and each row that it reads serves three results.
+    A block walks along the second-last axis, and each row that it reads serves `WIDTH` results.
     A row's depth is one tile or two.
     """
     block = tl.program_id(0).to(tl.int64 if HUGE else tl.int32)
     lane = block * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
-    other = _columns(0, OTHERS, BLOCK_OTHERS, ACTIVATION == "gated")
+    top, inside = lane // N2 * (N1 * N2) + lane % N2, lane < pixels // N1
+    other = _columns(tl.arange(0, BLOCK_OTHERS), OTHERS, ACTIVATION == "gated")
     depth = tl.arange(0, BLOCK_DEPTH)
-    weights = _row_weights(weight, depth, other, TAPS, CHANNELS, OTHERS, TRANSPOSED)
+    weights = _march_weights(
+        weight, depth, ACTIVATION, WIDTH, PLANES, CHANNELS, OTHERS, BLOCK_OTHERS, TRANSPOSED
+    )
     if LAST_DEPTH:
         last = tl.arange(BLOCK_DEPTH, BLOCK_DEPTH + LAST_DEPTH)
-        last_weights = _row_weights(weight, last, other, TAPS, CHANNELS, OTHERS, TRANSPOSED)
-
-    first = tl.program_id(1).to(block.dtype) * ROWS
-    zeros = tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32)
-    level, behind = zeros, zeros
-    for step in range(ROWS + 2):
-        row, sums = x + (first + step + N1 - 1) % N1 * (N2 * CHANNELS), (zeros, level, behind)
-        if LAST_DEPTH:
-            sums = _add_row(
-                sums, row, last_weights, lane, last, PIXELS, N0, N1, N2, TAPS, CHANNELS, PRECISION
-            )
-        level, behind, total = _add_row(
-            sums, row, weights, lane, depth, PIXELS, N0, N1, N2, TAPS, CHANNELS, PRECISION
+        last_weights = _march_weights(
+            weight, last, ACTIVATION, WIDTH, PLANES, CHANNELS, OTHERS, BLOCK_OTHERS, TRANSPOSED
         )
-        # Reading the sums makes Triton wait for them. If a product were in flight as they move up,
+
+    first = tl.program_id(1).to(block.dtype) * rows
+    unfinished = ()
+    for _ in tl.static_range(WIDTH - 1):
+        unfinished += (tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32),)
+    for step in range(rows + WIDTH - 1):
+        row = x + (first + step + WIDTH * N1 - WIDTH // 2) % N1 * (N2 * CHANNELS)
+        values = _patches(
+            row, top, inside, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
+        )
+        begun = tl.dot(values, weights[0], input_precision=PRECISION)
+        joint = tl.dot(values, weights[1], input_precision=PRECISION)
+        if LAST_DEPTH:
+            values = _patches(
+                row, top, inside, last, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
+            )
+            begun = tl.dot(values, last_weights[0], begun, input_precision=PRECISION)
+            joint = tl.dot(values, last_weights[1], joint, input_precision=PRECISION)
+        parts = _halves(joint)
+        if WIDTH == 5:
+            parts = _halves(parts[0]) + _halves(parts[1])
+        total = unfinished[WIDTH - 2] + parts[WIDTH - 2]
+        # Reading the product makes Triton wait for it. If it were in flight as the sums move up,
         # ptxas would run all products one at a time.
-        level, behind = level + 0.0, behind + 0.0
-        done = first + step - 2
-        wanted = (lane < PIXELS // N1) & (step >= 2) & (done < N1)
+        moved_up = (tl.fma(begun, 1.0, 0.0),)
+        for index in tl.static_range(WIDTH - 2):
+            moved_up += (unfinished[index] + parts[index],)
+        unfinished, done = moved_up, first + step - (WIDTH - 1)
         _finish(
-            total, (lane // N2 * N1 + done) * N2 + lane % N2, wanted, other,
+            total, top + done * N2, inside & (done >= first) & (done < N1), other,
             extra, skip, out, pair, ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE,
         )  # fmt: skip
 
@@ -254,38 +276,39 @@ def gate_gradient(
     tl.store(out + double + CHANNELS, scale * (pull - along * q), mask=inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["adds"])
 def weight_gradient(
-    x, y, partial, STRIDE: tl.constexpr, SPLITS: tl.constexpr, BIASED: tl.constexpr,
-    TRANSPOSED: tl.constexpr,
-    PIXELS: tl.constexpr, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
-    WIDTH: tl.constexpr, TAPS: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
+    x, gradient, partial, stride, adds, BIASED: tl.constexpr,
+    pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
+    WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr, BLOCK_DEPTH: tl.constexpr, BLOCK_OTHERS: tl.constexpr,
 ):  # fmt: skip
-    """The products of the patches of `x` with `y`, and the sum of `y`, over a share of pixels."""
+    """The products over a share of the pixels, which it writes to `partial`, or `adds` to it.
+
+    The gradient is shifted along the second-last axis and `x` along the others, which takes far
+    fewer loads than shifting one of them along all.
+    """
     depth = tl.program_id(0) * BLOCK_DEPTH + tl.arange(0, BLOCK_DEPTH)
-    other = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
+    column = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
     split = tl.program_id(2).to(tl.int64 if HUGE else tl.int32)
-    turns: tl.constexpr = (PIXELS + SPLITS * BLOCK_PIXELS - 1) // (SPLITS * BLOCK_PIXELS)
-    total = tl.zeros((BLOCK_DEPTH, BLOCK_OTHERS), tl.float32)
+    turns = tl.cdiv(pixels, tl.num_programs(2) * BLOCK_PIXELS)
+    deepest: tl.constexpr = PLANES * WIDTH * CHANNELS
+    place = partial + split.to(tl.int64) * stride + (depth[:, None] * (WIDTH * OTHERS) + column)
+    valid = (depth < deepest + BIASED)[:, None] & (column < WIDTH * OTHERS)[None, :]
+    total = tl.load(place, mask=valid & (adds != 0), other=0.0)
     for turn in range(turns):
         pixel = (split * turns + turn) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
+        wanted = pixel < pixels
         patches = _patches(
-            x, pixel, depth, PIXELS, N0, N1, N2, WIDTH, TAPS, CHANNELS, WIDE, TRANSPOSED
+            x, pixel, wanted, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
         )
         if BIASED:
-            # One more row of depth, all ones, sums `y` in the same product.
+            # One more row of depth, all ones, sums the gradient in the same product.
             ones = tl.full(patches.shape, 1, patches.dtype)
-            patches = tl.where((depth == TAPS * CHANNELS)[None, :], ones, patches)
-        place = place_of(pixel[:, None], other[None, :], N0 * N1 * N2, OTHERS, WIDE)
-        inside = (pixel < PIXELS)[:, None] & (other < OTHERS)[None, :]
-        values = tl.load(y + place, mask=inside, other=0.0)
-        total = tl.dot(tl.trans(patches), values, total, input_precision=PRECISION)
-
-    where, valid = _weight_place(depth, other, TAPS, CHANNELS, OTHERS, TRANSPOSED)
-    if BIASED:
-        is_bias = (depth == TAPS * CHANNELS)[:, None]
-        where = tl.where(is_bias, TAPS * CHANNELS * OTHERS + other[None, :], where)
-        valid |= is_bias & (other < OTHERS)[None, :]
-    tl.store(partial + tl.program_id(2).to(tl.int64) * STRIDE + where, total, mask=valid)
+            patches = tl.where((depth == deepest)[None, :], ones, patches)
+        pushes = _patches(
+            gradient, pixel, wanted, column, N0, N1, N2, 1, WIDTH, 1, OTHERS, WIDE, True
+        )
+        total = tl.dot(tl.trans(patches), pushes, total, input_precision=PRECISION)
+    tl.store(place, total, mask=valid)

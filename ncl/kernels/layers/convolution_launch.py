@@ -8,27 +8,26 @@ import torch
 import triton
 from torch import Tensor
 
-from ncl.kernels.layers.convolution import WIDE, Layer
 from ncl.kernels.layers.convolution_kernels import correlate, gate_gradient, march, weight_gradient
+from ncl.kernels.layers.layer import WIDE, Layer
 from ncl.kernels.layers.precision import rounds_for_tensor_cores
 
 # Below this many pixels, a card is short of blocks.
 _MANY_PIXELS = 2**16
-_MARCHING_PIXELS = 2**19
-# The weights that a marching block can keep in shared memory.
-_MARCHING_BYTES = 2**16
+_MARCHING_PIXELS = 2**16
+# Of a Hopper card, and what a block has of each one's shared memory and registers.
+_PROCESSORS, _SHARED_BYTES, _MOST_SUMS = 132, 220 * 1024, 192
 
 
 class Tile(NamedTuple):
+    """Fixed, from sweeps on a Hopper GPU: tuning at run time would change the rounding."""
+
     pixels: int
     depth: int
     warps: int
     stages: int
     rows: int = 0  # To march along; with none, each block gathers whole patches.
-
-
-# Tiles are fixed, from sweeps on a Hopper GPU: tuning at run time would change the rounding.
-_GRADIENT_TILE = Tile(32, 64, 4, 1)
+    columns: int = 64
 
 
 def _is_hopper(x: Tensor) -> bool:
@@ -45,24 +44,58 @@ def tile_side(channels: int) -> int:
     return max(16, triton.next_power_of_2(channels))
 
 
+def _depth_tiles(depth: int) -> tuple[int, int]:
+    """Two sides that cover a marching row's depth. The second may be zero."""
+    first = tile_side(depth * 2 // 3)
+    return first, tile_side(depth - first) if depth > first else 0
+
+
+def _marching_tile(x: Tensor, width: int, others: int) -> Tile | None:
+    depths, sums = _depth_tiles(width ** (x.ndim - 3) * x.shape[1]), width * tile_side(others)
+    stages, rows = 3 if x.itemsize == 2 else 2, x.shape[-2]
+    resident = min(2, _SHARED_BYTES // (sum(depths) * x.itemsize * (64 * stages + sums)))
+    if not resident or sums > _MOST_SUMS:
+        return None
+    columns = math.ceil(x.numel() / x.shape[1] / rows / 64)
+
+    def steps(length: int) -> int:
+        """Each block starts early, and a card that is partly filled takes as long as a full one."""
+        waves = math.ceil(columns * math.ceil(rows / length) / (resident * _PROCESSORS))
+        return waves * (length + width + 1)
+
+    return Tile(64, depths[0], 4, stages, min(range(1, min(rows, 64) + 1), key=steps))
+
+
 def _correlation_tile(x: Tensor, weight: Tensor, others: int) -> Tile:
-    channels, pixels, is_narrow = x.shape[1], x.numel() // x.shape[1], x.itemsize == 2
+    channels, pixels, width = x.shape[1], x.numel() // x.shape[1], weight.shape[1]
     if x.is_cuda and not _is_hopper(x):
         # Other cards have as little as 64 kB of shared memory to pipeline in.
         return Tile(128 if pixels > _MANY_PIXELS else 64, 32, 4, 1)
-    depth = 3 ** (x.ndim - 3) * channels
-    kept = 3 * depth * tile_side(others) * x.itemsize
-    fits = weight.shape[1] == 3 and channels >= WIDE and others <= 64 and kept <= _MARCHING_BYTES
-    if is_narrow and fits and pixels >= _MARCHING_PIXELS:
-        return Tile(64, tile_side(depth * 2 // 3), 4, 3, min(32, x.shape[-2]))
+    if channels < WIDE:
+        return Tile(64, 64, 4, 1)
+    pays = pixels >= _MARCHING_PIXELS and (x.itemsize == 2 or others < WIDE)
+    if pays and width in (3, 5) and (tile := _marching_tile(x, width, others)):
+        return tile
     if pixels > _MANY_PIXELS:
-        return Tile(256, 32, 8, 3) if channels >= WIDE else Tile(128, 32, 4, 1)
-    return Tile(64, 64, 4, 3 if pixels <= 2**13 and channels >= WIDE else 1)
+        return Tile(256, 32, 8, 3)
+    return Tile(64, 64, 4, 3 if pixels <= 2**13 else 1)
 
 
-def gradient_splits(pixels: int, parameters: int) -> int:
+def _gradient_tile(x: Tensor, depth: int, columns: int) -> Tile:
+    if x.is_cuda and not _is_hopper(x):
+        return Tile(32, 64, 4, 1)
+    depth, columns = (min(128, tile_side(size)) for size in (depth, columns))
+    if x.shape[1] < WIDE:
+        return Tile(64, min(32, depth), 4, 1, columns=columns)
+    if x.itemsize == 4:
+        # Too small for Hopper's own products, which would have to transpose TF32 numbers.
+        return Tile(32, min(32, depth), 2, 2, columns=columns)
+    return Tile(64, depth, 8 if depth * columns > 2**13 else 4, 3, columns=columns)
+
+
+def gradient_splits(pixels: int, parameters: int, most: int = _PROCESSORS) -> int:
     """How many partial sums the weight gradients are spread over."""
-    return max(1, min(math.ceil(pixels / 128), 320, 2**24 // parameters))
+    return max(1, min(math.ceil(pixels / 128), most, 2**25 // parameters))
 
 
 def laid_out(x: Tensor) -> Tensor:
@@ -81,12 +114,12 @@ def _geometry(patched: Tensor, other_channels: int, weight: Tensor, tile: Tile) 
     n0, n1, n2 = [1, *grid][-3:]
     pixels = batch * n0 * n1 * n2
     return {
-        "PIXELS": pixels,
+        "pixels": pixels,
         "N0": n0,
         "N1": n1,
         "N2": n2,
         "WIDTH": weight.shape[1],
-        "TAPS": weight.shape[1] ** len(grid),
+        "PLANES": weight.shape[1] if len(grid) == 3 else 1,
         "CHANNELS": channels,
         "OTHERS": other_channels,
         "WIDE": WIDE,
@@ -94,7 +127,7 @@ def _geometry(patched: Tensor, other_channels: int, weight: Tensor, tile: Tile) 
         "PRECISION": dot_precision(),
         "BLOCK_PIXELS": tile.pixels,
         "BLOCK_DEPTH": tile.depth,
-        "BLOCK_OTHERS": min(64, tile_side(other_channels)),
+        "BLOCK_OTHERS": min(tile.columns, tile_side(other_channels)),
         "num_warps": tile.warps,
         "num_stages": tile.stages,
     }
@@ -110,13 +143,12 @@ def _correlate(
     if activation == "gated":
         geometry["BLOCK_OTHERS"] = tile_side(others)
     if tile.rows:
-        kernel, rows, geometry["ROWS"] = march, geometry["N1"], tile.rows
-        remaining = geometry["TAPS"] // 3 * x.shape[1] - tile.depth
-        geometry["LAST_DEPTH"] = tile_side(remaining) if remaining > 0 else 0
-        blocks = (math.ceil(geometry["PIXELS"] / rows / tile.pixels), math.ceil(rows / tile.rows))
+        kernel, rows, geometry["rows"] = march, geometry["N1"], tile.rows
+        _, geometry["LAST_DEPTH"] = _depth_tiles(geometry["PLANES"] * weight.shape[1] * x.shape[1])
+        blocks = (math.ceil(geometry["pixels"] / rows / tile.pixels), math.ceil(rows / tile.rows))
     else:
         kernel, columns = correlate, geometry["BLOCK_OTHERS"]
-        blocks = (math.ceil(geometry["PIXELS"] / tile.pixels), math.ceil(others / columns))
+        blocks = (math.ceil(geometry["pixels"] / tile.pixels), math.ceil(others / columns))
     with torch.cuda.device_of(x):
         kernel[blocks](x, weight.contiguous(), *fields, activation, transposed, **geometry)
 
@@ -142,53 +174,34 @@ def _through_gate(gradient: Tensor, pair: Tensor) -> Tensor:
     return out
 
 
-def _sum_products(
-    x: Tensor, gradient: Tensor, weight: Tensor, biased: bool, partial: Tensor
-) -> None:
-    """Write partial sums of the weight's gradient, followed by the bias's, into `partial`."""
-    # Either factor can be the shifted one, and the one with fewer channels is cheaper to shift.
-    transposed = not biased and gradient.shape[1] < x.shape[1]
-    patched, other = (gradient, x) if transposed else (x, gradient)
-    tile = _GRADIENT_TILE
-    geometry = _geometry(patched, other.shape[1], weight, tile)
-    blocks = (
-        math.ceil((geometry["TAPS"] * patched.shape[1] + biased) / tile.depth),
-        math.ceil(other.shape[1] / geometry["BLOCK_OTHERS"]),
-        len(partial),
-    )
+def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, adds: bool) -> Tensor:
+    """Write or add partial sums of the layer's gradients, laid out as `weight_sums` expects."""
+    weight, biased = layer.weight, layer.bias is not None
+    depth, columns = weight[0, 0].numel() + biased, weight.shape[1] * len(weight)
+    tile = _gradient_tile(x, depth, columns)
+    geometry = {**_geometry(x, len(weight), weight, tile), "BLOCK_OTHERS": tile.columns}
+    blocks = (math.ceil(depth / tile.depth), math.ceil(columns / tile.columns), len(partial))
     with torch.cuda.device_of(x):
+        # Partial sums in a fixed order, unlike atomic adds, give the same bits every time.
         weight_gradient[blocks](
-            patched, other, partial, partial.stride(0), len(partial), biased, transposed, **geometry
-        )
+            laid_out(x), laid_out(gradient), partial, partial.stride(0), int(adds), biased,
+            **geometry,
+        )  # fmt: skip
+    return partial
 
 
 def backward(
-    fields: Sequence[Tensor],
-    pairs: Sequence[Tensor | None],
-    layers: Sequence[Layer],
-    gradient: Tensor,
-    of_input: bool,
-    of_parameters: bool,
-) -> list[Tensor | None]:
-    """Gradients of the input, then of each layer's weight and bias, given each layer's input."""
-    sizes = [0 if tensor is None else tensor.numel() for layer in layers for tensor in layer[:2]]
-    gradient = laid_out(gradient)
-    # Partial sums in a fixed order, unlike atomic adds, give the same bits every time.
-    splits = gradient_splits(gradient.numel() // gradient.shape[1], sum(sizes))
-    partial = gradient.new_empty(splits, sum(sizes), dtype=torch.float32)
-    for index, (weight, bias, _) in reversed(list(enumerate(layers))):
-        x, skip = laid_out(fields[index]), None
-        if (pair := pairs[index]) is not None:
-            skip, gradient = gradient, _through_gate(gradient, pair)
-        if of_parameters:
-            _sum_products(
-                x, gradient, weight, bias is not None, partial[:, sum(sizes[: 2 * index]) :]
-            )
-        if index or of_input:
-            before = layers[index - 1].activation if index else "identity"
-            activation, out = "identity" if before == "gated" else before, _empty(x, x.shape[1])
-            _correlate(gradient, weight, (x, skip, out, None), activation, transposed=True)
-            gradient = out
-    parameters = [tensor if of_parameters else None for layer in layers for tensor in layer[:2]]
-    sums = zip(parameters, partial.sum(0).to(gradient.dtype).split(sizes), strict=True)
-    return [gradient if of_input else None, *(p if p is None else s.view_as(p) for p, s in sums)]
+    x: Tensor, pair: Tensor | None, weight: Tensor, gradient: Tensor, before: str | None
+) -> tuple[Tensor, Tensor | None]:
+    """The gradient of a layer's convolution, from that which comes to its gate or to itself.
+
+    With `before`, the activation that made `x`, it also gives what comes to the layer before.
+    """
+    gradient, skip = laid_out(gradient), None
+    if pair is not None:
+        skip, gradient = gradient, _through_gate(gradient, pair)
+    if before is None:
+        return gradient, None
+    activation, out = "identity" if before == "gated" else before, _empty(x, x.shape[1])
+    _correlate(gradient, weight, (laid_out(x), skip, out, None), activation, transposed=True)
+    return gradient, out

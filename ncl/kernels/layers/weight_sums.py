@@ -1,0 +1,152 @@
+"""The gradients of a stack's weights, summed over all its uses in a backward pass.
+
+Nothing in that pass waits for them, so the fields of many small uses go into one large kernel.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from ncl.kernels.constants import constant
+from ncl.kernels.layers.fallback import attempt, reference_gradients
+from ncl.kernels.layers.layer import WIDE, Layer, convolved_by
+
+# Enough to fill a card. Fewer wait for more, and hold on to their memory.
+_ENOUGH_PIXELS = 2**18
+# Each layer's sums start on a multiple of this, which lets the kernel store several at once.
+_ALIGNMENT = 16
+
+
+def _pixels(x: Tensor) -> int:
+    return x.numel() // x.shape[1]
+
+
+def _joined(fields: Sequence[Tensor]) -> Tensor:
+    if len(fields) == 1:
+        return fields[0]
+    # In the order of their memory, which torch copies fastest.
+    last = -1 if fields[0].shape[1] >= WIDE else 1
+    return torch.cat([field.movedim(1, last) for field in fields]).movedim(last, 1)
+
+
+def _by_torch(x: Tensor, gradient: Tensor, layer: Layer) -> Tensor:
+    given = [tensor.detach().requires_grad_() for tensor in layer[:2] if tensor is not None]
+    found = reference_gradients(
+        lambda *tensors: convolved_by(x, Layer(*tensors)), given, [True] * len(given), gradient
+    )
+    return torch.cat([part.flatten() for part in found if part is not None])
+
+
+def _places(shape: torch.Size, is_biased: bool) -> np.ndarray:
+    """Where the kernel leaves each number of the weight's gradient, and then of the bias's.
+
+    Its rows are the taps along the other axes by the channels in, and then the bias. Its columns
+    are the taps along the second-last axis by the channels out.
+    """
+    outputs, *planes, rows, taps, inputs = shape
+    weight = np.arange(math.prod(shape)).reshape(*planes, taps, inputs, rows, outputs)
+    ordered = np.moveaxis(weight, (-1, -2), (0, -3)).ravel()
+    return np.append(ordered, weight.size + np.arange(outputs * is_biased))
+
+
+def _starts(layouts: Sequence[tuple[torch.Size, bool]]) -> list[int]:
+    sizes = (math.prod(shape) + is_biased * shape[0] * shape[1] for shape, is_biased in layouts)
+    return [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
+
+
+def _all_places(*layouts: tuple[torch.Size, bool]) -> np.ndarray:
+    starts = zip(layouts, _starts(layouts), strict=False)
+    return np.concatenate([start + _places(*layout) for layout, start in starts])
+
+
+class _Sums:
+    def __init__(self, parameters: Sequence[Any]) -> None:
+        self._layers = list(map(Layer, parameters[::2], parameters[1::2]))
+        self._sizes = [0 if tensor is None else tensor.numel() for tensor in parameters]
+        self._layouts = [(layer.weight.shape, layer.bias is not None) for layer in self._layers]
+        self._starts = _starts(self._layouts)
+        self._waiting: dict[int, list[tuple[Tensor, Tensor]]] = {}
+        self._begun: set[int] = set()
+
+    def add(self, index: int, x: Tensor, gradient: Tensor) -> None:
+        """A layer's input, and the gradient of its convolution."""
+        waiting = self._waiting.setdefault(index, [])
+        waiting.append((x.detach(), gradient))
+        if len(waiting) * _pixels(x) >= _ENOUGH_PIXELS:
+            self._sum(index)
+
+    def _sum(self, index: int) -> None:
+        from ncl.kernels.layers import convolution_launch as launch
+
+        x, gradient = map(_joined, zip(*self._waiting.pop(index), strict=True))
+        if not self._begun:
+            splits = launch.gradient_splits(_pixels(x), self._starts[-1])
+            self._partial = x.new_empty(splits, self._starts[-1], dtype=torch.float32)
+        layer, adds = self._layers[index], index in self._begun
+        partial = self._partial[:, self._starts[index] : self._starts[index + 1]]
+        arguments = (x, gradient, layer, partial, adds)
+        if attempt("gradients of weights", launch.sum_products, *arguments) is None:
+            places = constant(_places, *self._layouts[index], like=partial)
+            (partial if adds else partial.zero_())[0, places] += _by_torch(x, gradient, layer)
+        self._begun.add(index)
+
+    def totals(self) -> list[Tensor | None]:
+        """Flat, for each weight and bias."""
+        for index in list(self._waiting):
+            self._sum(index)
+        sums = self._partial.sum(0)[constant(_all_places, *self._layouts, like=self._partial)]
+        parts = sums.to(self._layers[0].weight.dtype).split(self._sizes)
+        return [part if i // 2 in self._begun else None for i, part in enumerate(parts)]
+
+
+class Collected:
+    """Each backward pass has its own sums, since one for the input alone never asks for them."""
+
+    def __init__(self, parameters: Sequence[Tensor | None]) -> None:
+        self._parameters = [p if p is None else p.detach() for p in parameters]
+        self._passes: dict[int, _Sums] = {}
+
+    def of_this_pass(self) -> _Sums:
+        if (number := torch._C._current_graph_task_id()) not in self._passes:
+            self._passes[number] = _Sums(self._parameters)
+        return self._passes[number]
+
+    def added_to(self, gradients: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """`gradients` are those of the uses that plain torch has passed back through."""
+        found = list(gradients)
+        if sums := self._passes.pop(torch._C._current_graph_task_id(), None):
+            for i, (total, p) in enumerate(zip(sums.totals(), self._parameters, strict=True)):
+                if total is not None and p is not None:
+                    other = found[i]
+                    found[i] = total.view_as(p) if other is None else total.view_as(p) + other
+        return found
+
+
+class _Collect(Function):
+    """The identity. Autograd comes back to it after every use of its results."""
+
+    @staticmethod
+    def forward(ctx: Any, collected: Collected, *parameters: Tensor | None) -> Any:
+        ctx.collected = collected
+        ctx.set_materialize_grads(False)
+        return tuple(p if p is None else p.view_as(p) for p in parameters)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        return None, *ctx.collected.added_to(gradients)
+
+
+def collecting(
+    parameters: Sequence[Tensor | None],
+) -> tuple[Sequence[Tensor | None], Collected | None]:
+    """Each layer's weight and bias, and where their uses leave what their gradients need."""
+    if not (torch.is_grad_enabled() and any(p is not None and p.requires_grad for p in parameters)):
+        return parameters, None
+    collected = Collected(parameters)
+    return _Collect.apply(collected, *parameters), collected
