@@ -19,7 +19,7 @@ class Checksum(NamedTuple):
     size: int = 0
     crc: int = 0
 
-    def extended(self, content: bytes) -> "Checksum":
+    def extended(self, content: bytes | memoryview) -> "Checksum":
         return Checksum(self.size + len(content), zlib.crc32(content, self.crc))
 
 

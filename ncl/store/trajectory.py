@@ -108,16 +108,20 @@ class TrajectoryWriter:
         """Store a small array whole."""
         self._create(name, values.shape, values.shape, values.dtype, dimensions)
         self._small.append(f"{name}/{'.'.join('0' * values.ndim)}")
-        self._extend(self._small[-1], 0, values.tobytes())
+        (self.path / name).mkdir(parents=True, exist_ok=True)
+        self._extend(self._small[-1], 0, [values])
 
-    def _extend(self, chunk: str, offset: int, content: bytes) -> None:
+    def _extend(self, chunk: str, offset: int, parts: Sequence[np.ndarray]) -> None:
         file = self.path / chunk
-        file.parent.mkdir(parents=True, exist_ok=True)
+        checksum = self._ledger[file] if offset else Checksum()
         # Never cut: a checkpoint may count on bytes that are being written for the second time.
         with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as handle:
             handle.seek(offset)
-            handle.write(content)
-        self._ledger[file] = (self._ledger[file] if offset else Checksum()).extended(content)
+            for part in parts:
+                content = part.ravel().view(np.uint8).data
+                handle.write(content)
+                checksum = checksum.extended(content)
+        self._ledger[file] = checksum
 
     def append(self, snapshot: Mapping[str, np.ndarray]) -> None:
         self._pending.append(snapshot)
@@ -130,11 +134,11 @@ class TrajectoryWriter:
         end, offset = self.written + len(self._pending), self.written % self._chunk * self._size
         # zarr wants the last chunk as long as the others.
         blanks = -end % self._chunk if end == self._count else 0
+        padding = np.full((blanks, *self._field), np.nan, self._dtype)
         for name in self._variables:
-            block = np.full((len(self._pending) + blanks, *self._field), np.nan, self._dtype)
-            for index, held in enumerate(self._pending):
-                block[index] = held[name]
-            self._extend(self._chunk_name(name, self.written), offset, block.tobytes())
+            fields = [np.asarray(held[name], self._dtype) for held in self._pending]
+            parts = [*(field.reshape(self._field) for field in fields), padding]
+            self._extend(self._chunk_name(name, self.written), offset, parts)
         self.written, self._pending = end, []
 
     def finish(self, attributes: Mapping[str, Any]) -> None:
