@@ -56,7 +56,7 @@ def test_the_ladder_converges_to_poiseuille_flow_at_second_order():
     course = ChannelCourse(flow, torch.zeros(1, 2, 4, 6).double(), exact, 0.25, 20, 2)
     grids = (grid, refined(grid, 3, 1e-9))
     flows = (ncl.NavierStokes(finer, 1, flow.forcing) for finer in grids)
-    coarse, fine = course.climb(flows, 0)
+    coarse, fine = map(course.price_rung, flows)
     # The scheme's velocity is too high by h^2 / 8, and the peak is 1 / 2.
     assert coarse["error_mean"] == pytest.approx(((1 / 3) ** 2 / 4) ** 2, rel=0.02)
     assert fine["error_mean"] == pytest.approx(((1 / 9) ** 2 / 4) ** 2, rel=0.05)

@@ -186,6 +186,27 @@ def test_imported_data_give_the_rungs_that_they_can(finished, here):
     assert {row["grid"] for row in table(here) if row["scheme"] == "staggered"} == {"16", "32"}
 
 
+@pytest.mark.parametrize(("device", "repeats"), [(None, 0), ("another", 2)])
+def test_pricing_resumes_after_its_last_run_on_the_same_device(here, monkeypatch, device, repeats):
+    config, price, calls = priced(), Course.price, []
+
+    def stop_at_the_third(self, *arguments):
+        calls.append(arguments)
+        if len(calls) == 3:
+            raise checkpoint.Interrupted
+        return price(self, *arguments)
+
+    monkeypatch.setattr(Course, "price", stop_at_the_third)
+    with pytest.raises(checkpoint.Interrupted):
+        compute(config, "worth")
+    if device:
+        monkeypatch.setattr("platform.machine", lambda: device)
+    found = result(compute(config, "worth"), "worth", "", "worth")
+    runs = found["closures"] + found["ladders"]["staggered"] + found["ladders"]["spectral"]
+    assert len(calls) == len(runs) + 1 + repeats
+    assert len({run["error_mean"] for run in runs}) == len(runs) > 3
+
+
 def test_a_resumed_dns_keeps_the_same_starts(here, monkeypatch):
     def starts(folder):
         (here / folder).mkdir(exist_ok=True)

@@ -1,6 +1,5 @@
 """The price of a run between walls, where the error is that of the profiles; and its ladder."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,11 @@ from torch import Tensor
 
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.free_run import FreeRun
-from ncl.evaluation.ladder import FEWEST_RUNGS, safe_step
+from ncl.evaluation.ladder import safe_step
 from ncl.evaluation.pricing import TOLERANCE, Pace, costs, longest_pace, paces
 from ncl.evaluation.references import POWERS, Reference
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
-
-log = logging.getLogger(__name__)
 
 _FACTORS = (1.5, 2, 3, 4, 6, 8)
 # A rung runs for whole turnovers, so these many cells take minutes.
@@ -111,14 +108,7 @@ class ChannelCourse:
                 return
             yield grid
 
-    def climb(self, flows: Iterator[NavierStokes], lowest_error: float) -> list[dict[str, Any]]:
-        """The price of each flow without a closure, until one reaches the error."""
-        found: list[dict[str, Any]] = []
-        for flow in flows:
-            starts = _spread_over(self.starts, self.flow.grid, flow)
-            substeps = math.ceil(self.interval / safe_step("staggered", flow, starts[:1].clone()))
-            found.append({"shape": flow.grid.shape, **self._price(flow, flow, starts, substeps)})
-            log.info("%s", found[-1])
-            if len(found) >= FEWEST_RUNGS and found[-1]["error_mean"] <= lowest_error:
-                break
-        return found
+    def price_rung(self, flow: NavierStokes) -> dict[str, Any]:
+        starts = _spread_over(self.starts, self.flow.grid, flow)
+        substeps = math.ceil(self.interval / safe_step("staggered", flow, starts[:1].clone()))
+        return {"shape": flow.grid.shape, **self._price(flow, flow, starts, substeps)}

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -26,7 +26,7 @@ Shape: TypeAlias = tuple[int, ...]
 _FACTORS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # The step from which longer ones are tried, as a share of the stable one.
 _SAFE_CFL = 0.5
-FEWEST_RUNGS, _FEWEST_WAVES = 2, 8
+_FEWEST_RUNGS, _FEWEST_WAVES = 2, 8
 
 
 def rungs(scheme: str, coarse: Shape, fine: Shape, is_dns: bool) -> list[Shape]:
@@ -79,26 +79,30 @@ def _safe_pace(scheme: str, flow: NavierStokes, run: Run, course: Course) -> Pac
     return Pace(math.ceil(course.interval / step))
 
 
-def climb(
+def price_rung(
     scheme: str,
-    shapes: Sequence[Shape],
+    shape: Shape,
     flow_on: Callable[[Shape], NavierStokes],
     fine: Callable[[np.ndarray], Tensor],
     course: Course,
-    lowest_error: float,
-) -> list[dict[str, Any]]:
-    """The price of each grid, until one reaches the error. `fine` gives the DNS at snapshots."""
-    found: list[dict[str, Any]] = []
-    for shape in shapes:
-        try:
-            flow = flow_on(shape)
-            run = _rung(scheme, flow, fine, course.data.flow.grid.shape)
-            pace = _safe_pace(scheme, flow, run, course)
-        except InputError as error:
-            log.info("The %s ladder skips %s: %s", scheme, shape, error)
-            continue
-        found.append({"shape": shape, **course.price(run, pace)})
-        log.info("%s %s", scheme, found[-1])
-        if len(found) >= FEWEST_RUNGS and found[-1]["error_mean"] <= lowest_error:
+) -> dict[str, Any] | None:
+    """None for a grid that cannot hold the flow. `fine` gives the DNS at snapshots."""
+    try:
+        flow = flow_on(shape)
+        run = _rung(scheme, flow, fine, course.data.flow.grid.shape)
+        pace = _safe_pace(scheme, flow, run, course)
+    except InputError as error:
+        log.info("The %s ladder skips %s: %s", scheme, shape, error)
+        return None
+    return {"shape": shape, **course.price(run, pace)}
+
+
+def climb(prices: Iterable[dict[str, Any] | None], lowest_error: float) -> list[dict[str, Any]]:
+    """Takes the rungs' prices one by one, until one reaches the error."""
+    found = []
+    for price in filter(None, prices):
+        found.append(price)
+        log.info("%s", price)
+        if len(found) >= _FEWEST_RUNGS and price["error_mean"] <= lowest_error:
             break
     return found

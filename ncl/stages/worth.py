@@ -26,6 +26,7 @@ from ncl.solver.filters import face_average
 from ncl.solver.schemes import SCHEMES
 from ncl.stages import channels, hardware
 from ncl.stages.context import Context, Progress
+from ncl.stages.kept_prices import KeptPrices
 from ncl.stages.ladder_starts import STARTS, start_snapshots
 from ncl.stages.training import physics_of
 from ncl.store.files import write_json
@@ -94,10 +95,12 @@ def _equation(
     return closed(flow, closure.to(device, dtype).eval(), entry.formulation)
 
 
-def _closures(context: Context[Price], device: torch.device, progress: Progress) -> list[Any]:
+def _closures(
+    context: Context[Price], device: torch.device, kept: KeptPrices, progress: Progress
+) -> list[Any]:
     settings, folders = context.settings, context.job.input_folders("test")
     trained, prices, courses = iter(context.job.input_folders("models")), [], {}
-    for entry in settings.closures:
+    for index, entry in enumerate(settings.closures):
         if entry.filter not in courses:
             own = folders[entry.filter * settings.trajectories :][: settings.trajectories]
             courses = {
@@ -107,13 +110,17 @@ def _closures(context: Context[Price], device: torch.device, progress: Progress)
         data = course.data
         equation = _equation(entry, trained, data.flow, device, data.dtype)
         run = Run(partial(data.on_device, "u"), partial(fastest_stepper, equation))
-        prices.append(course.price(run, Pace(settings.substeps)))
+        prices.append(kept(f"closure {index}", course.price, run, Pace(settings.substeps)))
         progress.tick()
     return prices
 
 
 def _ladders(
-    context: Context[Price], device: torch.device, lowest_error: float, progress: Progress
+    context: Context[Price],
+    device: torch.device,
+    lowest_error: float,
+    kept: KeptPrices,
+    progress: Progress,
 ) -> dict[str, Any]:
     coarse, sources = context.header("test").physics, _sources(context)
     stored, fine = sources[0].store.header, sources[0].starts.header
@@ -129,12 +136,17 @@ def _ladders(
         fields = map(_Source.start, [sources[i] for i in owners], snapshots - data.firsts[owners])
         return torch.from_numpy(np.concatenate(list(fields))).to(device, data.dtype)
 
+    def flow_on(shape: ladder.Shape) -> NavierStokes:
+        return build_flow(coarse.on_grid(shape))
+
     ladders: dict[str, list[Any]] = {}
     for scheme in SCHEMES:
         shapes = ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none")
-        ladders[scheme] = ladder.climb(
-            scheme, shapes, lambda s: build_flow(coarse.on_grid(s)), starts, course, lowest_error
+        prices = (
+            kept(f"{scheme} {shape}", ladder.price_rung, scheme, shape, flow_on, starts, course)
+            for shape in shapes
         )
+        ladders[scheme] = ladder.climb(prices, lowest_error)
         progress.tick()
     return {"ladders": ladders, "finest_start": fine.shape}
 
@@ -143,15 +155,17 @@ def _lowest_error(prices: Sequence[Any]) -> float:
     return float(min((price["error_mean"] for price in prices), default=math.inf))
 
 
-def _in_a_box(context: Context[Price], device: torch.device, progress: Progress) -> dict[str, Any]:
-    prices = _closures(context, device, progress)
-    found = {"closures": prices, **_ladders(context, device, _lowest_error(prices), progress)}
-    kept = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
-    return {**found, "lacks_starts": context.settings.expects_starts and not kept}
+def _in_a_box(
+    context: Context[Price], device: torch.device, kept: KeptPrices, progress: Progress
+) -> dict[str, Any]:
+    prices = _closures(context, device, kept, progress)
+    found = {"closures": prices, **_ladders(context, device, _lowest_error(prices), kept, progress)}
+    has_starts = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
+    return {**found, "lacks_starts": context.settings.expects_starts and not has_starts}
 
 
 def _between_walls(
-    context: Context[PriceChannel], device: torch.device, progress: Progress
+    context: Context[PriceChannel], device: torch.device, kept: KeptPrices, progress: Progress
 ) -> dict[str, Any]:
     settings, runs, physics = context.settings, context.settings.runs, physics_of(context, "test")
     flow, trained, prices = build_flow(physics), iter(context.job.input_folders("models")), []
@@ -159,19 +173,20 @@ def _between_walls(
     name, reference = next(iter(channels.ranked_references(data, settings.given).items()))
     starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
     course = ChannelCourse(flow, starts, reference, runs.interval, runs.burn_in, runs.samples)
-    for entry in settings.closures:
+    for index, entry in enumerate(settings.closures):
         equation = _equation(entry, trained, flow, device, starts.dtype)
-        prices.append(course.price(equation, settings.substeps))
+        prices.append(kept(f"closure {index}", course.price, equation, settings.substeps))
         progress.tick()
     flows = (
         build_flow(physics.model_copy(update={"shape": grid.shape, "faces": grid.faces}))
         for grid in course.grids(channels.dns_grid(context, "test"))
     )
-    rungs = course.climb(flows, _lowest_error(prices))
+    finer = (kept(f"staggered {each.grid.shape}", course.price_rung, each) for each in flows)
+    rungs = ladder.climb(finer, _lowest_error(prices))
     return {"closures": prices, "ladders": {"staggered": rungs}, "profiles": name}
 
 
-_WAYS: dict[type, Callable[[Context[Any], torch.device, Progress], dict[str, Any]]] = {
+_WAYS: dict[type, Callable[[Context[Any], torch.device, KeptPrices, Progress], dict[str, Any]]] = {
     Price: _in_a_box,
     PriceChannel: _between_walls,
 }
@@ -180,5 +195,5 @@ _WAYS: dict[type, Callable[[Context[Any], torch.device, Progress], dict[str, Any
 def run(context: Context[Price | PriceChannel]) -> None:
     device = hardware.set_up(context)
     with Progress(context, len(context.settings.closures) + len(SCHEMES)) as progress:
-        found = _WAYS[type(context.settings)](context, device, progress)
+        found = _WAYS[type(context.settings)](context, device, KeptPrices(context), progress)
     write_json(context.output / "worth.json", found)
