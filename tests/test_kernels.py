@@ -27,6 +27,7 @@ import ncl
 from ncl import kernels
 from ncl.config.closures import BUILT_INS
 from ncl.kernels import Layer
+from ncl.kernels.layers.fallback import launcher
 from ncl.solver import differentiable
 from ncl.solver.diagnostics import relative_divergence
 from ncl.solver.fused import FusedStepper
@@ -248,7 +249,8 @@ def test_second_derivatives_match_when_weights_are_used_twice(device):
 
 @pytest.mark.parametrize("enough", [1, 100, 1000], ids=["each", "in groups", "at the end"])
 def test_gradients_of_shared_weights_match(enough, device, monkeypatch):
-    monkeypatch.setattr("ncl.kernels.layers.weight_sums._ENOUGH_PIXELS", enough)
+    launch = launcher("convolution", torch.ones(1, device=device))
+    monkeypatch.setattr(launch, "ENOUGH_PIXELS", enough)
     network = stack(("tanh", "tanh", "identity"))
 
     def repeated(x, *tensors):

@@ -145,11 +145,9 @@ def break_layer_kernels(monkeypatch, error):
     def fail(*_, **__):
         raise error
 
-    pytest.importorskip("triton")
-    for module in ("convolution_launch", "bilinear_launch"):
+    for layers in ("convolution", "bilinear"):
         for name in ("forward", "backward"):
-            monkeypatch.setattr(f"ncl.kernels.layers.{module}.{name}", fail)
-    monkeypatch.setattr(fallback, "path_name", lambda *_: "triton")
+            monkeypatch.setattr(fallback.launcher(layers, torch.ones(1)), name, fail)
 
 
 def test_layers_whose_kernels_fail_fall_back_and_say_so_once(monkeypatch, caplog):

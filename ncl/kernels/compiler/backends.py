@@ -62,6 +62,11 @@ def _backend(device_type: str) -> ModuleType | None:
     return module
 
 
+def backend_name(like: Tensor) -> str:
+    backend = _backend(like.device.type)
+    return "reference" if backend is None else str(backend.NAME)
+
+
 def path_name(like: Tensor, dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64)) -> str:
     """`triton`, `c` or `reference`: what runs for tensors like this one."""
     if (
@@ -73,8 +78,7 @@ def path_name(like: Tensor, dtypes: Sequence[torch.dtype] = (torch.float32, torc
         or has_no_storage(like)
     ):
         return "reference"
-    backend = _backend(like.device.type)
-    return "reference" if backend is None else str(backend.NAME)
+    return backend_name(like)
 
 
 def has_no_storage(tensor: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""A product of two fields, cell by cell, with a fused path on GPUs. It follows torch's autocast."""
+"""A product of two fields, cell by cell, with a fused path. It follows torch's autocast."""
 
 from typing import Any
 
@@ -7,7 +7,13 @@ from torch import Tensor
 from torch.autograd import Function
 
 from ncl.kernels.layers.convolution import convolve
-from ncl.kernels.layers.fallback import attempt, has_kernels, is_fusable, reference_gradients
+from ncl.kernels.layers.fallback import (
+    attempt,
+    has_kernels,
+    is_fusable,
+    launcher,
+    reference_gradients,
+)
 from ncl.kernels.layers.layer import Layer
 from ncl.kernels.layers.precision import working_dtype
 
@@ -24,16 +30,14 @@ def _reference(weight: Tensor, hidden: Tensor, factors: Tensor) -> Tensor:
 class _Bilinear(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        from ncl.kernels.layers import bilinear_launch as launch
-
+        launch = launcher("bilinear", inputs[0])
         ctx.save_for_backward(*inputs)
         out = attempt("bilinear layers", launch.forward, *inputs)
         return _reference(*inputs) if out is None else out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        from ncl.kernels.layers import bilinear_launch as launch
-
+        launch = launcher("bilinear", gradient)
         inputs, needed, found = ctx.saved_tensors, ctx.needs_input_grad, None
         if not torch.is_grad_enabled() and has_kernels(gradient):
             arguments = (*inputs, gradient, needed)

@@ -1,4 +1,4 @@
-"""Stacks of periodic convolutions, with a fused path on GPUs. They follow torch's autocast."""
+"""Stacks of periodic convolutions, with a fused path. They follow torch's autocast."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,15 +11,19 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.nn import functional
 
-from ncl.kernels.layers.fallback import attempt, has_kernels, is_fusable, reference_gradients
+from ncl.kernels.layers.fallback import (
+    attempt,
+    has_kernels,
+    is_fusable,
+    launcher,
+    reference_gradients,
+)
 from ncl.kernels.layers.layer import WIDE, Layer, activated, convolved_by, layers_of, reference
 from ncl.kernels.layers.precision import working_dtype
 from ncl.kernels.layers.weight_sums import Collected, collecting
 
 # A gate needs all of a cell's channels in one tile.
 _WIDEST_GATE = 64
-# Of the widest load.
-_LOAD_BYTES = 16
 
 
 _shared: ContextVar[dict[Hashable, "_Weights"] | None] = ContextVar("shared", default=None)
@@ -40,9 +44,7 @@ class _Stack(Function):
     def forward(
         ctx: Any, activations: list[str], followed: bool, sums: Any, x: Tensor, *rest: Any
     ) -> Tensor:
-        from ncl.kernels.layers import convolution_launch as launch
-
-        fields, pairs = [], []
+        launch, fields, pairs = launcher("convolution", x), [], []
         for layer in layers_of(activations, rest):
             keeps_pair = followed and layer.activation == "gated"
             # Falling back in here saves the same tensors, which a checkpoint's rerun insists on.
@@ -60,8 +62,7 @@ class _Stack(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
-        from ncl.kernels.layers import convolution_launch as launch
-
+        launch = launcher("convolution", gradient)
         saved, depth, needed = ctx.saved_tensors, len(ctx.activations), ctx.needs_input_grad[3:]
         fields, pairs, parameters = saved[:depth], saved[depth : 2 * depth], saved[2 * depth :]
         befores = ["identity" if needed[0] else None, *ctx.activations]
@@ -109,7 +110,7 @@ def _aligned(x: Tensor, first: Layer, dtype: torch.dtype) -> Tensor:
     if x.shape[1] < WIDE:
         return x.to(dtype)
     cells = x.movedim(1, -1).to(dtype, memory_format=torch.contiguous_format).contiguous()
-    missing = -x.shape[1] % (_LOAD_BYTES // dtype.itemsize)
+    missing = -x.shape[1] % launcher("convolution", x).channels_per_load(dtype)
     if missing and first.activation != "gated":
         cells = functional.pad(cells, (0, missing))
     return cells.movedim(-1, 1)

@@ -12,6 +12,10 @@ from ncl.kernels.layers.convolution_kernels import correlate, gate_gradient, mar
 from ncl.kernels.layers.layer import WIDE, Layer
 from ncl.kernels.layers.precision import rounds_for_tensor_cores
 
+# Enough to fill a card with the gradient of one weight.
+ENOUGH_PIXELS = 2**18
+# Of the widest load.
+_LOAD_BYTES = 16
 # Below this many pixels, a card is short of blocks.
 _MANY_PIXELS = 2**16
 _MARCHING_PIXELS = 2**16
@@ -38,6 +42,10 @@ def _is_hopper(x: Tensor) -> bool:
 def dot_precision() -> str:
     # Most AMD targets have no such format, and refuse to compile it.
     return "tf32" if rounds_for_tensor_cores() and not torch.version.hip else "ieee"
+
+
+def channels_per_load(dtype: torch.dtype) -> int:
+    return _LOAD_BYTES // dtype.itemsize
 
 
 def tile_side(channels: int) -> int:

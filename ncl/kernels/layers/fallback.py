@@ -2,26 +2,39 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ncl.kernels.compiler.backends import path_name
+from ncl.kernels.compiler.backends import backend_name, path_name
 from ncl.kernels.layers.precision import working_dtype
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 abandoned: set[str] = set()
+_DTYPES = {
+    "triton": (torch.float32, torch.bfloat16, torch.float16),
+    "c": (torch.float32, torch.bfloat16),
+    "reference": (),
+}
 
 
 def has_kernels(x: Tensor) -> bool:
-    return path_name(x, (torch.float32, torch.bfloat16, torch.float16)) == "triton"
+    return x.dtype in _DTYPES[path_name(x, _DTYPES["triton"])]
+
+
+def launcher(layers: str, x: Tensor) -> Any:
+    """The module that runs `convolution` or `bilinear` layers where `x` is."""
+    ending = "launch" if backend_name(x) == "triton" else "cpu"
+    return import_module(f"ncl.kernels.layers.{layers}_{ending}")
 
 
 def is_fusable(x: Tensor, weights: Sequence[Tensor]) -> bool:
     return (
         has_kernels(x)
+        and working_dtype(x) in _DTYPES[backend_name(x)]
         and x.dtype in (torch.float32, working_dtype(x))
         and all((w.dtype, w.device) == (torch.float32, x.device) for w in weights)
     )

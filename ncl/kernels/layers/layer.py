@@ -1,8 +1,10 @@
 """What a periodic convolution and its activation are, in plain torch."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -63,3 +65,15 @@ def reference(x: Tensor, layers: Sequence[Layer]) -> Tensor:
 
 def layers_of(activations: Sequence[str], parameters: Sequence[Any]) -> list[Layer]:
     return list(map(Layer, parameters[::2], parameters[1::2], activations))
+
+
+def gradient_places(shape: torch.Size, is_biased: bool) -> np.ndarray:
+    """Where a kernel leaves each number of the weight's gradient, and then of the bias's.
+
+    Its rows are the taps along the other axes by the channels in, and then the bias. Its columns
+    are the taps along the second-last axis by the channels out.
+    """
+    outputs, *planes, rows, taps, inputs = shape
+    weight = np.arange(math.prod(shape)).reshape(*planes, taps, inputs, rows, outputs)
+    ordered = np.moveaxis(weight, (-1, -2), (0, -3)).ravel()
+    return np.append(ordered, weight.size + np.arange(outputs * is_biased))

@@ -14,11 +14,10 @@ from torch import Tensor
 from torch.autograd import Function
 
 from ncl.kernels.constants import constant
-from ncl.kernels.layers.fallback import attempt, reference_gradients
-from ncl.kernels.layers.layer import WIDE, Layer, convolved_by
+from ncl.kernels.layers import convolution_cpu
+from ncl.kernels.layers.fallback import attempt, launcher
+from ncl.kernels.layers.layer import WIDE, Layer, gradient_places
 
-# Enough to fill a card. Fewer wait for more, and hold on to their memory.
-_ENOUGH_PIXELS = 2**18
 # Each layer's sums start on a multiple of this, which lets the kernel store several at once.
 _ALIGNMENT = 16
 
@@ -35,26 +34,6 @@ def _joined(fields: Sequence[Tensor]) -> Tensor:
     return torch.cat([field.movedim(1, last) for field in fields]).movedim(last, 1)
 
 
-def _by_torch(x: Tensor, gradient: Tensor, layer: Layer) -> Tensor:
-    given = [tensor.detach().requires_grad_() for tensor in layer[:2] if tensor is not None]
-    found = reference_gradients(
-        lambda *tensors: convolved_by(x, Layer(*tensors)), given, [True] * len(given), gradient
-    )
-    return torch.cat([part.flatten() for part in found if part is not None])
-
-
-def _places(shape: torch.Size, is_biased: bool) -> np.ndarray:
-    """Where the kernel leaves each number of the weight's gradient, and then of the bias's.
-
-    Its rows are the taps along the other axes by the channels in, and then the bias. Its columns
-    are the taps along the second-last axis by the channels out.
-    """
-    outputs, *planes, rows, taps, inputs = shape
-    weight = np.arange(math.prod(shape)).reshape(*planes, taps, inputs, rows, outputs)
-    ordered = np.moveaxis(weight, (-1, -2), (0, -3)).ravel()
-    return np.append(ordered, weight.size + np.arange(outputs * is_biased))
-
-
 def _starts(layouts: Sequence[tuple[torch.Size, bool]]) -> list[int]:
     sizes = (math.prod(shape) + is_biased * shape[0] * shape[1] for shape, is_biased in layouts)
     return [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
@@ -62,7 +41,7 @@ def _starts(layouts: Sequence[tuple[torch.Size, bool]]) -> list[int]:
 
 def _all_places(*layouts: tuple[torch.Size, bool]) -> np.ndarray:
     starts = zip(layouts, _starts(layouts), strict=False)
-    return np.concatenate([start + _places(*layout) for layout, start in starts])
+    return np.concatenate([start + gradient_places(*layout) for layout, start in starts])
 
 
 class _Sums:
@@ -78,13 +57,13 @@ class _Sums:
         """A layer's input, and the gradient of its convolution."""
         waiting = self._waiting.setdefault(index, [])
         waiting.append((x.detach(), gradient))
-        if len(waiting) * _pixels(x) >= _ENOUGH_PIXELS:
+        # Those that wait hold on to their memory.
+        if len(waiting) * _pixels(x) >= launcher("convolution", x).ENOUGH_PIXELS:
             self._sum(index)
 
     def _sum(self, index: int) -> None:
-        from ncl.kernels.layers import convolution_launch as launch
-
         x, gradient = map(_joined, zip(*self._waiting.pop(index), strict=True))
+        launch = launcher("convolution", x)
         if not self._begun:
             splits = launch.gradient_splits(_pixels(x), self._starts[-1])
             self._partial = x.new_empty(splits, self._starts[-1], dtype=torch.float32)
@@ -92,8 +71,7 @@ class _Sums:
         partial = self._partial[:, self._starts[index] : self._starts[index + 1]]
         arguments = (x, gradient, layer, partial, adds)
         if attempt("gradients of weights", launch.sum_products, *arguments) is None:
-            places = constant(_places, *self._layouts[index], like=partial)
-            (partial if adds else partial.zero_())[0, places] += _by_torch(x, gradient, layer)
+            convolution_cpu.sum_products(*arguments)
         self._begun.add(index)
 
     def totals(self) -> list[Tensor | None]:

@@ -1,0 +1,157 @@
+"""Periodic convolutions on a CPU: the library's, with channels last, and gates in C.
+
+The library is near the processor's peak. What plain torch loses, it loses around it: in padding,
+in the padding's gradient, and in the many passes of a gate.
+"""
+
+import ctypes
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ncl.kernels.compiler import c_backend
+from ncl.kernels.constants import constant
+from ncl.kernels.layers.layer import ACTIVATIONS, GATE_EPSILON, GATE_GAIN, Layer, gradient_places
+
+# Fields that wait for more would leave the cache.
+ENOUGH_PIXELS = 2**12
+
+_NUMBERS = {
+    torch.float32: """
+typedef float number;
+#define widened(x) (x)
+#define rounded(x) (x)
+""",
+    torch.bfloat16: """
+typedef unsigned short number;
+typedef union { float value; unsigned bits; } word;
+static inline float widened(number x) { return (word){.bits = (unsigned)x << 16}.value; }
+static inline number rounded(float x) {
+    unsigned bits = (word){.value = x}.bits;
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+""",
+}
+_GATES = """
+#define EACH_CHANNEL for (int c = 0; c < CHANNELS; c++)
+
+static inline float inverse_rms(const number *q) {
+    float sum = 0;
+    #pragma omp simd reduction(+ : sum)
+    EACH_CHANNEL sum += widened(q[c]) * widened(q[c]);
+    return 1 / __builtin_sqrtf(sum / CHANNELS + EPSILON);
+}
+
+void gate(long long pixels, int threads, const number *pair, const number *x, number *out) {
+    #pragma omp parallel for num_threads(threads) if(threads > 1)
+    for (long long at = 0; at < pixels * CHANNELS; at += CHANNELS) {
+        const number *p = pair + 2 * at, *q = p + CHANNELS;
+        float scale = GAIN * inverse_rms(q);
+        #pragma omp simd
+        EACH_CHANNEL
+            out[at + c] = rounded(widened(x[at + c]) + widened(p[c]) * (widened(q[c]) * scale));
+    }
+}
+
+void gradient(long long pixels, int threads, const number *pair, const number *g, number *out) {
+    #pragma omp parallel for num_threads(threads) if(threads > 1)
+    for (long long at = 0; at < pixels * CHANNELS; at += CHANNELS) {
+        const number *p = pair + 2 * at, *q = p + CHANNELS;
+        float scale = inverse_rms(q), along = 0;
+        #pragma omp simd reduction(+ : along)
+        EACH_CHANNEL along += widened(g[at + c]) * widened(p[c]) * (widened(q[c]) * scale);
+        along /= CHANNELS;
+        #pragma omp simd
+        EACH_CHANNEL {
+            float of_gate = widened(g[at + c]), unit = widened(q[c]) * scale;
+            out[2 * at + c] = rounded(GAIN * of_gate * unit);
+            out[2 * at + CHANNELS + c] =
+                rounded(GAIN * scale * (of_gate * widened(p[c]) - unit * along));
+        }
+    }
+}
+"""
+
+
+def channels_per_load(dtype: torch.dtype) -> int:
+    return 1
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def _run(kernel: str, pair: Tensor, field: Tensor, like: Tensor) -> Tensor:
+    channels, out = field.shape[1], torch.empty_like(_channels_last(like))
+    defined = {"CHANNELS": channels, "GAIN": f"{GATE_GAIN}f", "EPSILON": f"{GATE_EPSILON}f"}
+    header = "".join(f"#define {name} {value}\n" for name, value in defined.items())
+    tensors = [_channels_last(pair), _channels_last(field), out]
+    getattr(c_backend.library(header + _NUMBERS[pair.dtype] + _GATES), kernel)(
+        ctypes.c_longlong(field.numel() // channels),
+        c_backend.threads_for(field),
+        *(ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors),
+    )
+    return out
+
+
+def _wrapped_cells(shape: Sequence[int], radius: int) -> np.ndarray:
+    return np.pad(np.arange(math.prod(shape)).reshape(shape), radius, "wrap")
+
+
+def _padded(x: Tensor, weight: Tensor) -> Tensor:
+    cells = constant(_wrapped_cells, x.shape[2:], weight.shape[1] // 2, like=x)
+    picked = x.movedim(1, -1).flatten(1, -2).index_select(1, cells.flatten())
+    return picked.unflatten(1, cells.shape).movedim(-1, 1)
+
+
+def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    conv = functional.conv2d if x.ndim == 4 else functional.conv3d
+    return conv(_padded(x, weight), weight.movedim(-1, 1), bias)
+
+
+def forward(x: Tensor, layer: Layer, keeps_pair: bool) -> tuple[Tensor, Tensor | None]:
+    """The layer's result, and what entered its gate."""
+    convolved = _convolved(x, layer.weight, layer.bias)
+    if layer.activation == "gated":
+        return _run("gate", convolved, x, like=x), convolved
+    return ACTIVATIONS[layer.activation](convolved), None
+
+
+def backward(
+    x: Tensor, pair: Tensor | None, weight: Tensor, gradient: Tensor, before: str | None
+) -> tuple[Tensor, Tensor | None]:
+    """The gradient of a layer's convolution, from that which comes to its gate or to itself.
+
+    With `before`, the activation that made `x`, it also gives what comes to the layer before.
+    """
+    inner = gradient if pair is None else _run("gradient", pair, gradient, like=pair)
+    if before is None:
+        return inner, None
+    out = _convolved(inner, weight.flip(tuple(range(1, x.ndim - 1))).transpose(0, -1).contiguous())
+    if pair is not None:
+        out += gradient
+    if before == "tanh":
+        return inner, torch.ops.aten.tanh_backward(out, x)
+    return inner, out.mul_(x > 0) if before == "relu" else out
+
+
+def gradient_splits(pixels: int, parameters: int) -> int:
+    return 1
+
+
+def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, adds: bool) -> Tensor:
+    """Write or add the layer's gradients, as the GPU's kernel does. It works on any device."""
+    weight, is_biased = layer.weight, layer.bias is not None
+    ones, zeros = ([n] * (x.ndim - 2) for n in (1, 0))
+    _, of_weight, of_bias = torch.ops.aten.convolution_backward(
+        _channels_last(gradient), _padded(x, weight), weight.movedim(-1, 1), [len(weight)],
+        ones, zeros, ones, False, zeros, 1, [False, True, is_biased],
+    )  # fmt: skip
+    flat = torch.cat([of_weight.movedim(1, -1).flatten(), *[of_bias] * is_biased])
+    places = constant(gradient_places, weight.shape, is_biased, like=partial)
+    (partial if adds else partial.zero_())[0, places] += flat
+    return partial
