@@ -111,6 +111,21 @@ def test_a_run_is_priced_at_the_longest_step_that_keeps_its_error(finished, monk
     assert price["seconds_alone"] == pytest.approx(300 * rate)
 
 
+def test_a_run_on_trial_ends_where_it_blows_up(finished):
+    data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
+    snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
+    course, stops = Course(snapshots, snapshots.windows(1, 30)), []
+
+    def observe(stepper):
+        stops.append(stepper.u)
+        return stepper.u * (math.nan if len(stops) > 3 else 1)
+
+    run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u), observe)
+    scores = course.scores(run, Pace(2))
+    assert scores == {"error_mean": math.inf, "correlation_time": pytest.approx(0.03)}
+    assert len(stops) == 4
+
+
 def test_a_priced_run_decorrelates_when_its_evaluation_does_on_either_grid(finished):
     data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
     snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)

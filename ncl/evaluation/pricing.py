@@ -105,14 +105,17 @@ class Course:
         times, grid = self.data.times[windows[0]], self.data.flow.grid
         stops = [*range(0, len(times) - 1, pace.intervals), len(times) - 1]
         stepper: Stepper = run.stepper(run.starts(windows[:, 0]))
-        columns = []
-        for before, stop in pairwise(stops):
+        columns = torch.full((len(windows), 2, len(stops) - 1), math.nan, dtype=torch.float64)
+        for index, (before, stop) in enumerate(pairwise(stops)):
             steps = math.ceil(pace.steps * (stop - before) / pace.intervals)
             stepper.advance(float(times[stop] - times[before]) / steps, steps)
             v, u = run.observe(stepper), self.data.on_device("u", windows[:, stop])
             correlation = statistics.correlation(v, u, grid, self.correlated)
-            columns.append(torch.stack([norm(v - u, grid) / norm(u, grid), correlation], 1))
-        for errors, correlations in torch.stack(columns, 2).double().cpu().numpy():
+            columns[..., index] = torch.stack([norm(v - u, grid) / norm(u, grid), correlation], 1)
+            # Both scores are means over the windows, so one blow-up settles them.
+            if columns[:, 1, index].isnan().any():
+                break
+        for errors, correlations in columns.numpy():
             saved = (np.interp(times, times[stops], c) for c in ([0, *errors], [1, *correlations]))
             yield _Curves(times - times[0], *saved)
 
