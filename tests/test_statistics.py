@@ -15,7 +15,7 @@ from support import BOX, PLANE, each_grid, solenoidal
 import ncl
 from benchmarks.faults import sketch
 from ncl.evaluation import statistics
-from ncl.report import intervals, tables
+from ncl.report import curve_errors, intervals, tables
 from ncl.report.gallery import latex
 from ncl.report.study import Case, Entry
 
@@ -130,6 +130,39 @@ def test_the_verdict_compares_window_by_window():
     assert case.verdict().endswith("Its lead is within the noise over: c.")
     [caution] = case.cautions()
     assert re.fullmatch("a is worse than no closure along 33%.* t = 2.", caution)
+
+
+def run_beside_a_power_law(rates, factor):
+    """Its box has shells at every multiple of 2, and the truth is E(k) = k^-2."""
+    truth = [0, *(2 * (2.0 * shell) ** -2 for shell in range(1, 9))]
+    return {
+        "model": "none",
+        "stage": "none",
+        "lengths": [math.pi, 1],
+        "samples": {"dissipation": [rates]},
+        "reference_samples": {"dissipation": [[1, 2, 1]]},
+        "spectra": [[factor * energy for energy in truth]],
+        "reference_spectra": [truth],
+    }
+
+
+def test_the_errors_of_curves_are_their_known_distances():
+    # The first and the last lie outside the grid's shells, and the others between them.
+    given = {"time": 2, "wavenumbers": [1, 3, 7, 20], "energies": [5, 10 / 9, 10 / 49, 5]}
+    seeds = Entry([run_beside_a_power_law([1, 3, 0], 100), run_beside_a_power_law([1, 2, 1], 1)])
+    found = {row["statistic"]: row for row in curve_errors.of_entry(seeds, [given])}
+    values = {name: row["value"] for name, row in found.items()}
+    expected = {"dissipation_error": 0.25, "spectrum_error": 1, "given_spectrum_error": 1}
+    assert values == pytest.approx(expected)
+    assert found["given_spectrum_error"]["reference"] == pytest.approx(1)
+
+    lost = Case([Entry([run_beside_a_power_law([1, math.nan, math.nan], math.nan)])])
+    assert curve_errors.table(lost, [given])[1:] == [
+        ["no closure", *["blows up"] * 3],
+        ["filtered DNS", "0", "0", "1"],
+    ]
+    beyond = {"time": 2, "wavenumbers": [30, 40], "energies": [1, 1]}
+    assert curve_errors.table(lost, [beyond])[0] == ["Model", "Dissipation"]
 
 
 def test_a_long_run_goes_on_as_the_solver_would(evaluated):

@@ -28,7 +28,7 @@ VERSIONS = {
     "posterior": 1,
     "evaluate": 4,
     "worth": 1,
-    "plots": 3,
+    "plots": 4,
 }
 STAGES = tuple(VERSIONS)
 

@@ -12,6 +12,7 @@ from ncl.report import (
     case_figures,
     channel_figures,
     channels,
+    curve_errors,
     flow_figures,
     statistics,
     study_figures,
@@ -78,9 +79,9 @@ def _of_case(study: Study, case: Case, style: Style, gallery: Gallery) -> list[P
     chosen = " Only the best models are drawn." * (len(leading.entries) < len(case.entries))
     for name, (draw, caption) in drawn.items():
         found.append(gallery.figure(draw(leading, style), f"{name}_{case.slug}", caption + chosen))
-    flow, spectra = plain["test_flow"], study.config["evaluation"].get("spectra", [])
-    if given := [table for table in spectra if table.get("flow", "training") == flow]:
-        figure = flow_figures.measured_spectra(leading, study.flows().get(flow), given, style)
+    if given := study.given_spectra(case):
+        dns = study.flows().get(plain["test_flow"])
+        figure = flow_figures.measured_spectra(leading, dns, given, style)
         caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
         found.append(gallery.figure(figure, f"given_spectra_{case.slug}", caption))
     caption = f"The vorticity along the first test trajectory.{chosen}"
@@ -143,6 +144,11 @@ def write_report(study: Study, folder: Path) -> None:
     sections["Training"] = _of_trainings(study, style, gallery)
     parts = {
         "rankings": [(case, tables.ranking(case, study.swept)) for case in ranked],
+        "curve_errors": [
+            (case, curve_errors.table(case.leading(), study.given_spectra(case)))
+            for case in ranked
+            if "samples" in case.baseline.first
+        ],
         "sweeps": tables.sweeps(study),
         "matrices": tables.matrices(study),
         "channels": [

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from ncl.report import curve_errors
 from ncl.report.intervals import Estimate, estimate
 from ncl.report.study import Case, Entry, Row, Study
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
@@ -113,5 +114,7 @@ def write_table(study: Study, folder: Path) -> None:
         references = _estimates(case.baseline, "reference_samples")
         for entry in case.entries:
             named = {name: entry.first[name] for name in labels}
+            errors = curve_errors.of_entry(entry, study.given_spectra(case))
             rows += [{**named, **row} for row in _rows(entry, references)]
+            rows += [{**named, "run": _RUNS["samples"], **row} for row in errors]
     write_csv(folder / "statistics.csv", [*labels, *_COLUMNS], rows)

@@ -203,6 +203,13 @@ class Study:
             cases.append(Case(sorted(entries, key=lambda entry: entry.mean("error_mean"))))
         return cases
 
+    def given_spectra(self, case: Case) -> list[Row]:
+        flow, tables = (
+            case.baseline.first["test_flow"],
+            self.config["evaluation"].get("spectra", []),
+        )
+        return [table for table in tables if table.get("flow", "training") == flow]
+
     @property
     def own_metrics(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row["own_metrics"]))
