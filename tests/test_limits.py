@@ -1,10 +1,15 @@
 """Input that is too large is refused, or warned of, before the work starts."""
 
 import pytest
+import torch
 from experiments import smoke
 
+import ncl
+from ncl.closures.building import build_closure
+from ncl.config.closures import BUILT_INS
+from ncl.config.parts import Recipe
 from ncl.errors import InputError
-from ncl.pipeline import capacity
+from ncl.pipeline import capacity, costs
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.trials import trials_for
 from ncl.stages.preflight import try_out
@@ -51,3 +56,36 @@ def test_too_many_jobs_are_refused_while_they_are_counted(monkeypatch):
 def test_a_job_of_many_hours_is_announced(reynolds, is_long):
     warning = capacity.long_jobs(Experiment(smoke(flow={"reynolds": reynolds})).jobs, local=True)
     assert ("h on one CPU core" in (warning or "")) == is_long
+
+
+def bytes_kept_for_the_gradient(closure, u):
+    sizes = {}
+
+    def note(tensor):
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        closure(u.requires_grad_())
+    return sum(sizes.values())
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (8, 8, 8)], ids=["2d", "3d"])
+@pytest.mark.parametrize(
+    ("name", "options", "precision"),
+    [
+        *((name, {}, "float32") for name, c in BUILT_INS.items() if c.training == "learned"),
+        ("stress", {"channels": 32, "blocks": 8}, "bfloat16"),
+        ("cnn", {"channels": [16]}, "bfloat16"),
+        ("cno", {"channels": [8]}, "float32"),
+        ("cno", {"channels": [8, 8, 8]}, "float32"),
+    ],
+)
+def test_a_networks_memory_is_bounded_from_below_and_closely(name, options, precision, shape):
+    grid, stated = ncl.Grid(shape), BUILT_INS[name].options(**options).model_dump()
+    recipe = Recipe(closure=name, options=stated, network_precision=precision)
+    closure, u = build_closure(recipe, ncl.NavierStokes(grid, 1e-3)), ncl.random_field(grid)
+    # The difference leaves out the weights.
+    one, two = (bytes_kept_for_the_gradient(closure, torch.cat([u] * n)) for n in (1, 2))
+    estimate = 4 * grid.cells * costs.kept_fields(recipe, grid.dimension)
+    assert estimate <= two - one < 4 * estimate

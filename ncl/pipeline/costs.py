@@ -84,18 +84,28 @@ def filtering(fine: Sequence[int], coarse: Sequence[int], snapshots: int, itemsi
     return Cost(read, snapshots * written, snapshots * read / _DISK_BYTES_PER_SECOND)
 
 
-def _network(shape: Sequence[int], batch: int, passes: float, kept_fields: float) -> Cost:
+def _network(shape: Sequence[int], batch: int, passes: float, fields: float) -> Cost:
     """`passes` evaluations of a closure on `batch` fields, keeping scalar fields for each."""
     cells = batch * math.prod(shape)
     work = passes * cells * 5 ** (len(shape) - 2)
     cpu, gpu = (work / speed for speed in _NETWORK_CELL_PASSES_PER_SECOND.values())
-    return Cost(4 * cells * kept_fields, 0, cpu, gpu + passes * _GPU_SECONDS_PER_PASS)
+    return Cost(4 * cells * fields, 0, cpu, gpu + passes * _GPU_SECONDS_PER_PASS)
 
 
-def _activations(recipe: Recipe, dimension: int) -> int:
-    """At least this many scalar fields are kept for the backward pass of one evaluation."""
-    channels = None if recipe.sources else recipe.options.get("channels")
-    return 2 * dimension + int(np.sum(channels or 0))
+def kept_fields(recipe: Recipe, dimension: int) -> float:
+    """At least this many float32 scalar fields are kept for one evaluation's backward pass."""
+    options = {} if recipe.sources else recipe.options
+    widths = np.atleast_1d(options.get("channels") or 0)
+    hidden = {
+        # A block keeps its input, and both halves of its gate.
+        "stress": widths[0] * (1 + 3 * options.get("blocks", 0)),
+        # Each channel has a copy for each symmetry of the grid.
+        "equivariant": widths.sum() * 2**dimension * math.factorial(dimension),
+        "fno": 3 * widths.sum(),
+        # Its activations work at twice the resolution.
+        "cno": widths[0] * 2**dimension * min(1 + len(widths), 4),
+    }.get(recipe.kind, widths.sum())
+    return float(dimension + hidden) / (2 if recipe.network_precision == "bfloat16" else 1)
 
 
 def _free_runs(runs: FreeRuns, shape: Sequence[int], substeps: int, times: float = 1) -> Cost:
@@ -115,7 +125,7 @@ def together(first: Cost, second: Cost) -> Cost:
 
 
 def training(settings: Train, shape: Sequence[int]) -> Cost:
-    fields = _activations(settings.recipe, len(shape))
+    fields = kept_fields(settings.recipe, len(shape))
     if isinstance(settings, FitConstant):
         passes = 10 * settings.fit.unroll * settings.substeps
         return _network(shape, settings.fit.windows, passes, 20)
