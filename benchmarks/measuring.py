@@ -59,14 +59,17 @@ def median_ms(work: Callable[[], object], warmups: int = 3, repeats: int = 7) ->
     return 1e3 * statistics.median(timings[warmups:])
 
 
+def child_environment() -> dict[str, str]:
+    """For a process that must import this ncl, installed or not."""
+    paths = filter(None, [str(Path(ncl.__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
 def run_job(job: Job) -> dict[str, float]:
     """Run a job in a process of its own, which logs to `job.log`."""
-    paths = filter(None, [str(Path(ncl.__file__).parents[1]), os.environ.get("PYTHONPATH")])
     started = time.perf_counter()
-    printed = subprocess.check_output(
-        [sys.executable, "-c", _JOB, job.stage, job.freeze()],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
-    )
+    command = [sys.executable, "-c", _JOB, job.stage, job.freeze()]
+    printed = subprocess.check_output(command, env=child_environment())
     host, gpu = (int(number) / 1e9 for number in printed.split())
     return {"wall_s": time.perf_counter() - started, "peak_host_gb": host, "peak_gb": gpu}
 
