@@ -19,10 +19,10 @@ from ncl.pipeline.job import Job
 SAVE_INTERVAL = 0.0025
 # The peak in /proc is this process's own, where getrusage would count its parent's too.
 _JOB = """
-import re, sys, torch
-from importlib import import_module
-from ncl.stages.runner import main
-main(import_module(f"ncl.stages.{sys.argv[1]}").run, sys.argv[2], "job.log")
+import re, sys
+from ncl.stages.runner import load, main
+main(load(sys.argv[1]), sys.argv[2], "job.log")
+import torch
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
 print(torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0)
 """

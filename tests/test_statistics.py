@@ -3,6 +3,11 @@
 import csv
 import math
 import re
+import shutil
+import signal
+import subprocess
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,9 +20,11 @@ from support import BOX, PLANE, each_grid, solenoidal
 import ncl
 from benchmarks.faults import sketch
 from ncl.evaluation import statistics
+from ncl.pipeline.job import Job
 from ncl.report import curve_errors, intervals, tables
 from ncl.report.gallery import latex
 from ncl.report.study import Case, Entry
+from ncl.stages import plots, runner
 
 FINE = ncl.Grid((512, 8), (3.0, 0.7))
 
@@ -215,3 +222,31 @@ def test_the_report_has_files_for_a_paper_and_keeps_those_that_were_edited(evalu
         later = compute(tiny(models=models), "plots")
     later.show(later.current())
     assert (mine.exists(), list(folder.glob("figures/long_run*"))) == (True, [edited])
+
+
+@pytest.mark.slow
+def test_a_report_is_the_same_however_many_processes_draw_it(evaluated):
+    def files(job):
+        folder = job.artifact().output
+        found = (path for path in folder.rglob("*.*") if path.name != "record.json")
+        return {path.relative_to(folder): path.read_bytes() for path in found}
+
+    [job] = (job for job in compute(tiny(), "plots").jobs if job.stage == "plots")
+    alone = files(job)
+    shutil.rmtree(evaluated / "_store" / "plots")
+    runner.run(partial(plots.run, processes=2), Job.thaw(job.freeze()))
+    assert {path.suffix for path in alone} > {".png", ".pdf", ".gif", ".html"}
+    assert files(job) == alone
+
+
+def test_workers_end_when_their_job_is_killed():
+    program = """
+import os, signal
+from ncl.stages.workers import workers
+with workers(2) as pool:
+    print(pool.submit(abs, -7).result(), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+    # Workers inherit the pipes, which close only when the last of them has ended.
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (-signal.SIGKILL, b"7\n")

@@ -123,6 +123,13 @@ class Pipeline:
     def threads(self, stage: str) -> Callable[[Any], int]:
         return lambda wildcards: self._job(stage, wildcards).runtime.threads
 
+    def report_threads(self, wildcards: Any) -> int:
+        """A large report takes the cores that are left idle here. A cluster's may not have them."""
+        job, workflow = self._job("plots", wildcards), self.engine.workflow
+        if not workflow.is_main_process or workflow.non_local_exec:
+            return job.runtime.threads
+        return max(job.runtime.threads, resources.drawing_processes(job))
+
     def resources(self, stage: str) -> dict[str, Callable[..., int]]:
         """Estimates for a scheduler."""
         job = partial(self._job, stage)

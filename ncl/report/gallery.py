@@ -2,10 +2,13 @@
 
 import base64
 import io
+import logging
 import re
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from pathlib import Path
 from string import ascii_lowercase
-from typing import NamedTuple
+from typing import NamedTuple, TypeVarTuple
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -14,6 +17,7 @@ from tabulate import tabulate
 from ncl.report.tables import RANKING
 from ncl.store.files import write_bytes
 
+_Subjects = TypeVarTuple("_Subjects")
 _TIMED = RANKING["step_ms"]
 # What the page's cells hold beyond ASCII, in a form that any LaTeX takes.
 _LATEX = str.maketrans(
@@ -21,9 +25,22 @@ _LATEX = str.maketrans(
 )
 
 
+class _Drawn(NamedTuple):
+    """The content of each kind of file, the page's kind first."""
+
+    files: dict[str, bytes]
+    titles: list[str]
+
+
 class Picture(NamedTuple):
-    source: str
+    name: str
     caption: str
+    drawn: Future[_Drawn]
+
+    @property
+    def source(self) -> str:
+        kind, content = next(iter(self.drawn.result().files.items()))
+        return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def latex(rows: list[list[str]]) -> str:
@@ -43,24 +60,43 @@ def _letter_panels(figure: Figure) -> list[str]:
     return titles
 
 
+def _figure(draw: Callable[..., Figure], *subjects: object) -> _Drawn:
+    # It remarks on the dates in matplotlib's own fonts, once for each PDF.
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    figure = draw(*subjects)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
+    # The layout takes most of the time, and it stays valid.
+    figure.set_layout_engine("none")
+    titles = _letter_panels(figure)
+    # Journals refuse the default, Type 3 fonts.
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return _Drawn({"png": png.getvalue(), "pdf": pdf.getvalue()}, titles)
+
+
+def _film(draw: Callable[..., bytes], *subjects: object) -> _Drawn:
+    return _Drawn({"gif": draw(*subjects)}, [])
+
+
 class Gallery:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._captions = folder, list[str]()
+    """`draw(*subjects)` may run in another process, so both must pickle."""
 
-    def image(self, content: bytes, name: str, kind: str, caption: str) -> Picture:
-        write_bytes(self._folder / "figures" / f"{name}.{kind}", content)
-        return Picture(f"data:image/{kind};base64,{base64.b64encode(content).decode()}", caption)
+    def __init__(self, folder: Path, workers: Executor) -> None:
+        self._folder, self._workers, self._pictures = folder, workers, list[Picture]()
 
-    def figure(self, figure: Figure, name: str, caption: str) -> Picture:
-        figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
-        # The layout takes most of the time, and it stays valid.
-        figure.set_layout_engine("none")
-        self._captions.append(" ".join([f"{name}.pdf:", caption, *_letter_panels(figure)]))
-        # Journals refuse the default, Type 3 fonts.
-        with matplotlib.rc_context({"pdf.fonttype": 42}):
-            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-        write_bytes(self._folder / "figures" / f"{name}.pdf", pdf.getvalue())
-        return self.image(png.getvalue(), name, "png", caption)
+    def figure(
+        self, name: str, caption: str, draw: Callable[[*_Subjects], Figure], *subjects: *_Subjects
+    ) -> Picture:
+        return self._add(Picture(name, caption, self._workers.submit(_figure, draw, *subjects)))
+
+    def film(
+        self, name: str, caption: str, draw: Callable[[*_Subjects], bytes], *subjects: *_Subjects
+    ) -> Picture:
+        return self._add(Picture(name, caption, self._workers.submit(_film, draw, *subjects)))
+
+    def _add(self, picture: Picture) -> Picture:
+        self._pictures.append(picture)
+        return picture
 
     def table(self, rows: list[list[str]], name: str) -> list[list[str]]:
         """The file leaves out the time of a step, so that a rerun gives the same one."""
@@ -70,5 +106,11 @@ class Gallery:
         return rows
 
     def close(self) -> None:
-        text = "".join(f"{line}\n" for line in self._captions)
+        text = ""
+        for name, caption, drawn in self._pictures:
+            files, titles = drawn.result()
+            for kind, content in files.items():
+                write_bytes(self._folder / "figures" / f"{name}.{kind}", content)
+            if "pdf" in files:
+                text += " ".join([f"{name}.pdf:", caption, *titles]) + "\n"
         write_bytes(self._folder / "figures" / "captions.txt", text.encode())

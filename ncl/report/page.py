@@ -1,6 +1,7 @@
 """Assembles the self-contained report."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from importlib.resources import files
 from pathlib import Path
 
@@ -75,17 +76,17 @@ def _of_case(study: Study, case: Case, style: Style, gallery: Gallery) -> list[P
             "The runs beyond their data. Statistics of their last quarter, beside the data's.",
         )
     caption = "Both errors. Ticks mark single seeds where there are several."
-    found = [gallery.figure(case_figures.errors(case, style), f"errors_{case.slug}", caption)]
+    found = [gallery.figure(f"errors_{case.slug}", caption, case_figures.errors, case, style)]
     chosen = " Only the best models are drawn." * (len(leading.entries) < len(case.entries))
     for name, (draw, caption) in drawn.items():
-        found.append(gallery.figure(draw(leading, style), f"{name}_{case.slug}", caption + chosen))
+        found.append(gallery.figure(f"{name}_{case.slug}", caption + chosen, draw, leading, style))
     if given := study.given_spectra(case):
         dns = study.flows().get(plain["test_flow"])
-        figure = flow_figures.measured_spectra(leading, dns, given, style)
+        name, measured = f"given_spectra_{case.slug}", flow_figures.measured_spectra
         caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
-        found.append(gallery.figure(figure, f"given_spectra_{case.slug}", caption))
+        found.append(gallery.figure(name, caption, measured, leading, dns, given, style))
     caption = f"The vorticity along the first test trajectory.{chosen}"
-    film = gallery.image(animation.vorticity(leading), f"vorticity_{case.slug}", "gif", caption)
+    film = gallery.film(f"vorticity_{case.slug}", caption, animation.vorticity, leading)
     return [*found, film]
 
 
@@ -95,10 +96,12 @@ def _of_costs(cases: Sequence[Case], style: Style, gallery: Gallery) -> list[Pic
         comparable.setdefault(case.slug.partition("_")[2], []).append(case.leading())
     return [
         gallery.figure(
-            study_figures.cost(group, style),
             f"cost_{name}",
             f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the "
             "DNS filtered to that grid.",
+            study_figures.cost,
+            group,
+            style,
         )
         for name, group in comparable.items()
     ]
@@ -118,12 +121,12 @@ def _of_trainings(study: Study, style: Style, gallery: Gallery) -> list[Picture]
         draw = study_figures.constants if kind == "constants" else study_figures.training
         caption = f"{_TRAININGS[kind]}: grid {', '.join(parts)}."
         found.append(
-            gallery.figure(draw(rows, style), "_".join(["training", kind, *parts]), caption)
+            gallery.figure("_".join(["training", kind, *parts]), caption, draw, rows, style)
         )
     return found
 
 
-def write_report(study: Study, folder: Path) -> None:
+def write_report(study: Study, folder: Path, workers: Executor) -> None:
     for module in (worth, statistics):
         module.write_table(study, folder)
     tables.write_tables(study, folder)
@@ -136,7 +139,7 @@ def write_report(study: Study, folder: Path) -> None:
     further += [line for found in priced for line in found.findings()]
     write_bytes(folder / "summary.txt", tables.findings(study, ranked, further).encode())
 
-    style, gallery = _style(study, ranked), Gallery(folder)
+    style, gallery = _style(study, ranked), Gallery(folder, workers)
     sections = {case.title: _of_case(study, case, style, gallery) for case in ranked}
     # The ladders say more, but they leave out the finer grids that a config lists.
     if not priced or len(ranked) < len(cases):
@@ -155,28 +158,29 @@ def write_report(study: Study, folder: Path) -> None:
             (
                 channel,
                 [
-                    gallery.figure(draw(channel, style), f"{name}_{channel.slug}", caption)
+                    gallery.figure(f"{name}_{channel.slug}", caption, draw, channel, style)
                     for name, (draw, caption) in _CHANNEL_FIGURES.items()
                 ],
             )
             for channel in walled
         ],
         "worth": [
-            (w, gallery.figure(w.figure(style), f"worth_{w.slug}", _WORTH_CAPTION)) for w in priced
+            (w, gallery.figure(f"worth_{w.slug}", _WORTH_CAPTION, w.figure, style)) for w in priced
         ],
         "flow_table": tables.flows(study),
         "flow_figures": [
             gallery.figure(
-                flow_figures.budget(dns), f"dns_{name}", f"Flow {name}, each trajectory."
+                f"dns_{name}", f"Flow {name}, each trajectory.", flow_figures.budget, dns
             )
             for name, dns in study.flows().items()
         ],
         "filter_table": tables.filter_analysis(study),
         "filter_figure": study.analyses
         and gallery.figure(
-            study_figures.filter_spectra(study.filters()),
             "filter_spectra",
             "Averaged over time and trajectories.",
+            study_figures.filter_spectra,
+            study.filters(),
         ),
         "config": yaml.safe_dump(study.config, sort_keys=False, default_flow_style=None),
     }

@@ -1,6 +1,5 @@
 """Gathers every result of an experiment into its summary and report."""
 
-import logging
 from functools import partial
 
 from safetensors.numpy import load_file
@@ -9,12 +8,11 @@ from ncl.pipeline.settings import Report
 from ncl.report.page import write_report
 from ncl.report.study import Study
 from ncl.stages.context import Context
+from ncl.stages.workers import workers
 from ncl.store.files import read_json
 
 
-def run(context: Context[Report]) -> None:
-    # It remarks on the dates in matplotlib's own fonts, once for each PDF.
-    logging.getLogger("fontTools").setLevel(logging.ERROR)
+def run(context: Context[Report], processes: int = 1) -> None:
     settings, folders = context.settings, context.job.input_folders
     rows = []
     for labels, folder in zip(settings.rows, folders("evaluations"), strict=True):
@@ -47,4 +45,5 @@ def run(context: Context[Report]) -> None:
         software=context.provenance(),
         **settings.model_dump(include={"given", "swept"}),
     )
-    write_report(study, context.output)
+    with workers(processes) as pool:
+        write_report(study, context.output, pool)

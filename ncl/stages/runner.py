@@ -1,11 +1,13 @@
 """Runs one frozen job: take its lock, resume or compute, publish, then mark it done."""
 
+import gc
 import logging
 import shutil
 import signal
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,6 +26,18 @@ from ncl.store.outside import read_outside
 
 log = logging.getLogger("ncl")
 Stage: TypeAlias = Callable[[Context[Any]], None]
+
+
+def load(name: str) -> Stage:
+    """Imports a stage, and hides its libraries from the garbage collector.
+
+    They live as long as the job, and searching them takes a third of its start and exit.
+    """
+    gc.disable()
+    stage: Stage = import_module(f"ncl.stages.{name}").run
+    gc.freeze()
+    gc.enable()
+    return stage
 
 
 def main(stage: Stage, frozen: str, log_file: str) -> None:

@@ -18,7 +18,7 @@ rule run_plots:
         pipeline.log("plots"),
     params:
         job=pipeline.frozen("plots"),
-    threads: pipeline.threads("plots")
+    threads: pipeline.report_threads
     resources:
         **pipeline.resources("plots"),
     script:

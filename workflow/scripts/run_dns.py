@@ -1,4 +1,3 @@
-from ncl.stages.dns import run
-from ncl.stages.runner import main
+from ncl.stages.runner import load, main
 
-main(run, snakemake.params.job, snakemake.log[0])
+main(load("dns"), snakemake.params.job, snakemake.log[0])

@@ -1,4 +1,8 @@
-from ncl.stages.plots import run
-from ncl.stages.runner import main
+from functools import partial
 
-main(run, snakemake.params.job, snakemake.log[0])
+from ncl.stages.runner import load, main
+
+# Each process that draws imports this file again.
+if __name__ == "__main__":
+    stage = partial(load("plots"), processes=snakemake.threads)
+    main(stage, snakemake.params.job, snakemake.log[0])

@@ -1,4 +1,3 @@
-from ncl.stages.prior import run
-from ncl.stages.runner import main
+from ncl.stages.runner import load, main
 
-main(run, snakemake.params.job, snakemake.log[0])
+main(load("prior"), snakemake.params.job, snakemake.log[0])
