@@ -9,7 +9,8 @@ import torch
 from experiments import call, command, compute, environment, smoke, write_config
 
 from ncl.errors import InputError
-from ncl.pipeline import resources
+from ncl.pipeline import capacity, resources
+from ncl.pipeline.job import STAGES
 from ncl.pipeline.plan import plan
 from ncl.stages import hardware
 from ncl.store.files import read_json
@@ -106,3 +107,19 @@ def test_a_machine_without_a_gpu_draws_no_warning_unless_it_was_granted_one(monk
     assert hardware.unusable_gpu.__wrapped__() is None
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")
     assert "without CUDA" in hardware.unusable_gpu.__wrapped__()
+
+
+@pytest.mark.parametrize(("gpu", "timing"), [(0, 16), (80e9, 2)])
+def test_timings_on_a_cpu_hold_every_core_and_a_large_report_several(gpu, timing, monkeypatch):
+    monkeypatch.setattr(capacity, "_gpu_for", lambda jobs: gpu)
+    models = [{"name": "m", "closure": "cnn"}]
+    settings = {"threads": 2, "device": "auto", "evaluation": {"worth": True}, "models": models}
+    small, large = (
+        {
+            job.stage: capacity.cores_for(job, 16)
+            for job in plan(smoke(**settings, training_seeds=[*range(seeds)]))
+        }
+        for seeds in (1, 40)
+    )
+    assert small == dict.fromkeys(STAGES, 2) | {"worth": timing}
+    assert large == small | {"plots": 12}

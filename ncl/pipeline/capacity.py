@@ -20,6 +20,8 @@ from ncl.pipeline.trials import Trials, trials_for
 from ncl.store.files import disk_use, readable_size, readable_time
 
 _LARGEST_NODE_MEMORY = 1e12
+# A process that draws takes seconds to start.
+_MOST_DRAWING, _RUNS_PER_DRAWING = 12, 5
 _LONG_SECONDS = 4 * 3600
 _REMEDIES = {
     "dns": "Lower dns.resolution, or use float32.",
@@ -67,6 +69,15 @@ def long_jobs(jobs: Sequence[Job], local: bool) -> str | None:
         return None
     place = "a modest GPU" if has_gpu and longest.wants_gpu else "one CPU core"
     return f"Warning: {longest.title} may take {readable_time(seconds(longest))} on {place}."
+
+
+def cores_for(job: Job, cores: int) -> int:
+    """How many of a local run's `cores` a job holds."""
+    if job.stage == "worth" and not _gpu_for([job]):
+        # A job beside it can double some of its timings, and so turn a verdict.
+        return cores
+    runs = len(job.inputs.get("evaluations", ())) if job.stage == "plots" else 0
+    return max(job.runtime.threads, min(_MOST_DRAWING, runs // _RUNS_PER_DRAWING))
 
 
 def check_memory(jobs: Sequence[Job]) -> None:

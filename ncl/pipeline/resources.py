@@ -9,7 +9,6 @@ from ncl.pipeline.settings import Simulate, TrainPosterior, TrainPrior
 
 _BASE_MEMORY_MB = 3000
 _BASE_MINUTES = 10
-_MOST_DRAWING, _RUNS_PER_DRAWING = 12, 5
 
 
 def megabytes(job: Job, attempt: int) -> int:
@@ -24,11 +23,6 @@ def minutes(job: Job, attempt: int) -> int:
     seconds = job.cost.gpu_seconds if job.wants_gpu else job.cost.cpu_seconds
     resumes = isinstance(job.settings, Simulate | TrainPrior | TrainPosterior)
     return (1 if resumes else attempt) * (_BASE_MINUTES + math.ceil((seconds or 0) / 60))
-
-
-def drawing_processes(report: Job) -> int:
-    """Each takes seconds to start, and 200 MB."""
-    return min(_MOST_DRAWING, len(report.inputs.get("evaluations", ())) // _RUNS_PER_DRAWING)
 
 
 def one_gpu_request(job: Job, stated: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
-from ncl.pipeline import resources, views
+from ncl.pipeline import capacity, resources, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import FROZEN, LOG, MARKER, STAGES, Job
@@ -121,14 +121,13 @@ class Pipeline:
         return [str(job.output / place.name) for place in places]
 
     def threads(self, stage: str) -> Callable[[Any], int]:
-        return lambda wildcards: self._job(stage, wildcards).runtime.threads
+        def threads(wildcards: Any) -> int:
+            job, workflow = self._job(stage, wildcards), self.engine.workflow
+            cores = workflow.resource_settings.cores
+            is_local = cores and workflow.is_main_process and workflow.local_exec
+            return capacity.cores_for(job, cores) if is_local else job.runtime.threads
 
-    def report_threads(self, wildcards: Any) -> int:
-        """A large report takes the cores that are left idle here. A cluster's may not have them."""
-        job, workflow = self._job("plots", wildcards), self.engine.workflow
-        if not workflow.is_main_process or workflow.non_local_exec:
-            return job.runtime.threads
-        return max(job.runtime.threads, resources.drawing_processes(job))
+        return threads
 
     def resources(self, stage: str) -> dict[str, Callable[..., int]]:
         """Estimates for a scheduler."""

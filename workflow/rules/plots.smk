@@ -18,7 +18,7 @@ rule run_plots:
         pipeline.log("plots"),
     params:
         job=pipeline.frozen("plots"),
-    threads: pipeline.report_threads
+    threads: pipeline.threads("plots")
     resources:
         **pipeline.resources("plots"),
     script:
