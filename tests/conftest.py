@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.faults import sketch
 from ncl.kernels.layers import fallback
 
+pytest.register_assert_rewrite("comparing")
 # Tests run in several processes at once.
 torch.set_num_threads(1)
 
