@@ -11,6 +11,7 @@ import yaml
 from support import ROOT
 
 from benchmarks.faults import CONFIG
+from benchmarks.measuring import child_environment
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.pipeline.experiment import Experiment
@@ -79,15 +80,10 @@ def command(*arguments, cores=2):
     return [*start, "--cores", str(cores), "--configfile", "experiment.yaml"]
 
 
-def environment():
-    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-
-
 def call(words, folder, succeeds=True, **options):
     """Returns all that the command printed."""
     options = {
-        "env": environment(),
+        "env": child_environment(),
         "stdout": subprocess.PIPE,
         "stderr": subprocess.STDOUT,
         **options,

@@ -6,8 +6,9 @@ import warnings
 
 import pytest
 import torch
-from experiments import call, command, compute, environment, smoke, write_config
+from experiments import call, command, compute, smoke, write_config
 
+from benchmarks.measuring import child_environment
 from ncl.errors import InputError
 from ncl.pipeline import capacity, resources
 from ncl.pipeline.job import STAGES
@@ -63,7 +64,7 @@ def test_sbatch_gets_all_threads_and_one_flag_for_the_gpu(device, resource, flag
     options = ["--profile", "profiles/slurm", "--retries", "0", "--slurm-no-account"]
     options += ["--slurm-init-seconds-before-status-checks", "1"]
     options += ["--default-resources", "slurm_partition=main", resource]
-    variables = {**environment(), "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    variables = {**child_environment(), "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     printed = call(command("dns", *options), tmp_path, succeeds=False, env=variables)
     assert "dns test_0 failed" in printed
     submitted = (tmp_path / "flags").read_text().partition("--wrap")

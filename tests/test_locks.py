@@ -10,8 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from experiments import environment, numbers, tiny
+from experiments import numbers, tiny
 
+from benchmarks.measuring import child_environment
 from ncl.errors import InputError
 from ncl.pipeline.experiment import Experiment
 from ncl.stages import dns, runner
@@ -95,7 +96,7 @@ def test_a_lock_has_one_holder_among_many_bidders(weak_flock, here):
 @pytest.mark.parametrize("node", ["this node", "another node"])
 def test_a_lock_lasts_while_its_holder_lives_and_is_freed_after_kill_9(node, here, monkeypatch):
     command = [sys.executable, "-c", HOLDER, node]
-    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, env=child_environment(), stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
             if node == "another node":

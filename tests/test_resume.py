@@ -14,13 +14,13 @@ from experiments import (
     SMALL_CNN,
     command,
     compute,
-    environment,
     numbers,
     smoke,
     snakemake,
     write_config,
 )
 
+from benchmarks.measuring import child_environment
 from ncl.store import checkpoint, trajectory
 from ncl.store.checkpoint import Checkpoints
 
@@ -54,7 +54,7 @@ def interrupt(folder, stage, sign, delay):
     """Starts the plain command, and signals it a while after the stage's first checkpoint."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(
-        command(), cwd=folder, env=environment(), start_new_session=True, **quiet
+        command(), cwd=folder, env=child_environment(), start_new_session=True, **quiet
     )
     try:
         while not (saved := list(folder.glob(f"results/_store/{stage}/*/partial-*/latest.*"))):

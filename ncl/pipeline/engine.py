@@ -45,6 +45,11 @@ class Engine:
         words = self.workflow.config_settings.config_args or []
         return {key: text for key, _, text in (word.partition("=") for word in words)}
 
+    def local_cores(self) -> int | None:
+        """Those that this process shares among jobs. None if it submits them, or is one itself."""
+        is_local = self.workflow.is_main_process and self.workflow.local_exec
+        return self.workflow.resource_settings.cores if is_local else None
+
     def _before_run(self, prepare: Callable[[Any], None]) -> None:
         """`prepare(executor)` is called once every rule is defined."""
         original = self.workflow.execute

@@ -85,13 +85,13 @@ class Launch:
             terminal.conclude(experiment, with_report=experiment.report.marker in wanted)
 
     def _start(self, terminal: Terminal) -> None:
-        experiment, workflow = self.experiment, self.engine.workflow
+        experiment = self.experiment
         if not self.engine.outputs(due_only=False) & self.by_marker.keys():
             return
         outputs = self.engine.outputs(due_only=True)
         due = [job for job in experiment.jobs if job.marker in outputs]
         with plain_errors():
-            capacity.check(experiment, due, workflow.cores if workflow.local_exec else None)
+            capacity.check(experiment, due, self.engine.local_cores())
             self._held.enter_context(experiment.claim())
             self._started = True
             experiment.open(due)

@@ -122,10 +122,8 @@ class Pipeline:
 
     def threads(self, stage: str) -> Callable[[Any], int]:
         def threads(wildcards: Any) -> int:
-            job, workflow = self._job(stage, wildcards), self.engine.workflow
-            cores = workflow.resource_settings.cores
-            is_local = cores and workflow.is_main_process and workflow.local_exec
-            return capacity.cores_for(job, cores) if is_local else job.runtime.threads
+            job, cores = self._job(stage, wildcards), self.engine.local_cores()
+            return capacity.cores_for(job, cores) if cores else job.runtime.threads
 
         return threads
 

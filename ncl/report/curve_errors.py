@@ -23,12 +23,19 @@ def _dissipation_errors(run: Row) -> np.ndarray:
     return np.abs(own - truth).sum(1) / np.abs(truth).sum(1)
 
 
+def spectral_density(
+    shells: Sequence[float] | np.ndarray, lengths: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Wavenumbers in radians per length, and E(k) at each, from the energy of a box's shells."""
+    unit = 2 * np.pi / max(lengths)
+    return unit * np.arange(1, len(shells)), np.divide(shells[1:], unit)
+
+
 @np.errstate(all="ignore")
 def _logarithms(shells: Sequence[float], lengths: Sequence[float], table: Row) -> np.ndarray:
     """Of E(k) at the table's wavenumbers; a power law between the shells, and NaN past them."""
-    unit, waves = 2 * np.pi / max(lengths), np.arange(1, len(shells))
-    known = np.log10(unit * waves), np.log10(np.divide(shells[1:], unit))
-    return np.interp(np.log10(table["wavenumbers"]), *known, left=np.nan, right=np.nan)
+    waves, energies = np.log10(spectral_density(shells, lengths))
+    return np.interp(np.log10(table["wavenumbers"]), waves, energies, left=np.nan, right=np.nan)
 
 
 def _summary(samples: Sequence[Sequence[float]]) -> Row:

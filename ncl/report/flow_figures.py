@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from ncl.report.curve_errors import spectral_density
 from ncl.report.study import Case, Entry, Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 
@@ -31,7 +32,6 @@ def _at(time: float, times: Sequence[float], spectra: Sequence[Sequence[float]])
 def measured_spectra(case: Case, flow: Entry | None, given: Sequence[Row], style: Style) -> Figure:
     figure, [axes] = panels(1, len(given), height=4, sharey=True)
     plain = case.baseline.first
-    unit = 2 * np.pi / max(plain["lengths"])
 
     for index, (plot, table) in enumerate(zip(axes, given, strict=True)):
         curves = [(plain["reference_spectra"][index], {**REFERENCE, "linewidth": 1.5})]
@@ -45,7 +45,7 @@ def measured_spectra(case: Case, flow: Entry | None, given: Sequence[Row], style
             line = {**style.line(entry.first), "label": entry.title}
             curves.append((entry.first["spectra"][index], line))
         for shells, line in curves:
-            plot.loglog(unit * np.arange(1, len(shells)), plottable(shells[1:]) / unit, **line)
+            plot.loglog(*spectral_density(plottable(shells), plain["lengths"]), **line)
         plot.plot(table["wavenumbers"], table["energies"], "ko", fillstyle="none", label="given")
         label(plot, f"t = {table['time']:g}", "wavenumber, radians per length", "E(k)")
     energies = [energy for table in given for energy in table["energies"]]

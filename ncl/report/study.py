@@ -204,10 +204,8 @@ class Study:
         return cases
 
     def given_spectra(self, case: Case) -> list[Row]:
-        flow, tables = (
-            case.baseline.first["test_flow"],
-            self.config["evaluation"].get("spectra", []),
-        )
+        flow = case.baseline.first["test_flow"]
+        tables = self.config["evaluation"].get("spectra", [])
         return [table for table in tables if table.get("flow", "training") == flow]
 
     @property

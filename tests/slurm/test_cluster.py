@@ -6,7 +6,9 @@ import subprocess
 import time
 
 import pytest
-from experiments import SMALL_CNN, command, environment, numbers, snakemake, write_config
+from experiments import SMALL_CNN, command, numbers, snakemake, write_config
+
+from benchmarks.measuring import child_environment
 
 pytestmark = [
     pytest.mark.slurm,
@@ -58,7 +60,7 @@ def test_the_workflow_outlasts_a_time_limit_and_an_edit_of_its_config(tmp_path):
     ]
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen(
-            command(*options), cwd=cluster, env=environment(), stdout=log, stderr=log
+            command(*options), cwd=cluster, env=child_environment(), stdout=log, stderr=log
         )
 
     def prior_log():
