@@ -14,6 +14,7 @@ import ncl
 from ncl import kernels
 from ncl.kernels.compiler import backends, c_backend, cache, triton_backend
 from ncl.kernels.layers import fallback
+from ncl.store.checkpoint import Interrupted
 
 # Backend, architecture, threads per warp, reported capability, and kB of shared memory.
 CARDS = {
@@ -171,11 +172,22 @@ def test_layers_whose_kernels_fail_fall_back_and_say_so_once(monkeypatch, caplog
     fallback.abandoned.clear()
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError, OSError])
-def test_a_full_memory_or_disk_does_not_change_the_path(error, monkeypatch):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, OSError, Interrupted])
+def test_a_full_memory_or_disk_or_a_stop_does_not_change_the_path(error, monkeypatch):
     break_layer_kernels(monkeypatch, error)
     with pytest.raises(error):
         kernels.convolve(torch.ones(1, 2, 4, 4), [kernels.Layer(torch.ones(2, 3, 3, 2))])
+
+
+def test_a_stop_while_the_compiler_is_tried_does_not_change_the_path(fresh_toolchain, monkeypatch):
+    def stop(*_):
+        raise Interrupted
+
+    with monkeypatch.context() as patch:
+        patch.setattr(c_backend, "_compile", stop)
+        with pytest.raises(Interrupted):
+            kernels.path_name(torch.ones(1))
+    assert kernels.path_name(torch.ones(1)) == "c"
 
 
 def test_a_compiler_that_can_only_copy_is_not_used(fresh_toolchain, monkeypatch, caplog):

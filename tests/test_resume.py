@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -21,6 +22,8 @@ from experiments import (
 )
 
 from benchmarks.measuring import child_environment
+from ncl.pipeline.experiment import Experiment
+from ncl.stages import runner
 from ncl.store import checkpoint, trajectory
 from ncl.store.checkpoint import Checkpoints
 
@@ -95,6 +98,21 @@ def test_a_killed_workflow_resumes_to_the_same_bits(sign, seed, undisturbed, tmp
     for stage, key in keys.items():
         [log] = tmp_path.glob(f"results/smoke/logs/{stage}/*{key}.log")
         assert re.search(r"Resuming from (step|iteration) [1-9]", log.read_text())
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+def test_code_that_catches_every_error_cannot_swallow_a_stop(sign, tmp_path, monkeypatch):
+    def stage(_):
+        with suppress(Exception):
+            handlers[sign]()
+
+    handlers = {}
+    monkeypatch.setattr(signal, "signal", handlers.__setitem__)
+    monkeypatch.chdir(tmp_path)
+    job = Experiment(smoke()).jobs[0]
+    with pytest.raises(checkpoint.Interrupted):
+        runner.run(stage, job, handle_signals=True)
+    assert not job.artifact().is_current()
 
 
 def short(device, scheme="staggered", **overrides):

@@ -143,8 +143,6 @@ def _compute(
         context = Context(job, job.settings, artifact.draft, checkpoints)
         try:
             stage(context)
-        except Interrupted:
-            raise
         except Exception:
             # Damage shows as any error at all, so look for it before that one is blamed.
             guard()

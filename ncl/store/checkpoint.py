@@ -18,8 +18,11 @@ from ncl.store.ledger import Damaged, Ledger
 log = logging.getLogger(__name__)
 
 
-class Interrupted(Exception):
-    """The job was asked to stop, and has saved its progress."""
+class Interrupted(BaseException):
+    """The job was asked to stop, and has saved its progress.
+
+    A signal raises it anywhere, so code that falls back on any `Exception` must not catch it.
+    """
 
 
 class State(NamedTuple):
