@@ -40,15 +40,14 @@ def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
     met = 0
     for channels, width in [(8, 3), (16, 3), (4, 5), (8, 5)]:
         sizes = {
-            "ACTIVATION": "tanh", "TRANSPOSED": False, "PIXELS": 168, "N0": 1, "N1": 12, "N2": 7,
-            "WIDTH": width, "TAPS": width**2, "CHANNELS": channels, "OTHERS": 16, "WIDE": 4,
+            "ACTIVATION": "tanh", "TRANSPOSED": False, "N0": 1, "N1": 12, "N2": 7,
+            "WIDTH": width, "PLANES": 1, "CHANNELS": channels, "OTHERS": 16, "WIDE": 4,
             "HUGE": False, "PRECISION": "ieee", "BLOCK_PIXELS": 64, "BLOCK_DEPTH": 64,
-            "BLOCK_OTHERS": 16,
+            "BLOCK_OTHERS": 16, "skip": None, "pair": None,
         }  # fmt: skip
-        signature = {
-            name: "constexpr" if name in sizes else "*fp32" for name in correlate.arg_names
-        }
-        aligned = {(index,): [["tt.divisibility", 16]] for index in range(4)}
+        kinds = dict.fromkeys(sizes, "constexpr") | {"pixels": "i32"}
+        signature = {name: kinds.get(name, "*fp32") for name in correlate.arg_names}
+        aligned = {(index,): [["tt.divisibility", 16]] for index in (0, 1, 2, 4)}
         source = ASTSource(correlate, signature, sizes, aligned)
         code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
         met += "add.s16x2" in code["ptx"]
