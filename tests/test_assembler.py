@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+from support import triton_source
 
 from ncl.kernels.compiler.assembler import guard_assembler, unpack_additions
 
@@ -31,7 +32,6 @@ def test_the_replacement_adds_each_half_by_itself():
 @pytest.mark.slow
 def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
 
     from ncl.kernels.layers.convolution_kernels import correlate
 
@@ -45,10 +45,7 @@ def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
             "HUGE": False, "PRECISION": "ieee", "BLOCK_PIXELS": 64, "BLOCK_DEPTH": 64,
             "BLOCK_OTHERS": 16, "skip": None, "pair": None,
         }  # fmt: skip
-        kinds = dict.fromkeys(sizes, "constexpr") | {"pixels": "i32"}
-        signature = {name: kinds.get(name, "*fp32") for name in correlate.arg_names}
-        aligned = {(index,): [["tt.divisibility", 16]] for index in (0, 1, 2, 4)}
-        source = ASTSource(correlate, signature, sizes, aligned)
+        source = triton_source(correlate, sizes, integers=["pixels"])
         code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
         met += "add.s16x2" in code["ptx"]
         assert "FFMA" in code["sass"]

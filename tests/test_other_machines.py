@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import PLANE, ROOT, distance, forced_flow, solenoidal
+from support import PLANE, ROOT, distance, forced_flow, solenoidal, triton_source
 from torch.utils.checkpoint import checkpoint
 
 import ncl
@@ -104,13 +104,7 @@ def test_convolutions_compile_for_other_cards_and_fit_them(
     for kernel, given in launches:
         options = {name: given.pop(name) for name in ("num_warps", "num_stages") if name in given}
         sizes = {name: value for name, value in given.items() if not torch.is_tensor(value)}
-        signature = {name: "constexpr" if name in sizes else "*fp32" for name in kernel.arg_names}
-        aligned = {
-            (index,): [["tt.divisibility", 16]]
-            for index, name in enumerate(kernel.arg_names)
-            if name not in sizes
-        }
-        source = triton.compiler.ASTSource(kernel, signature, sizes, aligned)
+        source = triton_source(kernel, sizes)
         compiled = triton.compile(source, target=GPUTarget(*target), options=options)
         assert compiled.metadata.shared <= 1024 * kilobytes
 
