@@ -86,8 +86,7 @@ def rows(config: Config, size: int, device: torch.device) -> Iterator[dict[str, 
             row: dict[str, Any] = {"model": name, "resolution": size}
             row |= {**step_costs(equation, flow.grid, device), "network_precision": precision}
             for stage, settings in trainings(config, name).items() if precision == stated else ():
-                row[f"{stage}_ms"] = pace = iteration_ms(settings, flow, device)
-                row[f"{stage}_seconds"] = pace * settings.training.iterations / 1e3
+                row[f"{stage}_ms"] = iteration_ms(settings, flow, device)
             yield row
 
 

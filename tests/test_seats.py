@@ -80,7 +80,8 @@ def test_a_timing_waits_for_the_others_and_keeps_newcomers_out(other, cards, mon
 
 
 def small_stages(config):
-    return {job.stage for job in plan(config) if job.cost.gpu_seconds and hardware.is_small(job)}
+    on_gpu = (job for job in plan(config) if job.cost.gpu_seconds)
+    return {job.stage for job in on_gpu if hardware.shares_its_card(job)}
 
 
 def test_only_short_jobs_of_known_size_are_small(here):
@@ -96,12 +97,18 @@ def test_only_short_jobs_of_known_size_are_small(here):
     assert small_stages(paper).isdisjoint({"dns", "prior", "worth"})
 
 
+def test_a_stated_number_of_jobs_seats_all_but_the_timings(here):
+    paper = load_config([ROOT / "config" / f"{name}.yaml" for name in ("config", "paper_3d")])
+    stated = paper.model_copy(update={"jobs_per_gpu": 2})
+    assert small_stages(stated) == {"dns", "prior", "posterior", "evaluate"}
+
+
 def test_large_data_make_a_job_large(here):
     [job] = [job for job in plan(tiny()) if job.stage == "prior"][:1]
     (folder := job.input_folders("train")[0]).mkdir(parents=True)
     with (folder / "chunk").open("wb") as file:
         file.truncate(3 * 10**9)
-    assert not hardware.is_small(job)
+    assert not hardware.shares_its_card(job)
 
 
 @pytest.mark.gpu

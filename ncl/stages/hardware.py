@@ -76,11 +76,16 @@ def usable_gpus(request: str) -> list[int]:
     return wanted
 
 
-def is_small(job: Job) -> bool:
-    """Whether a job is mostly start-up, and sure to fit a seat. Pricing is all timings."""
-    is_unknown = isinstance(job.settings, Price | PriceChannel) or any(
-        part.sources for part in parts_in(job.settings) if isinstance(part, Recipe)
-    )
+def shares_its_card(job: Job) -> bool:
+    """Pricing is all timings. A user who sets the number of jobs vouches that they fit."""
+    if isinstance(job.settings, Price | PriceChannel):
+        return False
+    return job.runtime.jobs_per_gpu is not None or _is_small(job)
+
+
+def _is_small(job: Job) -> bool:
+    """Whether a job is mostly start-up, and sure to fit a seat."""
+    is_unknown = any(part.sources for part in parts_in(job.settings) if isinstance(part, Recipe))
     if is_unknown or (job.cost.gpu_seconds or 0) > _SMALL_SECONDS:
         return False
     files = (
@@ -119,7 +124,7 @@ def set_up(context: Context[Settings]) -> torch.device:
             torch.use_deterministic_algorithms(True)
             torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         cards = {index: _card(index, job.runtime.jobs_per_gpu) for index in gpus}
-        index = seats.claim(cards, is_small(job))
+        index = seats.claim(cards, shares_its_card(job))
         torch.cuda.set_device(index)
         device, name = torch.device("cuda", index), torch.cuda.get_device_name(index)
     elif job.wants_gpu and (cause := unusable_gpu()):
