@@ -13,11 +13,7 @@ models:
   - {name: smagorinsky, closure: smagorinsky}
   # The paper's 5x5x5 filters learn too slowly for this budget.
   - {name: cnn, closure: cnn, options: {radii: 1}, network_precision: bfloat16}
-  - name: stress
-    closure: stress
-    options: {channels: 16}
-    network_precision: bfloat16
-    sweep: {options.blocks: [1, 2]}
+  - {name: stress, closure: stress, options: {channels: 16, blocks: 2}, network_precision: bfloat16}
 prior: {iterations: 3000, batch_size: 4, optimizer: muon, learning_rate: 8.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
 # One step for each save interval, which is near the step that the closure is priced at.
 # Validation, and the fit of Smagorinsky's constant, take windows as long as the scored ones.
