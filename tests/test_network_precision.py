@@ -44,6 +44,19 @@ def test_each_learned_closure_rounds_and_stays_close(name, grid, device):
     assert not torch.is_autocast_enabled(device.type)
 
 
+@pytest.mark.parametrize("name", ["cnn", "stress"])
+def test_a_cpu_without_avx512_convolves_the_rounded_numbers_in_float32(name, monkeypatch):
+    flow, u = forced_flow(PLANE), solenoidal(PLANE).float()
+    closure, found = ncl.make_closure(name, flow, network_precision="bfloat16"), []
+    for capability, wanted in (("AVX512", "c10::BFloat16"), ("AVX2", "float")):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda c=capability: c)
+        with torch.profiler.profile(record_shapes=True) as profile:
+            found.append(force_and_gradients(closure, u))
+        names = ("aten::convolution", "aten::convolution_backward")
+        assert {e.input_dtypes[0] for e in profile.events() if e.name in names} == {wanted}
+    assert max(map(distance, *found)) < 4 * ROUNDING
+
+
 def test_rounding_leaves_momentum_conserved(device):
     closure = ncl.load_pretrained("stress_2d_64", forced_flow(PLANE), network_precision="bfloat16")
     force = closure.to(device)(solenoidal(PLANE).float().to(device))

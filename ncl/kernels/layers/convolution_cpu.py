@@ -108,9 +108,17 @@ def _padded(x: Tensor, weight: Tensor) -> Tensor:
     return picked.unflatten(1, cells.shape).movedim(-1, 1)
 
 
+def _for_the_library(x: Tensor) -> Tensor:
+    """Without AVX-512 it convolves bfloat16 up to a hundred times as slowly as float32."""
+    is_quick = x.is_cuda or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return x if is_quick else x.float()
+
+
 def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     conv = functional.conv2d if x.ndim == 4 else functional.conv3d
-    return conv(_padded(x, weight), weight.movedim(-1, 1), bias)
+    padded, weight = map(_for_the_library, (_padded(x, weight), weight.movedim(-1, 1)))
+    with torch.autocast("cpu", enabled=False):
+        return conv(padded, weight, None if bias is None else _for_the_library(bias)).to(x.dtype)
 
 
 def forward(x: Tensor, layer: Layer, keeps_pair: bool) -> tuple[Tensor, Tensor | None]:
@@ -147,8 +155,9 @@ def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, add
     """Write or add the layer's gradients, as the GPU's kernel does. It works on any device."""
     weight, is_biased = layer.weight, layer.bias is not None
     ones, zeros = ([n] * (x.ndim - 2) for n in (1, 0))
+    given = (_channels_last(gradient), _padded(x, weight), weight.movedim(-1, 1))
     _, of_weight, of_bias = torch.ops.aten.convolution_backward(
-        _channels_last(gradient), _padded(x, weight), weight.movedim(-1, 1), [len(weight)],
+        *map(_for_the_library, given), [len(weight)],
         ones, zeros, ones, False, zeros, 1, [False, True, is_biased],
     )  # fmt: skip
     flat = torch.cat([of_weight.movedim(1, -1).flatten(), *[of_bias] * is_biased])
