@@ -70,6 +70,15 @@ def test_fused_stepper_matches(shape, dtype, device):
         assert distance(stepper.tendency(), tendency) < ROUND_OFF[dtype]
 
 
+def assert_flux_operators_match(u, grid):
+    assert_matches_reference(partial(differentiable.velocity_and_gradient, grid=grid), u)
+    flux = differentiable.velocity_gradient(u, grid).sin()
+    scales = flux.mean([2 + a for a in grid.axes if a != 1], keepdim=True)
+    with torch.no_grad():
+        fused = differentiable.scaled_inflow(flux, scales, grid)
+    assert distance(fused, differentiable.scaled_inflow(flux, scales, grid)) < ROUND_OFF[u.dtype]
+
+
 @each_channel
 def test_operators_between_walls_agree_with_the_reference(grid, device):
     flow, u = ncl.NavierStokes(grid, 0.1, ncl.ConstantFlux(1)), noise(grid, device=device)
@@ -79,6 +88,7 @@ def test_operators_between_walls_agree_with_the_reference(grid, device):
         assert_matches_reference(partial(operator, grid=grid), u)
     flux = torch.cat([u.roll(k, 2) for k in grid.axes], 1)
     assert_matches_reference(partial(differentiable.inflow, grid=grid), flux)
+    assert_flux_operators_match(u, grid)
 
 
 CHANNELS = [
@@ -172,7 +182,8 @@ def test_stencils_on_patches_of_cells_match(shape, walls, device, monkeypatch):
         pytest.skip("only Triton's kernels take patches")
     monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_THAT_FILL_A_GPU", 0)
     flow = ncl.NavierStokes(ncl.Grid(shape, (1.1, 2, 0.9), walls=walls), 1e-2, ncl.Kolmogorov(1, 1))
-    assert_matches_reference(flow.force, noise(flow.grid).to(device, torch.float32))
+    assert_matches_reference(flow.force, u := noise(flow.grid).to(device, torch.float32))
+    assert_flux_operators_match(u, flow.grid)
 
 
 def test_fields_need_not_be_contiguous(device):

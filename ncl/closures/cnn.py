@@ -35,7 +35,7 @@ class CNN(nn.Module):
             return to_faces(self.network(to_centres(u)))
         grid, friction = self.units.grid, self.units.velocity(u)
         v = safe_divide(to_centres(u, grid), friction[:, None])
-        mean = v.mean([2 + a for a in grid.axes if a != 1], keepdim=True).expand_as(v)
-        x = torch.cat([v - mean, mean[:, :1] / _CENTRE_VELOCITY, self.units.features(friction)], 1)
+        mean = v.mean([2 + a for a in grid.axes if a != 1], keepdim=True)
+        of_rows = torch.cat([mean[:, :1] / _CENTRE_VELOCITY, self.units.features(friction)], 1)
         scale = friction[:, None].square() / grid.spacing[0]
-        return to_faces(scale * without_wrap(self.network, x, self.reach), grid)
+        return to_faces(scale * without_wrap(self.network, v - mean, of_rows, self.reach), grid)

@@ -13,7 +13,6 @@ from ncl.config.closures import StressOptions
 from ncl.solver import differentiable
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.operators import seal
 
 # These bring differences up to the size of the velocity, and the flux down to that of the truth.
 _DIFFERENCE_GAIN, _FLUX_GAIN = 3.0, 0.03
@@ -57,31 +56,33 @@ class Stress(nn.Module):
     def _hidden(self, x: Tensor) -> Tensor:
         return kernels.convolve(x, [convolution.layer() for convolution in self._convolutions])
 
-    def _flux(self, hidden: Tensor, u: Tensor, differences: Tensor) -> Tensor:
-        factors = torch.cat([u, differences], 1)
+    def _flux(self, hidden: Tensor, factors: Tensor) -> Tensor:
         weight = self.output.weight.view(-1, factors.shape[1], hidden.shape[1])
-        return _FLUX_GAIN * kernels.bilinear(weight, hidden, factors)
+        return kernels.bilinear(weight, hidden, factors)
 
-    def _flux_between_walls(self, units: WallUnits, u: Tensor, differences: Tensor) -> Tensor:
-        axes, friction = self.grid.axes, units.velocity(u)
-        x = torch.cat([differences, friction[:, None] * units.features(friction)], 1)
-        sealed = torch.stack(seal(u.unbind(1), self.grid), 1)
-        flux = self._flux(without_wrap(self._hidden, x, self.reach), sealed, differences)
-        if self.bound:
-            limit = self.bound * friction[:, None].square()
-            flux = limit * (flux * safe_divide(torch.ones_like(limit), limit)).tanh()
+    def _fading(self, units: WallUnits, friction: Tensor) -> Tensor:
         centres, faces = (
             1 - units.nearness(friction, distances, _FADING_LENGTH)
             for distances in (centre_distances, face_distances)
         )
         # Indexed by how many of an entry's two axes are y.
-        fading = (torch.ones_like(faces), faces, centres)
-        return flux * torch.stack([fading[(a, b).count(1)] for a in axes for b in axes], 1)
+        fading, axes = (torch.ones_like(faces), faces, centres), self.grid.axes
+        return torch.stack([fading[(a, b).count(1)] for a in axes for b in axes], 1)
+
+    def _between_walls(self, units: WallUnits, u: Tensor, differences: Tensor) -> Tensor:
+        friction = units.velocity(u)
+        features = friction[:, None] * units.features(friction)
+        hidden = without_wrap(self._hidden, differences, features, self.reach)
+        # The flux is in units of its bound. Scaling `u` saves a pass over a larger field.
+        unit = self.bound * friction[:, None].square() if self.bound else u.new_ones(())
+        scaled = u * safe_divide(torch.full_like(unit, _FLUX_GAIN), unit)
+        flux = self._flux(hidden, differentiable.velocity_and_gradient(scaled, self._cells))
+        scales = unit * self._fading(units, friction)
+        return differentiable.scaled_inflow(flux.tanh() if self.bound else flux, scales, self.grid)
 
     def forward(self, u: Tensor) -> Tensor:
         differences = differentiable.velocity_gradient(u, self._cells)
         if self.units:
-            flux = self._flux_between_walls(self.units, u, differences)
-        else:
-            flux = self._flux(self._hidden(differences), u, differences)
-        return differentiable.inflow(flux, self.grid)
+            return self._between_walls(self.units, u, differences)
+        flux = self._flux(self._hidden(differences), torch.cat([u, differences], 1))
+        return differentiable.inflow(_FLUX_GAIN * flux, self.grid)

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from ncl.closures.tensors import safe_sqrt
 from ncl.errors import InputError
+from ncl.kernels import working_dtype
 from ncl.kernels.constants import constant
 from ncl.solver import rows
 from ncl.solver.equations import NavierStokes
@@ -81,17 +82,26 @@ class WallUnits:
         return (rate * rows.column(distances, self.grid, velocity)).exp()
 
     def features(self, velocity: Tensor) -> Tensor:
-        """`(batch, FEATURES, *shape)`, all bounded: where a cell lies, and how flat it is."""
+        """`FEATURES` channels for each row, all bounded: where it lies, and how flat it is."""
         near = self.nearness(velocity)
         side, aspect = (rows.column(table, self.grid, near) for table in (_sides, _aspects))
         parts = torch.broadcast_tensors(torch.ones_like(near), near, side, side * near, aspect)
-        return torch.stack(parts, 1).expand(-1, -1, *self.grid.shape)
+        return torch.stack(parts, 1)
 
 
-def without_wrap(network: Callable[[Tensor], Tensor], x: Tensor, reach: int) -> Tensor:
+def without_wrap(
+    network: Callable[[Tensor], Tensor], fields: Tensor, of_rows: Tensor, reach: int
+) -> Tensor:
     """Runs a periodic network with so many rows of zeros between the walls that it sees no further.
 
-    That keeps the fused convolutions, which padding at every layer would split.
+    That keeps the fused convolutions, which padding at every layer would split. The network reads
+    the channels of `fields`, then those that `of_rows` has for each row.
     """
-    padded = functional.pad(x, [0, 0] * (x.ndim - 4) + [0, reach])
-    return network(padded).narrow(3, 0, x.shape[3])
+    batch, channels, columns, height, *depth = fields.shape
+    padded = functional.pad(of_rows, [0, 0] * len(depth) + [0, reach, 0, 0, channels, 0])
+    # Built as the convolutions take it, since each further pass costs as much as a layer.
+    dtype = working_dtype(fields) if fields.dtype == torch.float32 else fields.dtype
+    cells = padded.to(dtype).movedim(1, -1).expand(batch, columns, -1, *depth, -1)
+    x = cells.clone(memory_format=torch.contiguous_format).movedim(-1, 1)
+    x[:, :channels, :, :height] = fields
+    return network(x).narrow(3, 0, height)

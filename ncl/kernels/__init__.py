@@ -4,7 +4,7 @@ from ncl.kernels.compiler.backends import available, path_name, reference_path
 from ncl.kernels.layers.bilinear import bilinear
 from ncl.kernels.layers.convolution import convolve, shared_weights
 from ncl.kernels.layers.layer import Layer
-from ncl.kernels.layers.precision import exact_convolutions
+from ncl.kernels.layers.precision import exact_convolutions, working_dtype
 
 __all__ = [
     "Layer",
@@ -15,4 +15,5 @@ __all__ = [
     "path_name",
     "reference_path",
     "shared_weights",
+    "working_dtype",
 ]

@@ -100,9 +100,21 @@ def velocity_gradient(u: Tensor, grid: Grid) -> Tensor:
     return _linear(u, (stencils.GRADIENT, grid))
 
 
+def velocity_and_gradient(u: Tensor, grid: Grid) -> Tensor:
+    """The velocity, with no flow through a wall, and then the channels of `velocity_gradient`."""
+    return _linear(u, (stencils.WITH_GRADIENT, grid))
+
+
 def inflow(flux: Tensor, grid: Grid) -> Tensor:
     """Minus the divergence of a momentum flux that is laid out like `velocity_gradient`."""
     return _linear(flux, (stencils.INFLOW, grid))
+
+
+def scaled_inflow(flux: Tensor, scales: Tensor, grid: Grid) -> Tensor:
+    """That of `flux * scales`, which is one kernel where no gradient is wanted."""
+    if torch.is_grad_enabled():
+        return inflow(flux * scales, grid)
+    return run_fastest(stencils.scaled_inflow, grid, flux, scales)[0]
 
 
 class _Combine(Function):

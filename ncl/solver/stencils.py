@@ -70,6 +70,19 @@ def _inflow(flux: Vector, grid: Grid) -> Vector:
     return [component * -1.0 for component in operators.stress_divergence(rows, grid)]
 
 
+def scaled_inflow(grid: Grid, flux: Vector, scales: Vector) -> Outputs:
+    return [_inflow([entry * scale for entry, scale in zip(flux, scales, strict=True)], grid)]
+
+
+def _with_gradient(u: Vector, grid: Grid) -> Vector:
+    return [*operators.seal(u, grid), *_gradient(u, grid)]
+
+
+def _with_gradient_adjoint(x: Vector, grid: Grid) -> Vector:
+    own, flux = operators.seal(x[: grid.dimension], grid), x[grid.dimension :]
+    return [value + part for value, part in zip(own, _inflow(flux, grid), strict=True)]
+
+
 class Linear(NamedTuple):
     """An operator from one layout to another, and its adjoint."""
 
@@ -84,6 +97,9 @@ class Linear(NamedTuple):
 
 TO_CENTRES = Linear(operators.to_centres, operators.to_faces, volumes.faces, volumes.centres)
 GRADIENT = Linear(_gradient, _inflow, volumes.faces, volumes.edges)
+WITH_GRADIENT = Linear(
+    _with_gradient, _with_gradient_adjoint, volumes.faces, volumes.faces_then_edges
+)
 TO_FACES, INFLOW = TO_CENTRES.reversed(), GRADIENT.reversed()
 
 

@@ -27,6 +27,11 @@ def edges(channel: int, grid: Grid) -> bool:
     return divmod(channel, grid.dimension).count(1) == 1
 
 
+def faces_then_edges(channel: int, grid: Grid) -> bool:
+    later = channel - grid.dimension
+    return faces(channel, grid) if later < 0 else edges(later, grid)
+
+
 def _scale(x: Vector, layout: Layout, grid: Grid | None, *tables: rows.Table) -> Vector:
     if grid is None or not grid.walls:
         return x
