@@ -20,6 +20,7 @@ from ncl.evaluation.pricing import Course, Pace, Run, paces
 from ncl.evaluation.snapshots import Snapshots
 from ncl.pipeline.plan import plan
 from ncl.pipeline.settings import Simulate
+from ncl.report.style import Style
 from ncl.report.worth import gain
 from ncl.store import checkpoint
 
@@ -183,6 +184,12 @@ def test_the_table_and_the_verdict_agree_with_the_ladders(finished):
         assert float(closure[column]) == pytest.approx(expected.value, rel=1e-4)
         assert expected.compared_with(rival).partition("(")[0] in text
     assert (finished[0] / "results/smoke/figures/worth_16_training.png").exists()
+
+
+def test_no_two_of_many_models_look_alike_as_points():
+    style = Style(names := [f"model_{index}" for index in range(100)])
+    looks = {(style.colour({"model": name}), style.marker({"model": name})) for name in names}
+    assert len(looks) == len(names)
 
 
 def test_a_dns_that_kept_no_starts_is_not_repeated_and_the_report_says_so(here, monkeypatch):

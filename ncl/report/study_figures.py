@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ncl.report.study import Case, Entry, Row, grouped, title_of
-from ncl.report.style import COLOURS, Style, label, panels, plottable, shared_legend
+from ncl.report.style import COLOURS, MARKERS, Style, label, panels, plottable, shared_legend
 
-_MARKERS = "osD^vP*X"
 _LOSS_POINTS = 100
 
 
@@ -73,7 +72,7 @@ def cost(cases: Sequence[Case], style: Style) -> Figure:
     plain = [(case.baseline.mean("step_ms"), case.baseline.mean("error_mean")) for case in cases]
     plot.plot(*plottable(plain).T, ":", color=style.colour(cases[0].baseline.first))
     for index, case in enumerate(cases):
-        marker = _MARKERS[index % len(_MARKERS)]
+        marker = MARKERS[index % len(MARKERS)]
         for entry in case.entries:
             look = {"color": style.colour(entry.first), "linestyle": "", "markersize": 8}
             look["fillstyle"] = "none" if entry.first["stage"] == "prior" else "full"
@@ -83,7 +82,7 @@ def cost(cases: Sequence[Case], style: Style) -> Figure:
             plot.plot([], [], marker="o", label=entry.title, **look)
     for index, case in enumerate(cases):
         name = f"grid {case.baseline.first['resolution']}"
-        plot.plot([], [], "k", linestyle="", marker=_MARKERS[index % len(_MARKERS)], label=name)
+        plot.plot([], [], "k", linestyle="", marker=MARKERS[index % len(MARKERS)], label=name)
     if plot.dataLim.xmax > 10 * plot.dataLim.xmin > 0:
         plot.set_xscale("log")
     if plot.dataLim.ymax > 10 * plot.dataLim.ymin > 0:

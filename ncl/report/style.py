@@ -15,15 +15,21 @@ COLOURS = (
     "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#882255",
     "#999933", "#332288", "#44aa99", "#8c564b", "#aa4499", "#117733", "#ee3377",
 )  # fmt: skip
+MARKERS = "osD^vP*X"
 _WIDTH, _LEGEND_CHARACTERS = 11, 145
 
 
 class Style:
     def __init__(self, models: Sequence[str]) -> None:
         self._colours = {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(models)}
+        self._rounds = {name: index // len(COLOURS) for index, name in enumerate(models)}
 
     def colour(self, row: Row) -> str:
         return self._colours.get(row["model"], "#808080")
+
+    def marker(self, row: Row) -> str:
+        """It tells apart the models that share a colour."""
+        return MARKERS[self._rounds.get(row["model"], 0) % len(MARKERS)]
 
     def line(self, row: Row) -> dict[str, Any]:
         return {"color": self.colour(row), "linestyle": "--" if row["stage"] == "prior" else "-"}

@@ -184,7 +184,8 @@ class Worth:
         for title, entry in self.entries.items():
             look = {"color": style.colour(entry.first), "markersize": 8, "label": title}
             look["fillstyle"] = "none" if entry.first["stage"] == "prior" else "full"
-            plot.plot(entry.mean(_COST), plottable(entry.mean("error_mean")), "o", **look)
+            marker = style.marker(entry.first)
+            plot.plot(entry.mean(_COST), plottable(entry.mean("error_mean")), marker, **look)
         if plot.dataLim.ymax > 0:
             plot.set(xscale="log", yscale="log")
         cost = f"seconds per unit of simulated time on {self.found['device']}"
