@@ -99,9 +99,8 @@ def without_wrap(
     """
     batch, channels, columns, height, *depth = fields.shape
     padded = functional.pad(of_rows, [0, 0] * len(depth) + [0, reach, 0, 0, channels, 0])
-    # Built as the convolutions take it, since each further pass costs as much as a layer.
-    dtype = working_dtype(fields) if fields.dtype == torch.float32 else fields.dtype
-    cells = padded.to(dtype).movedim(1, -1).expand(batch, columns, -1, *depth, -1)
+    # Built as the convolutions take it, which spares them passes over the field.
+    cells = padded.to(working_dtype(fields)).movedim(1, -1).expand(batch, columns, -1, *depth, -1)
     x = cells.clone(memory_format=torch.contiguous_format).movedim(-1, 1)
     x[:, :channels, :, :height] = fields
     return network(x).narrow(3, 0, height)

@@ -21,15 +21,15 @@ _WIDTH, _LEGEND_CHARACTERS = 11, 145
 
 class Style:
     def __init__(self, models: Sequence[str]) -> None:
-        self._colours = {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(models)}
-        self._rounds = {name: index // len(COLOURS) for index, name in enumerate(models)}
+        self._places = {name: index for index, name in enumerate(models)}
 
     def colour(self, row: Row) -> str:
-        return self._colours.get(row["model"], "#808080")
+        place = self._places.get(row["model"])
+        return "#808080" if place is None else COLOURS[place % len(COLOURS)]
 
     def marker(self, row: Row) -> str:
         """It tells apart the models that share a colour."""
-        return MARKERS[self._rounds.get(row["model"], 0) % len(MARKERS)]
+        return MARKERS[self._places.get(row["model"], 0) // len(COLOURS) % len(MARKERS)]
 
     def line(self, row: Row) -> dict[str, Any]:
         return {"color": self.colour(row), "linestyle": "--" if row["stage"] == "prior" else "-"}

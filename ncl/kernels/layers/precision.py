@@ -11,6 +11,8 @@ _cudnn: Any = torch.backends.cudnn
 
 
 def working_dtype(x: Tensor) -> torch.dtype:
+    if x.dtype == torch.float64:
+        return x.dtype
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
 
