@@ -46,7 +46,7 @@ def rollout_error(closure, data):
     return ncl.evaluate(closure, data, horizon=0.1, windows=1, substeps=1)["error_mean"]
 
 
-def test_tied_closures_get_the_mean_of_their_own_gradients():
+def test_tied_closures_get_the_gradient_of_their_losses_geometric_mean():
     flows = [ncl.NavierStokes(ncl.Grid(shape, (1, 2)), 0.01) for shape in ((8, 12), (16, 8))]
     fields = [ncl.random_field(flow.grid, peak_wavenumber=2) for flow in flows]
 
@@ -61,10 +61,21 @@ def test_tied_closures_get_the_mean_of_their_own_gradients():
         found = torch.autograd.grad(task.loss(*task.batches(0)), list(task.model.parameters()))
         return torch.cat([part.flatten() for part in found])
 
-    alone = [gradient(task(build(flow), u)) for flow, u in zip(flows, fields, strict=True)]
+    apart = [task(build(flow), u) for flow, u in zip(flows, fields, strict=True)]
+    a, b = (each.loss(*each.batches(0)).item() for each in apart)
+    expected = ((b / a) ** 0.5 * gradient(apart[0]) + (a / b) ** 0.5 * gradient(apart[1])) / 2
     first = build(flows[0])
     both = together([task(first, fields[0]), task(tie(build(flows[1]), first), fields[1])])
-    assert torch.allclose(gradient(both), sum(alone) / 2, rtol=1e-4, atol=1e-9)
+    assert both.loss(*both.batches(0)).item() == pytest.approx((a * b) ** 0.5, rel=1e-5)
+    assert torch.allclose(gradient(both), expected, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("values", [(-2, 3), (-2, -1e-6), (0, 3), (1e-20, 1e6)])
+def test_a_mix_lowers_each_loss_whatever_its_sign_and_size(values):
+    losses = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+    tasks = [Task(torch.nn.Identity(), lambda x: x, lambda _: [], lambda: 0)] * 2
+    [slopes] = torch.autograd.grad(together(tasks).loss(*losses), losses)
+    assert slopes.isfinite().all() and (slopes > 0).all()
 
 
 @pytest.mark.slow
@@ -78,7 +89,7 @@ def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_
         paths = (f"8x8_face/{role}_0", f"16x16_face/{role}_slow_0")
         sets = [ncl.open_data(f"results/t/data/{path}.zarr") for path in paths]
         weights = output(experiment, "posterior", model)
-        return np.mean([rollout_error(ncl.load_closure(weights, d.flow), d) for d in sets])
+        return np.prod([rollout_error(ncl.load_closure(weights, d.flow), d) for d in sets]) ** 0.5
 
     for model, role in (("both", "valid"), ("c_", "train")):
         best = min(validation(experiment, "posterior", model))

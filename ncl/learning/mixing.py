@@ -1,8 +1,10 @@
 """One set of weights, trained on several flows and grids at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 
@@ -28,19 +30,33 @@ def seed_of(seed: int, task: int) -> int:
     return seed + (task << 64)
 
 
+def joint_error(errors: Sequence[Callable[[], float]]) -> float:
+    """Their geometric mean."""
+    return float(math.prod(error() ** (1 / len(errors)) for error in errors))
+
+
+def _joint_loss(losses: Tensor) -> Tensor:
+    """The geometric mean and its gradient, in a form that also lowers a loss of zero or less."""
+    sizes = losses.detach().abs().clamp_min(torch.finfo(losses.dtype).tiny)
+    return (losses * (sizes.log().mean() - sizes.log()).exp()).mean()
+
+
 def together(tasks: Sequence[Task]) -> Task:
-    """Every iteration takes a batch of each, so its shapes stay fixed. All weigh the same."""
+    """Every iteration takes a batch of each, so its shapes stay fixed.
+
+    A fine grid's loss can be a hundredth of a coarse one's, and a plain mean would ignore it.
+    """
     if len(tasks) == 1:
         return tasks[0]
 
     def loss(*batch: Tensor) -> Tensor:
         size = len(batch) // len(tasks)
         parts = [task.loss(*batch[i * size : (i + 1) * size]) for i, task in enumerate(tasks)]
-        return sum(parts[1:], parts[0]) / len(parts)
+        return _joint_loss(torch.stack(parts))
 
     return Task(
         nn.ModuleList(task.model for task in tasks),
         loss,
         lambda iteration: [tensor for task in tasks for tensor in task.batches(iteration)],
-        lambda: sum(task.validate() for task in tasks) / len(tasks),
+        lambda: joint_error([task.validate for task in tasks]),
     )

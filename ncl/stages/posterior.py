@@ -21,7 +21,7 @@ from ncl.evaluation.stability import step_too_long
 from ncl.learning.loop import History
 from ncl.learning.losses import posterior_loss
 from ncl.learning.matching import ProfileLoss, score
-from ncl.learning.mixing import Task, seed_of
+from ncl.learning.mixing import Task, joint_error, seed_of
 from ncl.learning.objective import Objective
 from ncl.learning.sampling import posterior_batch
 from ncl.pipeline.settings import FitConstant, FitToProfiles, Train, TrainOnProfiles, TrainPosterior
@@ -152,7 +152,7 @@ def _fit_on_snapshots(context: Context[FitConstant]) -> None:
         _window_error(equation, given.substeps, train, given.fit.windows, given.fit.unroll)
         for equation, train in zip(equations, trains, strict=True)
     ]
-    _save_fit(context, closures[0], lambda: sum(error() for error in errors) / len(errors))
+    _save_fit(context, closures[0], partial(joint_error, errors))
 
 
 def _on_snapshots(context: Context[TrainPosterior]) -> None:
