@@ -18,9 +18,9 @@ from ncl.evaluation.references import POWERS, Reference
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 
-_FACTORS = (1.5, 2, 3, 4, 6, 8)
+_FACTORS = (1.5, 2, 3, 5, 8)
 # A rung runs for whole turnovers, so these many cells take minutes.
-MOST_CELLS = {"cpu": 2**17, "cuda": 2**22}
+MOST_CELLS = {"cpu": 2**17, "cuda": 2**23}
 # In wall units. Thinner cells resolve nothing more, and their diffusion would shorten the step.
 _THINNEST = 1.5
 _SAMPLES_PER_CELL = 64
