@@ -75,7 +75,8 @@ def test_a_mix_lowers_each_loss_whatever_its_sign_and_size(values):
     losses = torch.tensor(values, dtype=torch.float32, requires_grad=True)
     tasks = [Task(torch.nn.Identity(), lambda x: x, lambda _: [], lambda: 0)] * 2
     [slopes] = torch.autograd.grad(together(tasks).loss(*losses), losses)
-    assert slopes.isfinite().all() and (slopes > 0).all()
+    assert slopes.isfinite().all()
+    assert (slopes > 0).all()
 
 
 @pytest.mark.slow
