@@ -8,7 +8,8 @@ from test_channel_pipeline import GIVEN, WITHOUT_DNS, column, miniature, table
 
 import ncl
 from ncl.config.walls import stretched_faces
-from ncl.evaluation.channel_ladder import ChannelCourse, on_rows_of, refined
+from ncl.evaluation.channel_ladder import ChannelCourse, longest_free_pace, on_rows_of, refined
+from ncl.evaluation.pricing import Pace, paces
 from ncl.evaluation.references import Reference
 from ncl.pipeline.plan import plan
 
@@ -47,6 +48,23 @@ def test_noise_is_the_error_of_profiles_that_are_off_by_their_sampling_errors():
     reference = Reference(10, {"U": (y, [0, 4]), "uv": (y, [0, -2])})
     off = {"U": np.full(8, 0.4), "uv": np.full(8, 0.1)}
     assert reference.noise(off, flow) == pytest.approx(0.1**2 + 0.05**2)
+
+
+@pytest.mark.parametrize("blown", [np.inf, np.nan])
+@pytest.mark.parametrize(("stable", "accurate"), [(1, 1), (4, 4), (4, 7), (1, 9), (9, 9)])
+def test_the_longest_good_step_is_found_and_in_one_whole_run_if_stability_limits_it(
+    blown, stable, accurate
+):
+    whole_runs = set()
+
+    def error(pace):
+        if pace.steps < stable:
+            return blown
+        whole_runs.add(pace)
+        return 1 if pace.steps >= accurate else 2
+
+    assert longest_free_pace(error, 1.05, paces(Pace(9), 1)) == Pace(accurate)
+    assert (len(whole_runs) == 1) == (stable == accurate)
 
 
 def test_the_ladder_converges_to_poiseuille_flow_at_second_order():

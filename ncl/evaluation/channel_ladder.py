@@ -1,9 +1,10 @@
 """The price of a run between walls, where the error is that of the profiles; and its ladder."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,12 @@ def on_rows_of(grid: Grid, y: Sequence[float], columns: Mapping[str, Any]) -> di
     return {**moved, "height": np.diff(np.minimum(faces, grid.lengths[1] / 2))}
 
 
+def longest_free_pace(error: Callable[[Pace], float], limit: float, trials: Sequence[Pace]) -> Pace:
+    """As `longest_pace`, in fewer whole runs. Those that blow up end early."""
+    stable = [*dropwhile(lambda pace: not math.isfinite(error(pace)), trials[:-1]), trials[-1]]
+    return stable[0] if error(stable[0]) <= limit else longest_pace(error, limit, stable)
+
+
 @dataclass(frozen=True)
 class ChannelCourse:
     """Free runs from `starts`, all scored on the rows of the grid of `flow`."""
@@ -89,7 +96,7 @@ class ChannelCourse:
         error, noise = measured(finest)
         # Two runs differ by chance too, which must not hold a step back.
         limit = max(TOLERANCE * error, (math.sqrt(error) + math.sqrt(noise)) ** 2)
-        pace = longest_pace(lambda pace: measured(pace)[0], limit, paces(finest, 1))
+        pace = longest_free_pace(lambda pace: measured(pace)[0], limit, paces(finest, 1))
         steps = (self.interval / each.steps for each in (pace, finest))
         stepper = partial(fastest_stepper, equation)
         return {"error_mean": measured(pace)[0], **costs(stepper, starts[:1], *steps)}
