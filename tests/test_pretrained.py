@@ -2,6 +2,7 @@
 
 import math
 import runpy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,17 +14,38 @@ from ncl.errors import InputError
 from ncl.evaluation.free_run import FreeRun
 
 
-@pytest.mark.slow
-def test_the_weights_follow_a_new_dns_far_better_than_no_closure():
-    fine, coarse = published_flow((512, 512)), published_flow((64, 64))
-    start = ncl.advance(fine, ncl.random_field(fine.grid, peak_wavenumber=12, seed=5), 2.5e-4, 800)
-    truth = ncl.face_average(ncl.advance(fine, start, 2.5e-4, 200), (64, 64))
+def error_over_no_closures(name, fine, shape, start, dt, steps, ratio):
+    """After `steps` of the DNS, of which the LES takes `ratio` at once."""
+    coarse = replace(fine, grid=ncl.Grid(shape, fine.grid.lengths))
+    truth = ncl.face_average(ncl.advance(fine, start, dt, steps), shape)
+    v = ncl.face_average(start, shape)
     with torch.no_grad():
         learned, plain = (
-            distance(ncl.advance(equation, ncl.face_average(start, (64, 64)), 1.25e-3, 40), truth)
-            for equation in (ncl.LES(coarse, ncl.load_pretrained("stress_2d_64")), coarse)
+            distance(ncl.advance(equation, v, dt * ratio, steps // ratio), truth)
+            for equation in (ncl.LES(coarse, ncl.load_pretrained(name, coarse)), coarse)
         )
-    assert learned < 0.2 * plain
+    return learned / plain
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flow"),
+    [
+        ("stress_2d_64", published_flow((512, 512))),
+        ("stress_2d", ncl.NavierStokes(ncl.Grid((512, 512)), 1 / 4000, ncl.Kolmogorov(3, 2))),
+    ],
+)
+def test_the_2d_weights_follow_a_new_dns_far_better_than_no_closure(name, flow):
+    start = ncl.advance(flow, ncl.random_field(flow.grid, peak_wavenumber=12, seed=5), 2.5e-4, 800)
+    assert error_over_no_closures(name, flow, (64, 64), start, 2.5e-4, 200, 5) < 0.2
+
+
+@pytest.mark.slow
+def test_the_3d_weights_follow_a_new_dns_better_than_no_closure():
+    flow = ncl.NavierStokes(ncl.Grid((96, 96, 96)), 1 / 2000)
+    start = ncl.random_field(flow.grid, peak_wavenumber=3, energy=0.5, seed=5)
+    start = ncl.advance(flow, start, 2.5e-3, 200)
+    assert error_over_no_closures("stress_3d", flow, (24, 24, 24), start, 2.5e-3, 60, 4) < 0.6
 
 
 @pytest.mark.slow
@@ -50,7 +72,7 @@ def test_the_example_runs(capsys):
 
 @pytest.mark.parametrize("name", ["stress", "", "../pretrained/stress_2d_64", "stress_2d_*"])
 def test_an_unknown_name_is_refused_with_the_known_ones(name):
-    with pytest.raises(InputError, match="Use channel_550 or stress_2d_64"):
+    with pytest.raises(InputError, match="Use channel_550, stress_2d, stress_2d_64, stress_3d"):
         ncl.load_pretrained(name)
 
 

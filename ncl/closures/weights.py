@@ -81,5 +81,5 @@ def load_pretrained(
 ) -> nn.Module:
     """A closure whose weights ship with ncl, as `load_closure` gives it."""
     if name not in (files := shipped()):
-        raise InputError(f"no weights named {name!r} ship with ncl. Use {' or '.join(files)}.")
+        raise InputError(f"no weights named {name!r} ship with ncl. Use {', '.join(files)}.")
     return load_closure(files[name], flow, network_precision=network_precision)
