@@ -1,5 +1,7 @@
 """Jobs on GPUs, as locks: which may share a card, and when one is alone on it."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -115,3 +117,18 @@ def test_large_data_make_a_job_large(here):
 def test_a_real_card_has_seats_by_its_memory_unless_told():
     assert hardware._card(0, 1).seats == 1
     assert 1 <= hardware._card(0, None).seats <= 16
+
+
+@pytest.mark.slow
+def test_determinism_does_not_import_torchs_compiler_but_holds_for_it():
+    code = """
+import sys, torch
+from ncl.stages import hardware, posterior, prior
+hardware.make_deterministic()
+assert torch.are_deterministic_algorithms_enabled()
+assert not torch.is_deterministic_algorithms_warn_only_enabled()
+assert not {"torch._inductor", "torch._dynamo"} & set(sys.modules)
+import torch._inductor.config
+assert torch._inductor.config.deterministic
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

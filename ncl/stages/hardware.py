@@ -112,6 +112,13 @@ def _card(index: int, most_jobs: int | None) -> seats.Card:
     return seats.Card(door, count if _admits_several(index) else 1)
 
 
+def make_deterministic() -> None:
+    """As `torch.use_deterministic_algorithms`, which spends seconds importing torch's compiler."""
+    os.environ.update(CUBLAS_WORKSPACE_CONFIG=":4096:8", TORCHINDUCTOR_DETERMINISTIC="1")
+    torch.set_deterministic_debug_mode("error")
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
 def set_up(context: Context[Settings]) -> torch.device:
     """Fix the threads and determinism, and claim a GPU if this job uses one."""
     job = context.job
@@ -120,9 +127,7 @@ def set_up(context: Context[Settings]) -> torch.device:
     device, name = torch.device("cpu"), f"cpu ({platform.machine()})"
     if job.wants_gpu and (gpus := usable_gpus(job.runtime.device)):
         if job.deterministic:
-            os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-            torch.use_deterministic_algorithms(True)
-            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+            make_deterministic()
         cards = {index: _card(index, job.runtime.jobs_per_gpu) for index in gpus}
         index = seats.claim(cards, shares_its_card(job))
         torch.cuda.set_device(index)
