@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from functools import partial
 from itertools import pairwise
 
 import h5py
@@ -204,6 +205,11 @@ def test_advance_leaves_its_input_intact(device):
         (lambda: ncl.Grid((8, 8), (1, 2, 3)), "per axis"),
         (lambda: ncl.NavierStokes(PLANE, -1), "viscosity"),
         (lambda: forced_flow(PLANE).force(torch.zeros(2, 24, 10)), r"\(batch, 2, 24, 10\)"),
+        *[
+            (partial(ncl.random_field, PLANE, **{name: value}), f"{name} must be finite")
+            for name in ("energy", "peak_wavenumber")
+            for value in (math.nan, math.inf, -1)
+        ],
         (lambda: ncl.face_average(noise(PLANE), (5, 5)), "does not divide"),
         (lambda: ncl.advance(forced_flow(PLANE), noise(PLANE), 1, method="rk9"), "wray, rk4"),
     ],

@@ -34,6 +34,9 @@ def random_field(
     A seed gives the same flow on every device, and on every grid that resolves it.
     """
     _check_periodic(grid, "random_field")
+    for name, value in (("peak_wavenumber", peak_wavenumber), ("energy", energy)):
+        if not 0 <= value < math.inf:
+            raise InputError(f"{name} must be finite and not negative, not {value}")
     waves, modes = _random_modes(grid, peak_wavenumber, np.random.default_rng(seed))
     unscaled = np.sum(np.abs(modes) ** 2) / 2
     if not unscaled > 0:
