@@ -57,7 +57,7 @@ def main(stage: Stage, frozen: str, log_file: str) -> None:
         run(stage, job, handle_signals=True)
         write_bytes(Path(job.marker), b"")
     except Interrupted:
-        log.warning("Stopped. The same command goes on from the last checkpoint.")
+        log.warning("Stopped. The same command goes on from its last checkpoint, if it has one.")
     except InputError as error:
         log.error("%s", error)
     except OSError as error:
