@@ -33,6 +33,24 @@ def test_convolutions_match(shape, channels, widths, activations, device):
     assert_matches_reference(stack(activations), *stack_inputs(shape, channels, widths, device))
 
 
+@pytest.mark.parametrize("shape", [(4, 3, 5), (2, 4, 3), (5, 4, 3)], ids=["even", "thin", "odd"])
+def test_convolutions_of_a_lone_3d_field_match(shape, device):
+    x, *weights = stack_inputs(shape, (3, 8, 4, 3), (3, 5, 1), device)
+    assert_matches_reference(stack(("tanh", "relu", "identity")), x[:1].clone(), *weights)
+    x, *weights = gated_inputs(shape, 8, device)
+    assert_matches_reference(gated, x[:1].clone(), *weights)
+
+
+@pytest.mark.skipif(INTERPRETED or not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+def test_a_lone_3d_field_does_not_reach_torchs_plain_loop():
+    x, *weights = gated_inputs((8, 8, 8), 8, "cpu")
+    with torch.profiler.profile() as profile:
+        gated(x[:1], *(weight.requires_grad_() for weight in weights)).sum().backward()
+    names = {event.name for event in profile.events()}
+    assert "aten::mkldnn_convolution" in names
+    assert "aten::slow_conv3d_forward" not in names
+
+
 def test_second_derivatives_match_when_weights_are_used_twice(device):
     flow, network = forced_flow(ncl.Grid((5, 6))), stack(("tanh", "tanh", "identity"))
 

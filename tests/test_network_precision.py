@@ -45,11 +45,11 @@ def test_each_learned_closure_rounds_and_stays_close(name, grid, device):
 
 
 @pytest.mark.parametrize("name", ["cnn", "stress"])
-def test_a_cpu_without_avx512_convolves_the_rounded_numbers_in_float32(name, monkeypatch):
+def test_a_cpu_without_bfloat16_convolves_the_rounded_numbers_in_float32(name, monkeypatch):
     flow, u = forced_flow(PLANE), solenoidal(PLANE).float()
     closure, found = ncl.make_closure(name, flow, network_precision="bfloat16"), []
-    for capability, wanted in (("AVX512", "c10::BFloat16"), ("AVX2", "float")):
-        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda c=capability: c)
+    for has_it, wanted in ((True, "c10::BFloat16"), (False, "float")):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda has=has_it: {"avx512_bf16": has})
         with torch.profiler.profile(record_shapes=True) as profile:
             found.append(force_and_gradients(closure, u))
         names = ("aten::convolution", "aten::convolution_backward")

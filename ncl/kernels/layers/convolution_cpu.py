@@ -98,27 +98,39 @@ def _run(kernel: str, pair: Tensor, field: Tensor, like: Tensor) -> Tensor:
     return out
 
 
-def _wrapped_cells(shape: Sequence[int], radius: int) -> np.ndarray:
-    return np.pad(np.arange(math.prod(shape)).reshape(shape), radius, "wrap")
+def _slabs(x: Tensor) -> int:
+    """On a CPU torch gives a lone 3D field to a plain loop, six times as slow as for a batch."""
+    return 2 if x.is_cpu and x.ndim == 5 and len(x) == 1 and x.shape[2] % 2 == 0 else 1
+
+
+def _in_members(x: Tensor, count: int) -> Tensor:
+    """The same cells, cut or joined along the first axis into so many members."""
+    return x.movedim(1, -1).reshape(count, -1, *x.shape[3:], x.shape[1]).movedim(-1, 1)
+
+
+def _wrapped_cells(shape: Sequence[int], radius: int, slabs: int) -> np.ndarray:
+    cells = np.pad(np.arange(math.prod(shape)).reshape(shape), radius, "wrap")
+    depth = shape[0] // slabs
+    return np.stack([cells[i * depth : (i + 1) * depth + 2 * radius] for i in range(slabs)])
 
 
 def _padded(x: Tensor, weight: Tensor) -> Tensor:
-    cells = constant(_wrapped_cells, x.shape[2:], weight.shape[1] // 2, like=x)
+    cells = constant(_wrapped_cells, x.shape[2:], weight.shape[1] // 2, _slabs(x), like=x)
     picked = x.movedim(1, -1).flatten(1, -2).index_select(1, cells.flatten())
-    return picked.unflatten(1, cells.shape).movedim(-1, 1)
+    return picked.unflatten(1, cells.shape).flatten(0, 1).movedim(-1, 1)
 
 
 def _for_the_library(x: Tensor) -> Tensor:
-    """Without AVX-512 it convolves bfloat16 up to a hundred times as slowly as float32."""
-    is_quick = x.is_cuda or torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return x if is_quick else x.float()
+    """Without instructions for bfloat16, it takes 3 to 100 times as long as for float32."""
+    return x if x.is_cuda or torch.cpu.get_capabilities().get("avx512_bf16") else x.float()
 
 
 def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     conv = functional.conv2d if x.ndim == 4 else functional.conv3d
     padded, weight = map(_for_the_library, (_padded(x, weight), weight.movedim(-1, 1)))
     with torch.autocast("cpu", enabled=False):
-        return conv(padded, weight, None if bias is None else _for_the_library(bias)).to(x.dtype)
+        out = conv(padded, weight, None if bias is None else _for_the_library(bias)).to(x.dtype)
+    return out if _slabs(x) == 1 else _in_members(out, 1)
 
 
 def forward(x: Tensor, layer: Layer, keeps_pair: bool) -> tuple[Tensor, Tensor | None]:
@@ -155,7 +167,8 @@ def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, add
     """Write or add the layer's gradients, as the GPU's kernel does. It works on any device."""
     weight, is_biased = layer.weight, layer.bias is not None
     ones, zeros = ([n] * (x.ndim - 2) for n in (1, 0))
-    given = (_channels_last(gradient), _padded(x, weight), weight.movedim(-1, 1))
+    gradient = _channels_last(gradient) if _slabs(x) == 1 else _in_members(gradient, _slabs(x))
+    given = (gradient, _padded(x, weight), weight.movedim(-1, 1))
     _, of_weight, of_bias = torch.ops.aten.convolution_backward(
         *map(_for_the_library, given), [len(weight)],
         ones, zeros, ones, False, zeros, 1, [False, True, is_biased],
