@@ -81,6 +81,18 @@ def test_the_ladder_converges_to_poiseuille_flow_at_second_order():
     assert fine["step"] < coarse["step"] / 4
 
 
+def test_a_rough_start_does_not_shorten_a_rungs_step():
+    grid = ncl.Grid((8, 8), (2, 2), walls=True)
+    flow, y = ncl.NavierStokes(grid, 0.05, ncl.PressureGradient(0.05)), np.linspace(0, 1, 201)
+    exact = Reference(20**0.5, {"U": (y, y * (1 - y / 2) / 0.05**0.5)})
+    noise = torch.randn(1, 2, 8, 8, generator=torch.Generator().manual_seed(0)).double()
+    calm, rough = (
+        ChannelCourse(flow, size * noise, exact, 1, 150, 40).price_rung(flow) for size in (0, 50)
+    )
+    assert rough["step"] == calm["step"]
+    assert rough["error_mean"] == pytest.approx(calm["error_mean"], rel=0.01)
+
+
 @pytest.mark.parametrize("source", [{}, WITHOUT_DNS])
 @pytest.mark.slow
 def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):

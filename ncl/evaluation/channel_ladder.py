@@ -1,16 +1,18 @@
 """The price of a run between walls, where the error is that of the profiles; and its ladder."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import dropwhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.errors import InputError
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.ladder import safe_step
@@ -18,13 +20,23 @@ from ncl.evaluation.pricing import TOLERANCE, Pace, costs, longest_pace, paces
 from ncl.evaluation.references import POWERS, Reference
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.simulation import Simulation
 
-_FACTORS = (1.5, 2, 3, 5, 8)
+log = logging.getLogger(__name__)
+_FACTORS = (1.5, 2, 3, 6, 12)
 # A rung runs for whole turnovers, so these many cells take minutes.
-MOST_CELLS = {"cpu": 2**17, "cuda": 2**23}
+MOST_CELLS = {"cpu": 2**17, "cuda": 2**24}
 # In wall units. Thinner cells resolve nothing more, and their diffusion would shorten the step.
 _THINNEST = 1.5
 _SAMPLES_PER_CELL = 64
+_CFL = 1.0
+# So many safe steps make a Courant number of 2, whose instability a short run may hide.
+_REACH = 4
+
+
+class _Measured(NamedTuple):
+    error: float
+    noise: float
 
 
 def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
@@ -60,9 +72,14 @@ def on_rows_of(grid: Grid, y: Sequence[float], columns: Mapping[str, Any]) -> di
     return {**moved, "height": np.diff(np.minimum(faces, grid.lengths[1] / 2))}
 
 
+def _stable(error: Callable[[Pace], float], trials: Sequence[Pace]) -> list[Pace]:
+    """From the longest step that lasts. The runs before it blow up, and so end early."""
+    return [*dropwhile(lambda pace: not math.isfinite(error(pace)), trials[:-1]), trials[-1]]
+
+
 def longest_free_pace(error: Callable[[Pace], float], limit: float, trials: Sequence[Pace]) -> Pace:
-    """As `longest_pace`, in fewer whole runs. Those that blow up end early."""
-    stable = [*dropwhile(lambda pace: not math.isfinite(error(pace)), trials[:-1]), trials[-1]]
+    """As `longest_pace`, in fewer whole runs."""
+    stable = _stable(error, trials)
     return stable[0] if error(stable[0]) <= limit else longest_pace(error, limit, stable)
 
 
@@ -77,32 +94,41 @@ class ChannelCourse:
     burn_in: int
     samples: int
 
-    def _error_and_noise(self, run: FreeRun) -> tuple[float, float]:
-        found = run.statistics()
-        moved = partial(on_rows_of, self.flow.grid, found["y"])
-        error = self.reference.errors(moved(found), self.flow)[0]
-        return error, self.reference.noise(moved(found["sampling_errors"]), self.flow)
-
-    @torch.no_grad()
-    def _price(
-        self, equation: Equation, flow: NavierStokes, starts: Tensor, substeps: int
-    ) -> dict[str, float]:
+    def _measurer(
+        self, equation: Equation, flow: NavierStokes, starts: Tensor, burn_in: int
+    ) -> Callable[[Pace], _Measured]:
         @cache
-        def measured(pace: Pace) -> tuple[float, float]:
-            times = (self.interval, pace.steps, self.burn_in, self.samples)
-            return self._error_and_noise(FreeRun(equation, flow, starts, *times))
+        def measured(pace: Pace) -> _Measured:
+            times = (self.interval, pace.steps, burn_in, self.samples)
+            found = FreeRun(equation, flow, starts, *times).statistics()
+            moved = partial(on_rows_of, self.flow.grid, found["y"])
+            error = self.reference.errors(moved(found), self.flow)[0]
+            log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, pace.steps, error)
+            return _Measured(
+                error, self.reference.noise(moved(found["sampling_errors"]), self.flow)
+            )
 
-        finest = Pace(substeps)
-        error, noise = measured(finest)
+        return measured
+
+    def _price(
+        self,
+        equation: Equation,
+        starts: Tensor,
+        measured: Callable[[Pace], _Measured],
+        trials: Sequence[Pace],
+    ) -> dict[str, float]:
+        error, noise = measured(trials[-1])
         # Two runs differ by chance too, which must not hold a step back.
         limit = max(TOLERANCE * error, (math.sqrt(error) + math.sqrt(noise)) ** 2)
-        pace = longest_free_pace(lambda pace: measured(pace)[0], limit, paces(finest, 1))
-        steps = (self.interval / each.steps for each in (pace, finest))
+        pace = longest_free_pace(lambda pace: measured(pace).error, limit, trials)
+        steps = (self.interval / each.steps for each in (pace, trials[-1]))
         stepper = partial(fastest_stepper, equation)
-        return {"error_mean": measured(pace)[0], **costs(stepper, starts[:1], *steps)}
+        return {"error_mean": measured(pace).error, **costs(stepper, starts[:1], *steps)}
 
+    @torch.no_grad()
     def price(self, equation: Equation, substeps: int) -> dict[str, float]:
-        return self._price(equation, self.flow, self.starts, substeps)
+        measured = self._measurer(equation, self.flow, self.starts, self.burn_in)
+        return self._price(equation, self.starts, measured, paces(Pace(substeps), 1))
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
         """They stay below the DNS, which would be its own reference."""
@@ -115,7 +141,19 @@ class ChannelCourse:
                 return
             yield grid
 
-    def price_rung(self, flow: NavierStokes) -> dict[str, Any]:
+    @torch.no_grad()
+    def price_rung(self, flow: NavierStokes) -> dict[str, Any] | None:
+        """None for a grid that cannot hold the flow."""
         starts = _spread_over(self.starts, self.flow.grid, flow)
-        substeps = math.ceil(self.interval / safe_step("staggered", flow, starts[:1].clone()))
-        return {"shape": flow.grid.shape, **self._price(flow, flow, starts, substeps)}
+        try:
+            # With steps that follow the flow, or else the rough start would set the step for good.
+            starts = Simulation(flow, starts, _CFL).field_after(self.burn_in * self.interval)
+        except InputError:
+            log.info("The ladder skips %s, which blows up.", flow.grid.shape)
+            return None
+        safe = self.interval / safe_step("staggered", flow, starts[:1].clone())
+        hopeful = [pace for pace in paces(Pace(math.ceil(safe)), 1) if _REACH * pace.steps >= safe]
+        measured = self._measurer(flow, flow, starts, 0)
+        stable = _stable(lambda pace: measured(pace).error, hopeful)
+        trials = [pace for pace in stable if pace.steps <= 2 * stable[0].steps]
+        return {"shape": flow.grid.shape, **self._price(flow, starts, measured, trials)}

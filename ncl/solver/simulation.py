@@ -110,6 +110,11 @@ class Simulation:
         self._past = _Past(speeds, older_span, dt * steps, unchecked_step)
         return remaining * (needed - steps) / needed, steps
 
+    def field_after(self, span: float) -> Tensor:
+        while span:
+            span, _ = self.advance(span)
+        return self.stepper.u
+
     @property
     def _alarm(self) -> float:
         """The Courant number from which blocks are checked, which leaves room for surprises."""

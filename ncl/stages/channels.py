@@ -31,13 +31,10 @@ def _data(context: Context[CoarseRun], role: str) -> list[Data]:
 
 def _spun_up(stated: SpinUp, flow: NavierStokes, seed: tuple[int, ...], **place: Any) -> Tensor:
     u = flow.project(named_start(stated.initial, flow.grid, seed, **place))
-    simulation, remaining = Simulation(flow, u, stated.cfl), stated.burn_in
     try:
-        while remaining:
-            remaining, _ = simulation.advance(remaining)
+        return Simulation(flow, u, stated.cfl).field_after(stated.burn_in)
     except InputError:
         raise InputError("the run that makes the start has blown up. Lower dns.cfl.") from None
-    return simulation.stepper.u
 
 
 def starts(
