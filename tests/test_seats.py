@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from experiments import tiny
@@ -78,6 +78,35 @@ def test_a_timing_waits_for_the_others_and_keeps_newcomers_out(other, cards, mon
         else:
             locks.acquire(seats._resting(card.seat(0)))
         assert timing.result(30) == (True, None)
+    assert seats._enter(0, card, True)
+
+
+def test_waiting_timings_are_all_taken_before_anyone_leaves_or_sits_down(cards, monkeypatch):
+    card, has_timed = seats.Card(cards[0].door, 3), threading.Event()
+    seats.claim({0: card}, True)
+    for mark in (card.seat(1), seats._resting(card.seat(1))):
+        locks.acquire(mark)
+    neighbours_turn = locks.acquire(seats._queued(card.seat(1)))
+
+    def time_something():
+        with seats.undisturbed():
+            has_timed.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(time_something)
+        with neighbours_turn:
+            assert has_timed.wait(30)
+            assert not wait([job], 0.3).done
+            assert seats._enter(0, card, True) is None
+        job.result(30)
+    assert seats._enter(0, card, True)
+
+
+def test_a_waiting_timing_keeps_nobody_out_while_another_job_works(cards):
+    card = seats.Card(cards[0].door, 3)
+    waiting = card.seat(1)
+    for mark in (card.seat(0), waiting, seats._resting(waiting), seats._queued(waiting)):
+        locks.acquire(mark)
     assert seats._enter(0, card, True)
 
 

@@ -29,6 +29,13 @@ class Card:
     def occupied(self) -> list[Path]:
         return [seat for seat in self.seat(0).parent.glob("seat-*") if locks.holder(seat)]
 
+    def is_timing(self) -> bool:
+        """Whether all who sit here rest, and some still have their timing to take."""
+        seats = self.occupied()
+        return all(locks.holder(_resting(seat)) for seat in seats) and any(
+            locks.holder(_queued(seat)) for seat in seats
+        )
+
 
 class _Place(NamedTuple):
     gpu: int
@@ -45,6 +52,10 @@ def _resting(seat: Path) -> Path:
     return seat.with_name(f"resting-{seat.name}")
 
 
+def _queued(seat: Path) -> Path:
+    return seat.with_name(f"queued-{seat.name}")
+
+
 def _enter(index: int, card: Card, is_small: bool) -> _Place | None:
     if (door := locks.acquire(card.door)) is None:
         return None
@@ -52,7 +63,7 @@ def _enter(index: int, card: Card, is_small: bool) -> _Place | None:
     if not is_small and not occupied:
         return _Place(index, card, None, door)
     with door:
-        if is_small and len(occupied) < card.seats:
+        if is_small and len(occupied) < card.seats and not card.is_timing():
             seat = next(s for s in map(card.seat, range(card.seats)) if s not in occupied)
             if lock := locks.acquire(seat):
                 return _Place(index, card, seat, lock)
@@ -76,18 +87,31 @@ def claim(cards: Mapping[int, Card], is_small: bool) -> int:
 
 
 @contextmanager
+def _marked(path: Path) -> Iterator[None]:
+    lock = locks.acquire(path, wait=True)
+    assert lock
+    with lock:
+        yield
+
+
+@contextmanager
 def undisturbed() -> Iterator[None]:
-    """For a timing. It waits until all others on the card have left, or wait likewise."""
+    """For a timing. It waits until all others on the card have left, or wait likewise.
+
+    Those who wait then take their turns in one go. If any left, or a newcomer sat down in between,
+    the rest would have to wait for it, and the card would serve one job at a time.
+    """
     if not _places or (seat := _places[-1].seat) is None:
         yield
         return
-    card, rest = _places[-1].card, locks.acquire(_resting(seat), wait=True)
-    assert rest
-    with rest:
-        while True:
-            if door := locks.acquire(card.door):
-                with door:
-                    if all(locks.holder(_resting(other)) for other in card.occupied()):
+    card = _places[-1].card
+    with _marked(_resting(seat)):
+        with _marked(_queued(seat)):
+            while True:
+                with _marked(card.door):
+                    if card.is_timing():
                         yield
-                        return
+                        break
+                time.sleep(_POLL_SECONDS)
+        while card.is_timing():
             time.sleep(_POLL_SECONDS)
