@@ -38,9 +38,8 @@ def stepped(flow, u, dt, steps):
     return stepper
 
 
-def run(simulation, remaining):
-    while remaining:
-        remaining, _ = simulation.advance(remaining)
+def run(simulation, span):
+    simulation.field_after(span)
     return simulation
 
 

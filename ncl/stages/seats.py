@@ -86,12 +86,10 @@ def claim(cards: Mapping[int, Card], is_small: bool) -> int:
     return held[0]
 
 
-@contextmanager
-def _marked(path: Path) -> Iterator[None]:
+def _awaited(path: Path) -> locks.Lock:
     lock = locks.acquire(path, wait=True)
     assert lock
-    with lock:
-        yield
+    return lock
 
 
 @contextmanager
@@ -105,10 +103,10 @@ def undisturbed() -> Iterator[None]:
         yield
         return
     card = _places[-1].card
-    with _marked(_resting(seat)):
-        with _marked(_queued(seat)):
+    with _awaited(_resting(seat)):
+        with _awaited(_queued(seat)):
             while True:
-                with _marked(card.door):
+                with _awaited(card.door):
                     if card.is_timing():
                         yield
                         break
