@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn import functional
 
@@ -28,6 +27,9 @@ class Modes:
     @property
     def points(self) -> tuple[int, ...]:
         """The three-halves rule: no product aliases on more than three points per wave."""
+        # Here, since this import is a tenth of the start of every other job.
+        from scipy.fft import next_fast_len
+
         return tuple(2 * next_fast_len(3 * count // 2 + 1, real=True) for count in self.reach)
 
     @property
