@@ -151,9 +151,12 @@ class ChannelCourse:
         except InputError:
             log.info("The ladder skips %s, which blows up.", flow.grid.shape)
             return None
-        safe = self.interval / safe_step("staggered", flow, starts[:1].clone())
-        hopeful = [pace for pace in paces(Pace(math.ceil(safe)), 1) if _REACH * pace.steps >= safe]
+        # The field's own peak may be a passing one, so only the limits at rest rule a step out.
+        safe, calm = (
+            self.interval / safe_step("staggered", flow, size * starts[:1]) for size in (1, 0)
+        )
+        hopeful = [pace for pace in paces(Pace(math.ceil(safe)), 1) if _REACH * pace.steps >= calm]
         measured = self._measurer(flow, flow, starts, 0)
         stable = _stable(lambda pace: measured(pace).error, hopeful)
-        trials = [pace for pace in stable if pace.steps <= 2 * stable[0].steps]
+        trials = [pace for pace in stable if pace.steps <= max(2 * stable[0].steps, safe / 2)]
         return {"shape": flow.grid.shape, **self._price(flow, starts, measured, trials)}

@@ -27,7 +27,7 @@ VERSIONS = {
     "prior": 1,
     "posterior": 1,
     "evaluate": 4,
-    "worth": 3,
+    "worth": 4,
     "plots": 4,
 }
 STAGES = tuple(VERSIONS)
