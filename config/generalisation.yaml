@@ -1,4 +1,4 @@
-# One 2D closure for five flows, on three grids. It is tested on a Reynolds number, a forcing and a
+# One 2D closure for seven flows, on three grids. It is tested on a Reynolds number, a forcing and a
 # grid that it never saw, each beside a model that was trained there alone, for as many iterations.
 name: generalisation
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
@@ -19,8 +19,13 @@ evaluation:
   windows: 8
   worth: false
   test_flows:
-    - {name: re2000, flow: {reynolds: 2000}, dns: {resolution: 256}, resolutions: [32, 64]}
-    - {name: re15000, flow: {reynolds: 15000}, dns: {resolution: 512, store_resolution: 128}, resolutions: [128]}
+    - {name: re2000, flow: {reynolds: 2000}, dns: {resolution: 256}, resolutions: [32]}
+    - name: re15000
+      flow: {reynolds: 15000}
+      dns: {resolution: 512, store_resolution: 128, save_interval: 0.00125}
+      resolutions: [64, 128]
+    - {name: mid_forcing, flow: {forcing: {amplitude: 3, wavenumber: 6}}}
+    - {name: fine_forcing, flow: {forcing: {amplitude: 8, wavenumber: 10}}}
     - {name: decaying, flow: {forcing: {kind: none}}}
     - name: kochkov
       flow:
@@ -43,7 +48,7 @@ models:
     closure: stress
     start_from: stress_2d_64
     network_precision: bfloat16
-    train_on: [training, re2000, re15000, decaying, kochkov]
+    train_on: [training, re2000, re15000, mid_forcing, fine_forcing, decaying, kochkov]
   - {<<: *general, name: local_reynolds, train_on: [new_reynolds]}
   - {<<: *general, name: local_forcing, train_on: [new_forcing]}
   - {<<: *general, name: local_grid, train_on: [new_grid]}
