@@ -192,7 +192,8 @@ def test_a_failed_adaptive_solve_is_a_fault_that_names_its_cause():
     assert "max_steps" in ncl.fit(model, loss, iterations=9, patience=2).stopped
 
 
-def test_the_best_weights_are_kept_when_later_ones_are_worse():
+@pytest.mark.parametrize(("keep", "index"), [({}, 1), ({"keep": "last"}, 2)])
+def test_the_best_weights_are_kept_or_else_the_last_with_a_finite_score(keep, index):
     model, loss = regression()
     scores, seen = iter([3, 1, 2, math.nan]), []
 
@@ -200,9 +201,11 @@ def test_the_best_weights_are_kept_when_later_ones_are_worse():
         seen.append(weights(model))
         return next(scores)
 
-    history = ncl.fit(model, loss, batches, validate=validate, iterations=6, validate_every=2)
-    assert history.best_iteration == 2
-    assert torch.equal(weights(model), seen[1])
+    history = ncl.fit(
+        model, loss, batches, validate=validate, iterations=6, validate_every=2, **keep
+    )
+    assert history.best_iteration == 2 * index
+    assert torch.equal(weights(model), seen[index])
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "lbfgs"])

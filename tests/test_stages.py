@@ -315,7 +315,7 @@ def test_a_closure_that_turns_nan_late_hands_on_its_last_sound_weights(cached, c
     assert "failed" in result(experiment, "prior", "late", "history")["stopped"]
     assert math.isfinite(late["validation"][0][1])
     assert (never["losses"], "not finite" in never["stopped"]) == ([], True)
-    assert "lowest error, inf" not in caplog.text
+    assert "validation error of inf" not in caplog.text
 
 
 def test_an_under_resolved_test_flow_is_warned_of_in_the_report(cached, sketched):

@@ -26,6 +26,7 @@ from ncl.learning.mixing import Task, tie, together
 from ncl.pipeline.plan import plan
 from ncl.pipeline.trials import trials_for
 from ncl.stages.preflight import try_out
+from ncl.store.weights import read_description
 
 pytestmark = pytest.mark.usefixtures("sketched")
 CNN = {"name": "cnn", "closure": "cnn", "options": {"channels": [4], "radii": 1}}
@@ -205,6 +206,21 @@ def test_a_sweep_is_its_members_and_only_the_best_on_validation_data_is_ranked(e
     chosen = min(rows, key=lambda row: float(row["validation_error"]))["model"]
     ranking = (evaluated / "t/tables/ranking_8_face_consistent_training.tex").read_text()
     assert re.findall(r"s\\_\d", ranking) == [chosen.replace("_", r"\_")]
+
+
+def test_the_last_weights_can_be_kept_though_worse_and_state_their_own_error():
+    harmful = {"iterations": 2, "learning_rate": 1, "validate_every": 1}
+    models = [
+        {**CNN, "name": keep, "prior": {**harmful, "keep": keep}, "posterior": SKIP}
+        for keep in ("best", "last")
+    ]
+    experiment = compute(tiny(models=models), "prior")
+    scores = validation(experiment, "prior", "last")
+    best, last = (
+        read_description(output(experiment, "prior", keep))["validation_error"]
+        for keep in ("best", "last")
+    )
+    assert best == min(scores) < last == scores[-1]
 
 
 def test_members_with_other_windows_are_validated_alike():

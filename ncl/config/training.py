@@ -29,6 +29,7 @@ class Optimisation(Section):
     clip: Positive | None = None
     history: Count = 50
     validate_every: Count | None = None
+    keep: Literal["best", "last"] = "best"
     patience: Count = 20
 
 

@@ -55,8 +55,9 @@ def fit(
     """Minimise `loss(*batches(iteration))` over the trainable parameters of `model`.
 
     Batches are moved to the model's device; L-BFGS keeps the first. With `validate`, the model
-    ends with the weights that scored lowest. `cuda_graph` replays each iteration as one graph,
-    which needs a loss that depends on tensors alone. `settings` are listed in docs/python.md.
+    ends with the weights that `keep` names, by default those that scored lowest. `cuda_graph`
+    replays each iteration as one graph, which needs a loss that depends on tensors alone.
+    `settings` are listed in docs/python.md.
     """
     optimisation = validate_settings(Optimisation, settings)
     return Loop(model, loss, optimisation, cuda_graph, validate, progress).run(batches)
@@ -156,8 +157,9 @@ class Loop:
         score = score if math.isfinite(score) else math.inf
         lowest = min((earlier for _, earlier in self.history.validation), default=math.inf)
         self.history.validation.append((iteration, score))
+        bar = lowest if self.settings.keep == "best" else math.inf
         # Until some score is finite, the most trained weights are the best guess.
-        if score < lowest or lowest == math.inf:
+        if score < bar or lowest == math.inf:
             self.history.best_iteration = iteration
             for name, tensor in self.model.state_dict().items():
                 self.best[name].copy_(tensor)

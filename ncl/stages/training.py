@@ -95,9 +95,10 @@ def train(
 
 def save(context: Context[Train], closure: nn.Module, history: History, **extra: Any) -> None:
     settings = context.settings
-    scores = [score for _, score in history.validation]
-    if math.isfinite(min(scores)):
-        log.info("Kept the weights with the lowest error, %.4g.", min(scores))
+    scores = dict(history.validation)
+    error = scores[history.best_iteration] if history.losses else min(scores.values())
+    if math.isfinite(error):
+        log.info("Kept weights with a validation error of %.4g.", error)
     details = {
         "physics": identity(physics_of(context, "train")),
         "filter": "none" if spin_up_of(settings) else context.header("train").attributes["filter"],
@@ -105,7 +106,7 @@ def save(context: Context[Train], closure: nn.Module, history: History, **extra:
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,
         "precision": settings.precision,
         "seed": settings.seed if isinstance(settings, Learn) else None,
-        "validation_error": min(scores),
+        "validation_error": error,
         "key": context.job.key,
     }
     save_closure(context.output, closure, settings.recipe, details)
