@@ -93,6 +93,17 @@ def test_a_rough_start_does_not_shorten_a_rungs_step():
     assert rough["error_mean"] == pytest.approx(calm["error_mean"], rel=0.01)
 
 
+def test_a_speed_that_does_no_harm_does_not_shorten_a_rungs_step():
+    # Nothing varies along a laminar channel, so its Courant number cannot blow it up.
+    grid, y, viscosity = ncl.Grid((8, 8), (2, 2), walls=True), np.linspace(0, 1, 201), 0.05
+    rest, steps = torch.zeros(1, 2, 8, 8, dtype=torch.float64), []
+    for force in (0.005, 0.5):
+        flow, friction = ncl.NavierStokes(grid, viscosity, ncl.PressureGradient(force)), force**0.5
+        exact = Reference(friction / viscosity, {"U": (y, y * (1 - y / 2) * friction / viscosity)})
+        steps.append(ChannelCourse(flow, rest, exact, 1, 150, 40).price_rung(flow)["step"])
+    assert steps[0] == steps[1]
+
+
 @pytest.mark.parametrize("source", [{}, WITHOUT_DNS])
 @pytest.mark.slow
 def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):

@@ -30,7 +30,7 @@ MOST_CELLS = {"cpu": 2**17, "cuda": 2**24}
 _THINNEST = 1.5
 _SAMPLES_PER_CELL = 64
 _CFL = 1.0
-# So many safe steps make a Courant number of 2, whose instability a short run may hide.
+# So many safe steps of the flow at rest are unstable, which a short run may hide.
 _REACH = 4
 
 
