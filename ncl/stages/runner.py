@@ -77,8 +77,7 @@ def run(stage: Stage, job: Job, handle_signals: bool = False) -> None:
     if lock is None:
         holder = locks.holder(path) or "another process"
         log.warning("Waiting for %s, which computes the same result.", holder)
-        lock = locks.acquire(path, wait=True)
-    assert lock is not None
+        lock = locks.wait_for(path)
     with lock:
         artifact = job.artifact()
         if not artifact.is_current():

@@ -86,12 +86,6 @@ def claim(cards: Mapping[int, Card], is_small: bool) -> int:
     return held[0]
 
 
-def _awaited(path: Path) -> locks.Lock:
-    lock = locks.acquire(path, wait=True)
-    assert lock
-    return lock
-
-
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """For a timing. It waits until all others on the card have left, or wait likewise.
@@ -103,10 +97,10 @@ def undisturbed() -> Iterator[None]:
         yield
         return
     card = _places[-1].card
-    with _awaited(_resting(seat)):
-        with _awaited(_queued(seat)):
+    with locks.wait_for(_resting(seat)):
+        with locks.wait_for(_queued(seat)):
             while True:
-                with _awaited(card.door):
+                with locks.wait_for(card.door):
                     if card.is_timing():
                         yield
                         break

@@ -103,7 +103,8 @@ class Lock:
             self._file.parent.rmdir()
 
 
-def _attempt(path: Path) -> Lock | None:
+def acquire(path: Path) -> Lock | None:
+    """None if another process has it."""
     token = uuid.uuid4().hex
     bid = path.with_name(f".{path.name}.{token}")
     name = f"@{os.getpid()}@{socket.gethostname()}@{token}"
@@ -138,8 +139,7 @@ def _attempt(path: Path) -> Lock | None:
         shutil.rmtree(bid, ignore_errors=True)
 
 
-def acquire(path: Path, wait: bool = False) -> Lock | None:
-    """None if another process has it."""
-    while (lock := _attempt(path)) is None and wait:
+def wait_for(path: Path) -> Lock:
+    while (lock := acquire(path)) is None:
         time.sleep(_POLL_SECONDS)
     return lock
