@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import BOX, PLANE, distance, forced_flow, noise, slopes, solenoidal
+from support import BOX, PLANE, SLIT, distance, forced_flow, noise, slopes, solenoidal
 
 import ncl
 from ncl import kernels
@@ -125,3 +125,26 @@ def test_an_les_may_wrap_any_equation():
     assert nested[:, 0].mean() == pytest.approx(2)
     own = SimpleNamespace(force=torch.sin, project=lambda v: v)
     assert torch.equal(ncl.LES(own, torch.cos).force(u), u.sin() + u.cos())
+
+
+@pytest.mark.parametrize("grid", [PLANE, SLIT], ids=str)
+@pytest.mark.parametrize(
+    ("name", "value"), [("viscosity", 3e-3), ("viscosity", 1), ("amplitude", 0), ("drag", 0)]
+)
+@pytest.mark.parametrize("method", ["advance", "direct", "checkpointed", "adjoint"])
+def test_a_coefficient_that_is_a_tensor_can_be_learned(grid, name, value, method):
+    """The differences also change it in place, which a compiled constant would not follow."""
+    values = {"viscosity": 3e-3, "amplitude": 1.5, "drag": 0.1}
+    values[name] = learned = torch.tensor(value, dtype=torch.float64, requires_grad=True)
+    forcing = ncl.Kolmogorov(values["amplitude"], 2, values["drag"])
+    flow, u = ncl.NavierStokes(grid, values["viscosity"], forcing), solenoidal(grid)
+
+    def loss():
+        if method == "advance":
+            return ncl.advance(flow, u, 1e-4, 3).pow(3).sum()
+        states = ncl.rollout(flow, u, [0, 1e-4], solver="rk4_38", substeps=2, gradient=method)
+        return states.pow(3).sum()
+
+    exact, estimate = slopes(loss, [learned])
+    assert estimate != 0
+    assert exact == pytest.approx(estimate, rel=1e-4)

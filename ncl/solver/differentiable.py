@@ -37,7 +37,7 @@ class _Force(Function):
 
 
 def force(u: Tensor, body_force: Tensor, terms: Terms) -> Tensor:
-    if available(u):
+    if available(u) and terms.are_constant:
         return _Force.apply(u, body_force, terms)
     return run_reference(stencils.force, terms, u, body_force)[0]
 

@@ -109,6 +109,12 @@ class NavierStokes:
         drag = self.forcing.drag if isinstance(self.forcing, Kolmogorov) else 0
         return Terms(self.grid, self.viscosity, drag)
 
+    @property
+    def has_tensors(self) -> bool:
+        """Whether a coefficient may need a gradient, or change."""
+        is_driven = isinstance(self.forcing, Kolmogorov) and torch.is_tensor(self.forcing.amplitude)
+        return is_driven or not self.terms.are_constant
+
     def body_force(self, u: Tensor) -> Tensor:
         """The forcing but for a drag. It broadcasts against `u`, or against its first component."""
         if callable(self.forcing):
@@ -119,6 +125,9 @@ class NavierStokes:
                 2 * self.viscosity / self.grid.lengths[1]
             )
             return friction.view(-1, *[1] * (u.ndim - 1))
+        if isinstance(self.forcing, Kolmogorov) and self.has_tensors:
+            unit = Kolmogorov(1, self.forcing.wavenumber)
+            return self.forcing.amplitude * constant(_forcing_profile, self.grid, unit, like=u)
         return constant(_forcing_profile, self.grid, self.forcing, like=u)
 
     def applied_force(self, u: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ An adjoint is a transpose in the inner product that weighs each value by its vol
 import operator
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from numbers import Real
 from typing import Any, TypeAlias
 
 from ncl.solver import rows
@@ -46,7 +47,8 @@ def volume_mean_up(field: Field, axis: int, grid: Grid | None) -> Field:
 def _per_length(field: Field, axis: int, grid: Grid, table: rows.Table, factor: float = 1) -> Field:
     if grid.is_periodic(axis):
         return field * (factor / grid.spacing[axis])
-    return rows.times(field if factor == 1 else field * factor, table, grid)
+    is_neutral = isinstance(factor, Real) and factor == 1
+    return rows.times(field if is_neutral else field * factor, table, grid)
 
 
 def slope_up(field: Field, axis: int, grid: Grid) -> Field:

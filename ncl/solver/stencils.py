@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from torch import Tensor
+
 from ncl.solver import operators, volumes
 from ncl.solver.grid import Grid
 from ncl.solver.operators import Vector
@@ -19,8 +21,15 @@ class Terms:
     viscosity: float
     drag: float
 
+    @property
+    def are_constant(self) -> bool:
+        """A kernel holds them as numbers, so it would miss a tensor's gradient and its changes."""
+        return not any(isinstance(value, Tensor) for value in (self.viscosity, self.drag))
+
     def damp(self, result: Vector, u: Vector) -> Vector:
-        return [r - v * self.drag for r, v in zip(result, u, strict=True)] if self.drag else result
+        if self.are_constant and not self.drag:
+            return result
+        return [r - v * self.drag for r, v in zip(result, u, strict=True)]
 
 
 def force(terms: Terms, u: Vector, *pushes: Vector) -> Outputs:

@@ -35,7 +35,7 @@ def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray"
 def _flow_of(equation: Equation) -> NavierStokes | None:
     """If the fused stepper knows this equation, which a subclass may have changed."""
     flow = equation.flow if type(equation) is LES else equation
-    return flow if type(flow) is NavierStokes else None
+    return flow if type(flow) is NavierStokes and not flow.has_tensors else None
 
 
 def _can_fuse(equation: Equation, u: Tensor, steps: int) -> bool:
