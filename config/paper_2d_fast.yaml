@@ -19,7 +19,8 @@ les:
   substeps: 5
 models:
   - {name: smagorinsky, closure: smagorinsky}
-  - {name: cnn, closure: cnn, network_precision: bfloat16}
+  # On the finer grids, a rounded velocity would lose the differences that the network needs.
+  - {name: cnn, closure: cnn, options: {exact_input: true}, network_precision: bfloat16}
 prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
 posterior: {iterations: 1000, windows: 5, unroll: 10, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
 # The paper prices nothing.

@@ -30,11 +30,11 @@ def assert_matches_reference(function, *inputs, tolerance=None):
         assert distance(value, truth) < (tolerance or ROUND_OFF[inputs[0].dtype])
 
 
-def stack(activations):
+def stack(activations, exact_input=False):
     def function(x, *parameters):
         first, first_bias, second, second_bias, last = parameters
         weights, biases = (first, second, last), (first_bias, second_bias, None)
-        return kernels.convolve(x, list(map(Layer, weights, biases, activations)))
+        return kernels.convolve(x, list(map(Layer, weights, biases, activations)), exact_input)
 
     return function
 

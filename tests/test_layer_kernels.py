@@ -188,6 +188,22 @@ def test_layers_under_autocast_match(shape, channels, marching, device, monkeypa
     assert_matches_reference(network, x, weight, *rest, tolerance=tolerance)
 
 
+@pytest.mark.parametrize("marching", [False, True], ids=["gathering", "marching"])
+@pytest.mark.parametrize("shape", [(9, 7), (4, 3, 5)], ids=["2d", "3d"])
+def test_layers_with_an_exact_input_match(shape, marching, device, monkeypatch):
+    if marching:
+        march_always(device, monkeypatch)
+    # The second activation ends a stack, and the next one must take its input whole.
+    layers = stack(("tanh", "gelu", "identity"), exact_input=True)
+
+    def network(x, *weights):
+        with torch.autocast(x.device.type, NARROW, enabled=x.dtype == torch.float32):
+            return layers(x, *weights).to(x.dtype)
+
+    inputs = stack_inputs(shape, (len(shape), 24, 8, 2), (5, 3, 3), device)
+    assert_matches_reference(network, *inputs, tolerance=4 * torch.finfo(NARROW).eps)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(12))
 def test_convolutions_of_random_sizes_match(seed):

@@ -51,7 +51,8 @@ class ConvolutionStack(nn.Module):
             for pair, radius, activation, bias in details
         ]
         self.layers = nn.ModuleList(self._convolutions)
+        self.exact_input = options.exact_input
 
     def forward(self, x: Tensor) -> Tensor:
         layers = [convolution.layer() for convolution in self._convolutions]
-        return convolve(x, layers).to(layers[0].weight.dtype)
+        return convolve(x, layers, self.exact_input).to(layers[0].weight.dtype)

@@ -32,6 +32,7 @@ class CNNOptions(Section):
     radii: Some[Annotated[Whole, Field(le=_LARGEST_RADIUS)]] = [2]
     activations: Some[Activation] = ["tanh"]
     biases: Some[bool] = [True]
+    exact_input: bool = False
 
     @model_validator(mode="after")
     def _one_entry_per_layer(self) -> Self:

@@ -19,7 +19,7 @@ from ncl.kernels.layers.fallback import (
     reference_gradients,
 )
 from ncl.kernels.layers.layer import WIDE, Layer, activated, convolved_by, layers_of, reference
-from ncl.kernels.layers.precision import working_dtype
+from ncl.kernels.layers.precision import is_rounded, leading_and_rest, working_dtype
 from ncl.kernels.layers.weight_sums import Collected, collecting
 
 # A gate needs all of a cell's channels in one tile.
@@ -129,12 +129,18 @@ def shared_weights() -> Iterator[None]:
         _shared.reset(token)
 
 
-def _weights(x: Tensor, layers: Sequence[Layer]) -> _Weights:
+def _repeated(weight: Tensor, parts: int) -> Tensor:
+    """For an input that comes as a sum of so many parts, side by side."""
+    return torch.cat([weight] * parts, -1) if parts > 1 else weight
+
+
+def _weights(x: Tensor, layers: Sequence[Layer], parts: int) -> _Weights:
     sources = [tensor for layer in layers for tensor in layer[:2]]
-    key = (*map(id, sources), x.shape[1:], x.dtype, torch.is_grad_enabled())
+    key = (*map(id, sources), x.shape[1:], x.dtype, parts, torch.is_grad_enabled())
     if (shared := _shared.get()) and key in shared:
         return shared[key]
-    first, missing = layers[0].weight, x.shape[1] - layers[0].weight.shape[-1]
+    first = _repeated(layers[0].weight, parts)
+    missing = x.shape[1] - first.shape[-1]
     padded = functional.pad(first, (0, missing)) if missing else first
     found = _Weights(*collecting(_cast([padded, *sources[1:]], x.dtype)), sources)
     if shared is not None and all(isinstance(s, nn.Parameter | None) for s in sources):
@@ -142,9 +148,9 @@ def _weights(x: Tensor, layers: Sequence[Layer]) -> _Weights:
     return found
 
 
-def _fused(x: Tensor, layers: Sequence[Layer]) -> Tensor:
+def _fused(x: Tensor, layers: Sequence[Layer], parts: int) -> Tensor:
     x = _aligned(x, layers[0], working_dtype(x))
-    parameters, sums, _ = _weights(x, layers)
+    parameters, sums, _ = _weights(x, layers, parts)
     followed = torch.is_grad_enabled() and (x.requires_grad or sums is not None)
     return _Stack.apply([layer.activation for layer in layers], followed, sums, x, *parameters)
 
@@ -162,24 +168,30 @@ def _check_fit(x: Tensor, layers: Sequence[Layer]) -> None:
         channels = channels if is_gated else outputs
 
 
-def _closed(x: Tensor, layers: Sequence[Layer]) -> Tensor:
+def _closed(x: Tensor, layers: Sequence[Layer], parts: int) -> Tensor:
     """The last activation is left to torch, unless it is a gate that the kernels hold."""
     *others, last = layers
     if last.activation == "gated" and _is_fused(last):
-        return _fused(x, layers)
-    convolved = _fused(x, [*others, last._replace(activation="identity")])
+        return _fused(x, layers, parts)
+    convolved = _fused(x, [*others, last._replace(activation="identity")], parts)
     return activated(x, convolved, last.activation)
 
 
-def convolve(x: Tensor, layers: Sequence[Layer]) -> Tensor:
-    """Apply layers in turn to `(batch, channel, *grid)`."""
+def convolve(x: Tensor, layers: Sequence[Layer], exact_input: bool = False) -> Tensor:
+    """Apply layers in turn to `(batch, channel, *grid)`.
+
+    With `exact_input`, the first one, which is no gate, also reads what rounding takes from `x`.
+    """
+    parts = 2 if exact_input and is_rounded(x) else 1
+    given = leading_and_rest(x) if parts > 1 else x
     if not is_fusable(x, [layer.weight for layer in layers]):
-        return reference(x, layers)
+        first, *others = layers
+        return reference(given, [first._replace(weight=_repeated(first.weight, parts)), *others])
     _check_fit(x, layers)
-    start = 0
+    x, start = given, 0
     for end, (last, following) in enumerate(zip_longest(layers, layers[1:]), 1):
         # A gate that is left to torch needs its own input, so it starts a stack too.
         is_apart = not following or (following.activation == "gated" and not _is_fused(following))
         if is_apart or not _is_fused(last):
-            x, start = _closed(x, layers[start:end]), end
+            x, start, parts = _closed(x, layers[start:end], parts), end, 1
     return x

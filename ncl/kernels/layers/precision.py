@@ -22,6 +22,18 @@ def rounds_for_tensor_cores() -> bool:
     return bool(_cudnn.conv.fp32_precision == "tf32")
 
 
+def is_rounded(x: Tensor) -> bool:
+    """Whether a convolution would read fewer digits than `x` has."""
+    is_tf32 = x.is_cuda and x.dtype == torch.float32 and rounds_for_tensor_cores()
+    return is_tf32 or working_dtype(x) != x.dtype
+
+
+def leading_and_rest(x: Tensor) -> Tensor:
+    """Twice the channels, whose halves sum to `x`. Rounded, they keep 16 bits of it or more."""
+    leading = x.detach().bfloat16()
+    return torch.cat([leading.to(x.dtype), x - leading], 1)
+
+
 def _older_switch_rules() -> bool:
     try:
         return bool(_cudnn.allow_tf32 and _cudnn.fp32_precision == "none")
