@@ -1,6 +1,7 @@
 """Networks in bfloat16, beside a solver and weights in float32."""
 
 import copy
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,9 +10,12 @@ from safetensors.torch import load_file
 from support import PLANE, channel, distance, forced_flow, solenoidal
 
 import ncl
+from ncl import kernels
 from ncl.config.closures import BUILT_INS
 from ncl.errors import InputError
+from ncl.evaluation.metrics import rounding_share
 from ncl.exchange.exporting import export_closure
+from ncl.store.files import read_json
 
 LEARNED = [name for name, closure in BUILT_INS.items() if closure.training == "learned"]
 ROUNDING = torch.finfo(torch.bfloat16).eps
@@ -63,6 +67,55 @@ def test_rounding_leaves_momentum_conserved(device):
     assert force.mean((2, 3)).abs().max() < 1e-6 * force.abs().max()
 
 
+def differencing(**options):
+    """A CNN that gives the second difference along x, which a mean flow does not change."""
+    closure = ncl.make_closure("cnn", forced_flow(PLANE), channels=[], radii=[1], **options)
+    [weight] = closure.parameters()
+    weight.data = torch.einsum(
+        "oi,x,y->oxyi", torch.eye(2), *torch.tensor([[1.0, -2, 1], [0, 1, 0]])
+    )
+    return closure
+
+
+def swept_along(device="cpu"):
+    u = solenoidal(PLANE, device=device).float()
+    return 50 + u / u.std()
+
+
+@pytest.mark.parametrize("path", [nullcontext, kernels.reference_path, kernels.shared_weights])
+def test_an_exact_input_keeps_the_differences_that_a_mean_flow_would_round_away(path, device):
+    u = swept_along(device)
+    truths = force_and_gradients(differencing().to(device), u)
+    plain, exact = (
+        differencing(network_precision="bfloat16", exact_input=e).to(device) for e in (False, True)
+    )
+    with path():
+        assert distance(plain(u), truths[0]) > 5 * ROUNDING
+        force, of_u, _ = force_and_gradients(exact, u)
+    assert max(distance(force, truths[0]), distance(of_u, truths[1])) < ROUNDING
+
+
+@pytest.mark.gpu
+def test_an_exact_input_keeps_them_from_tensor_cores_too():
+    torch.backends.cudnn.allow_tf32 = True
+    plain, exact = (differencing(exact_input=e).cuda() for e in (False, True))
+    assert rounding_share(exact, swept_along("cuda")) < 1e-4
+    assert rounding_share(plain, swept_along("cuda")) > 1e-3
+
+
+def test_an_exact_input_changes_nothing_where_nothing_is_rounded():
+    u = swept_along()
+    assert torch.equal(differencing(exact_input=True)(u), differencing()(u))
+
+
+def test_the_share_of_rounding_is_the_distance_from_float32():
+    u, rounded = swept_along(), differencing(network_precision="bfloat16")
+    with torch.no_grad():
+        assert rounding_share(rounded, u) == pytest.approx(distance(rounded(u), differencing()(u)))
+        for closure in (differencing(), torch.zeros_like, torch.randn_like):
+            assert rounding_share(closure, u) == 0
+
+
 def small(name, **settings):
     return {"name": name, "closure": "stress", "options": {"channels": 4, "blocks": 1}, **settings}
 
@@ -79,6 +132,8 @@ def test_the_setting_is_stored_inherited_and_overridden(here):
         closure, exact = (ncl.load_closure(folder, network_precision=p) for p in (None, "float32"))
         u = solenoidal(closure.grid).float()
         assert torch.equal(closure(u), exact(u)) != is_rounded
+        [measured] = here.glob(f"results/*/metrics/{model['name']}*posterior*")
+        assert (read_json(measured)["rounding_share"] > 0) == is_rounded
         assert {t.dtype for t in load_file(folder / "weights.safetensors").values()} == {u.dtype}
 
     [folder] = here.glob("results/*/models/rounded*posterior*")

@@ -125,8 +125,8 @@ def test_intervals_over_seeds_and_windows_cover_the_truth():
     assert 0.93 < np.mean(abs(mean) < margin) < 0.97
 
 
-def entry(model, window_means, error=(0, 0.1, 0.2)):
-    row = {"model": model, "stage": "none", "error_mean": np.mean(window_means)}
+def entry(model, window_means, error=(0, 0.1, 0.2), **measures):
+    row = {"model": model, "stage": "none", "error_mean": np.mean(window_means), **measures}
     run = {"times": [0, 1, 2], "error": error, "survival_time": 2, "duration": 2}
     return Entry([{**row, **run, "window_means": window_means}])
 
@@ -137,6 +137,12 @@ def test_the_verdict_compares_window_by_window():
     assert case.verdict().endswith("Its lead is within the noise over: c.")
     [caution] = case.cautions()
     assert re.fullmatch("a is worse than no closure along 33%.* t = 2.", caution)
+
+
+def test_a_warning_names_the_models_whose_force_is_much_rounding():
+    models = [entry("a", [1], rounding_share=0.02), entry("b", [2], rounding_share=0.3)]
+    [caution] = Case([*models, entry("none", [3])]).cautions()
+    assert caution.startswith("Rounding is much of the force of: b (30%). Train")
 
 
 def run_beside_a_power_law(rates, factor):

@@ -27,7 +27,7 @@ def _in_bfloat16(kind: type[nn.Module]) -> type[nn.Module]:
             force = kind.forward(self, u)
         return force.to(u.dtype)
 
-    return type(kind.__name__, (kind,), {"forward": forward})
+    return type(kind.__name__, (kind,), {"forward": forward, "in_float32": kind.forward})
 
 
 def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None) -> nn.Module:

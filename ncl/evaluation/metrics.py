@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ncl.evaluation.forecast import batch_limit
 from ncl.evaluation.snapshots import Snapshots
+from ncl.kernels import exact_convolutions
 from ncl.solver import diagnostics, volumes
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
@@ -36,6 +37,18 @@ def prior_errors(
             [volumes.weighted(p, flow.grid).double().square().sum() for p in parts]
         )
     return (squares[:2] / squares[2]).sqrt().tolist()
+
+
+def rounding_share(closure: Closure, u: Tensor) -> float:
+    """How much of the force is the noise of bfloat16, or of a GPU's TF32."""
+    unrounded, rounded = getattr(closure, "in_float32", closure), closure(u).clone()
+    with exact_convolutions():
+        exact = unrounded(u).clone()
+        # A closure that draws random numbers differs from itself too.
+        scatter = torch.dist(unrounded(u), exact)
+    if torch.dist(rounded, exact) <= 2 * scatter:
+        return 0.0
+    return float(torch.dist(rounded, exact) / exact.norm())
 
 
 def energy_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:

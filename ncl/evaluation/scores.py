@@ -84,9 +84,12 @@ class Evaluation:
         survives = found["survival_time"] >= found["duration"] and found["error_mean"] < np.inf
         cause = None if survives else step_too_long(self.data, self.substeps)
         found.update(own_metrics=self._own_metrics(), warnings=[cause] if cause else [])
+        probes = spread(np.arange(len(self.data)), min(_PROBE_SNAPSHOTS, batch_limit(self.data)))
         # Rollouts use tensor cores, as training does. Here that would show as a lost symmetry.
         with exact_convolutions():
-            return {**found, **self._a_priori()}
+            found |= self._a_priori(probes)
+        rounding = metrics.rounding_share(self.force, self.data.on_device("u", probes))
+        return {**found, "rounding_share": rounding}
 
     def _window_errors(self, tick: Callable[[], None]) -> dict[str, Any]:
         errors, times = self.forecaster.errors(self.windows, tick), self.data.times[self.windows]
@@ -119,9 +122,8 @@ class Evaluation:
             means.append(np.average(values, axis=0, weights=np.diff(self.data.times[window])))
         return dict(zip(self.own_metrics, np.mean(means, 0).tolist(), strict=True))
 
-    def _a_priori(self) -> dict[str, Any]:
+    def _a_priori(self, probes: np.ndarray) -> dict[str, Any]:
         data, grid = self.data, self.data.flow.grid
-        probes = spread(np.arange(len(data)), min(_PROBE_SNAPSHOTS, batch_limit(data)))
         u = data.on_device("u", probes)
         transfer = metrics.energy_transfer(u, self.force(u), grid)
         shells = diagnostics.highest_full_shell(grid) + 1

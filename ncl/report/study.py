@@ -18,6 +18,7 @@ ENTRY = ("model", "stage", "from_grid")
 # More curves than this cannot be told apart.
 _MOST_CURVES = 10
 _MOST_WARNINGS = 6
+_LARGEST_ROUNDING = 0.1
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -114,8 +115,19 @@ class Case:
             f"trajectories, first at t = {plain['times'][behind.argmax()]:.3g}."
         ]
 
+    def _rounded(self) -> list[str]:
+        noisy = [
+            f"{entry.title} ({share:.0%})"
+            for entry in self.entries
+            if (share := entry.mean("rounding_share")) > _LARGEST_ROUNDING
+        ]
+        return [
+            f"Rounding is much of the force of: {'; '.join(noisy)}. Train with the CNN's option "
+            "exact_input: true, or else in network_precision: float32."
+        ] * bool(noisy)
+
     def cautions(self) -> list[str]:
-        plain, found = self.baseline.mean("error_mean"), self._falls_behind()
+        plain, found = self.baseline.mean("error_mean"), self._falls_behind() + self._rounded()
         losers = [entry for entry in self.entries if entry.mean("error_mean") > plain * (1 + 1e-4)]
         if len(losers) > _MOST_WARNINGS:
             found.append(f"{len(losers)} models lose to no closure: those ranked below it.")
