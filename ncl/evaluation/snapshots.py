@@ -13,7 +13,7 @@ from ncl.kernels.graphs import upload
 from ncl.solver.equations import NavierStokes
 
 Batch = TypeVar("Batch")
-# The allocator reuses a block of this size. A larger one is mapped anew, at half the speed.
+# The allocator reuses a block of this size. A larger one is mapped anew, which is slower.
 _READ_BYTES = 2**24
 # Stored times may be off by this share of an interval, as those saved in single precision are.
 _TIME_SLACK = 1e-2
