@@ -111,6 +111,36 @@ def test_one_model_learns_from_two_flows_and_grids_and_every_model_is_tested_on_
     assert "cnn, a-posteriori, from grid 8" in (here / "results/t/summary.txt").read_text()
 
 
+def test_each_flow_of_a_mix_trains_on_its_own_windows_and_loss_terms(device):
+    # These windows span whole trajectories, so they are the same whatever the seed.
+    long = {"windows": 1, "unroll": 10, "spectrum_weight": 0.5, "energy_weight": 2}
+    models = [
+        {**CNN, "name": name, "prior": SKIP, **settings}
+        for name, settings in {
+            "both": {"train_on": ["training", {"flow": "slow", "posterior": long}]},
+            "short": {},
+            "long": {"train_on": "slow", "posterior": long},
+        }.items()
+    ]
+    config = tiny(device=device.type, models=models, evaluation={"test_flows": SLOW})
+    experiment = compute(config, "posterior")
+    both, *apart = (
+        result(experiment, "posterior", model["name"], "history")["losses"][0] for model in models
+    )
+    assert both == pytest.approx(np.prod(apart) ** 0.5, rel=1e-4)
+
+
+def test_a_flows_own_windows_count_in_its_key_and_its_memory():
+    def job(own, **shared):
+        model = {**CNN, "train_on": {"posterior": own}, "posterior": shared}
+        return next(job for job in plan(tiny(models=[model])) if job.stage == "posterior")
+
+    assert job({"unroll": 3}, unroll=3).key == job({}, unroll=3).key
+    assert job({"spectrum_weight": 0}, spectrum_weight=1).key != job({}, spectrum_weight=1).key
+    # The model's own window would not fit the data, but no flow takes it.
+    assert job({"unroll": 9}, unroll=99).cost == job({}, unroll=9).cost != job({}, unroll=3).cost
+
+
 def test_imported_data_mix_with_a_simulated_flow(evaluated):
     shutil.copytree(evaluated / "t/dns/valid_0.zarr", "lab.zarr")
     lab = {"name": "lab", "data": dict.fromkeys(("train", "valid", "test"), "lab.zarr")}
@@ -235,6 +265,12 @@ def test_members_with_other_windows_are_validated_alike():
         ([{**CNN, "train_on": "slwo"}], "models[0].train_on: no flow is named 'slwo'. Did you"),
         ([{**CNN, "train_on": {"resolutions": 5}}], "models[0].train_on[0].resolutions: 5x5"),
         ([{**CNN, "train_on": ["slow", {"flow": "slow", "resolutions": 16}]}], "listed twice"),
+        ([{**CNN, "train_on": {"posterior": {"unroll": 11}}}], "train_on[0].posterior.unroll: a"),
+        ([{**CNN, "train_on": {"posterior": {"unrol": 2}}}], "Did you mean 'unroll'?"),
+        (
+            [{**CNN, "train_on": {"posterior": {"unroll": 3}}, "posterior": {"segments": 2}}],
+            "train_on[0].posterior: unroll (3) must be a multiple of segments (2)",
+        ),
         ([child("cnn"), CNN], "from above it"),
         ([child("child")], "from above it"),
         ([child("stress_2d_46")], "Did you mean 'stress_2d_64'?"),

@@ -26,7 +26,7 @@ from ncl.config.fields import (
 )
 from ncl.config.flows import Flow, Spectrum
 from ncl.config.parts import Named, NetworkPrecision, built_in_or_own
-from ncl.config.training import Posterior, Prior
+from ncl.config.training import OwnWindows, Posterior, Prior
 from ncl.config.walls import GivenProfiles, Statistics
 
 FILTERS = ("face", "volume", "gaussian", "spectral")
@@ -112,6 +112,7 @@ class Les(Section):
 class TrainingFlow(Section):
     flow: Name = TRAINING_FLOW
     resolutions: Distinct[Resolution] | None = None
+    posterior: OwnWindows = Field(default_factory=OwnWindows)
 
     @model_validator(mode="before")
     @classmethod

@@ -92,3 +92,16 @@ class Posterior(Training, Integration):
         if self.initial_unroll and self.optimizer == "lbfgs":
             raise ValueError("lbfgs trains on one fixed batch, so remove initial_unroll.")
         return self
+
+
+class OwnWindows(Section):
+    """What one flow of a mix has in place of its model's a-posteriori settings."""
+
+    windows: Count | None = None
+    unroll: Count | None = None
+    energy_weight: NonNegative | None = None
+    enstrophy_weight: NonNegative | None = None
+    spectrum_weight: NonNegative | None = None
+
+    def changes(self, training: Posterior) -> dict[str, float]:
+        return {name: own for name, own in self if own not in (None, getattr(training, name))}

@@ -25,6 +25,7 @@ from ncl.pipeline.settings import (
     Simulate,
     Train,
     TrainOnProfiles,
+    TrainPosterior,
     TrainPrior,
 )
 
@@ -124,7 +125,8 @@ def together(first: Cost, second: Cost) -> Cost:
     return _both(first, second)._replace(memory=first.memory + second.memory)
 
 
-def training(settings: Train, shape: Sequence[int]) -> Cost:
+def training(settings: Train, shape: Sequence[int], index: int = 0) -> Cost:
+    """Of the flow and grid at `index` in a mix."""
     fields = kept_fields(settings.recipe, len(shape))
     if isinstance(settings, FitConstant):
         passes = 10 * settings.fit.unroll * settings.substeps
@@ -133,7 +135,9 @@ def training(settings: Train, shape: Sequence[int]) -> Cost:
         return _free_runs(settings.target.runs, shape, settings.substeps, 21)
     if isinstance(settings, TrainPrior):
         return _network(shape, settings.training.batch_size, settings.training.iterations, fields)
-    plan = settings.training
+    plan = (
+        settings.training_of(index) if isinstance(settings, TrainPosterior) else settings.training
+    )
     stages = 3 if plan.solver in UNROLLED else 6
     steps = plan.unroll * (plan.substeps or 1)
     kept = steps * fields if plan.gradient == "direct" else fields

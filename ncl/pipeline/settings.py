@@ -157,6 +157,11 @@ class TrainPosterior(Rollouts):
     training: Posterior
     own_loss: Part | None = None
     mix: Mix = []
+    # For each flow and grid, if any of them departs from `training`.
+    changes: list[dict[str, int | float]] = []
+
+    def training_of(self, index: int) -> Posterior:
+        return self.training.model_copy(update=self.changes[index] if self.changes else {})
 
 
 class TrainOnProfiles(Rollouts):

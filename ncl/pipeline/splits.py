@@ -7,7 +7,17 @@ import numpy as np
 from ncl.config.fields import suggestion
 from ncl.config.flows import Flow
 from ncl.config.loading import validate
-from ncl.config.schema import SPLITS, TRAINING_FLOW, Config, Data, Dns, Model, OtherFlow, merge
+from ncl.config.schema import (
+    SPLITS,
+    TRAINING_FLOW,
+    Config,
+    Data,
+    Dns,
+    Model,
+    OtherFlow,
+    TrainingFlow,
+    merge,
+)
 from ncl.config.training import Posterior
 from ncl.config.walls import Matching
 from ncl.errors import InputError
@@ -205,14 +215,18 @@ class Splits:
             training.statistics = training.statistics or Matching()
         if training.statistics:
             return training
-        spans = {
-            "unroll": (training.unroll * training.max_stride, "train"),
-            "validation_unroll": (training.validation_unroll or 0, validated_on),
-        }
-        for name, (span, role) in spans.items():
-            if training.iterations and span > (held := self._fewest_intervals(role, flows)):
+        spans = []
+        for index, entry in enumerate(model.train_on or [TrainingFlow()]):
+            place, changes = f"{key}.train_on[{index}].posterior", entry.posterior.changes(training)
+            own = validate(Posterior, values | changes, place)
+            name = f"{place if 'unroll' in changes else 'posterior'}.unroll"
+            spans.append((name, own.unroll * own.max_stride, "train", [entry.flow]))
+        validated = training.validation_unroll or 0
+        spans.append(("posterior.validation_unroll", validated, validated_on, list(flows)))
+        for name, span, role, sampled in spans:
+            if training.iterations and span > (held := self._fewest_intervals(role, sampled)):
                 raise InputError(
-                    f"posterior.{name}: a window of model '{model.name}' spans {span} intervals, "
+                    f"{name}: a window of model '{model.name}' spans {span} intervals, "
                     f"but the {role} data hold {held}. Shorten the window or lengthen the data."
                 )
         if training.iterations:

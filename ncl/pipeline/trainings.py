@@ -10,7 +10,7 @@ from ncl.config.fields import suggestion
 from ncl.config.loading import validate
 from ncl.config.schema import TRAINING_FLOW, merge
 from ncl.config.sweeps import Member, members
-from ncl.config.training import LOSSES, Posterior, Prior, Training
+from ncl.config.training import LOSSES, OwnWindows, Posterior, Prior, Training
 from ncl.errors import InputError
 from ncl.parts.describing import describe
 from ncl.pipeline import costs
@@ -71,17 +71,18 @@ class Trainings:
             self._planned[place] = list(self._candidates(member, case, formulation))
         return self._planned[place]
 
-    def _cases(self, member: Member, usual: Case) -> list[Case]:
-        cases, splits = [], self.splits
+    def _cases(self, member: Member, usual: Case) -> tuple[list[Case], list[OwnWindows]]:
+        cases, windows, splits = [], [], self.splits
         for index, entry in enumerate(member.model.train_on or []):
             shapes, key = splits.grids(entry.flow, splits.shapes)
             if entry.resolutions:
                 key = f"{member.key}.train_on[{index}].resolutions"
                 shapes = distinct_grids(entry.resolutions, splits.dimension, key)
             cases += [Case(entry.flow, shape, usual.filter, key) for shape in shapes]
+            windows += [entry.posterior] * len(shapes)
         if len({(case.flow, case.shape) for case in cases}) < len(cases):
             raise InputError(f"{member.key}.train_on: a flow is listed twice on one grid.")
-        return cases or [usual]
+        return cases or [usual], windows
 
     def _start(
         self, member: Member, case: Case, formulation: str, stage: str, seed: int | None
@@ -124,7 +125,7 @@ class Trainings:
 
     def _candidates(self, member: Member, usual: Case, formulation: str) -> Iterator[Candidate]:
         model, key, flows = member.model, member.key, _flows(member)
-        closure, cases = self._lineages[model.name].recipe, self._cases(member, usual)
+        closure, (cases, windows) = self._lineages[model.name].recipe, self._cases(member, usual)
         try:
             check_boundaries(closure, self.splits.walls)
         except InputError as error:
@@ -160,7 +161,9 @@ class Trainings:
                 parent = self._start(member, usual, formulation, "prior", seed)
                 yield (start := self._train(member, cases, first, parent))
             if posterior.iterations:
-                second = self._second(member, cases[0], posterior, {**common, "seed": seed})
+                changes = [own.changes(posterior) for own in windows]
+                stated = {**common, "seed": seed} | ({"changes": changes} if any(changes) else {})
+                second = self._second(member, cases[0], posterior, stated)
                 start = start or self._start(member, usual, formulation, "posterior", seed)
                 yield self._train(member, cases, second, start)
 
@@ -205,7 +208,8 @@ class Trainings:
         }
         labels = cases[0].labels(member.model.name).model_copy(update=stated)
         name = cases[0].name(labels)
-        cost = reduce(costs.together, (costs.training(settings, case.shape) for case in cases))
+        each = (costs.training(settings, case.shape, index) for index, case in enumerate(cases))
+        cost = reduce(costs.together, each)
         is_new = (labels.stage, name) not in self.assembly.jobs
         job = self.assembly.add(labels.stage, name, settings, inputs, cost, {f"models/{name}": "."})
         if is_new:

@@ -157,7 +157,7 @@ def _fit_on_snapshots(context: Context[FitConstant]) -> None:
 
 def _on_snapshots(context: Context[TrainPosterior]) -> None:
     given, (closures, equations, trains) = context.settings, _set_out(context)
-    settings, valids = given.training, hardware.snapshots(context, "valid", ["u"], trains[0].device)
+    valids = hardware.snapshots(context, "valid", ["u"], trains[0].device)
     if not all(map(_is_finite, closures, trains)):
         reason = "the closure that it starts from gives values that are not finite."
         log.warning("Training is skipped, since %s", reason)
@@ -165,7 +165,7 @@ def _on_snapshots(context: Context[TrainPosterior]) -> None:
         return
 
     def task(index: int, closure: nn.Module, equation: Equation, train: Snapshots) -> Task:
-        flow, seed = train.flow, seed_of(given.seed, index)
+        flow, seed, settings = train.flow, seed_of(given.seed, index), given.training_of(index)
         loss = partial(posterior_loss, equation, flow.grid, own=own_loss(given.own_loss, flow))
         batches = partial(posterior_batch, train, settings, seed)
         if settings.gradient == "adjoint" and index == 0:
