@@ -66,12 +66,15 @@ def slopes(loss, tensors, step=1e-6):
     return exact, (values[0] - values[1]) / (2 * step)
 
 
-def triton_source(kernel, constants, integers=()):
-    """A kernel to compile without a GPU. Its other arguments are aligned float32 arrays."""
+def triton_source(kernel, constants, integers=(), halves=()):
+    """A kernel to compile without a GPU. Its other arguments are aligned arrays of float32,
+    or of bfloat16 if they are among `halves`.
+    """
     from triton.compiler import ASTSource
 
     kinds = dict.fromkeys(constants, "constexpr") | dict.fromkeys(integers, "i32")
-    signature = {name: kinds.get(name, "*fp32") for name in kernel.arg_names}
+    known = dict.fromkeys(halves, "*bf16") | kinds
+    signature = {name: known.get(name, "*fp32") for name in kernel.arg_names}
     arrays = [index for index, name in enumerate(kernel.arg_names) if name not in kinds]
     aligned = {(index,): [["tt.divisibility", 16]] for index in arrays}
     return ASTSource(kernel, signature, constants, aligned)

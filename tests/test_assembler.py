@@ -7,9 +7,14 @@ import re
 import pytest
 from support import triton_source
 
-from ncl.kernels.compiler.assembler import guard_assembler, unpack_additions
+from ncl.kernels.compiler.assembler import guard_assembler, keep_patches_cached, unpack_additions
 
 triton = pytest.importorskip("triton")
+SIZES = {
+    "ACTIVATION": "tanh", "TRANSPOSED": False, "N0": 1, "N1": 12, "N2": 7, "PLANES": 1,
+    "OTHERS": 16, "WIDE": 4, "HUGE": False, "PRECISION": "ieee", "BLOCK_PIXELS": 64,
+    "BLOCK_DEPTH": 64, "BLOCK_OTHERS": 16, "skip": None, "pair": None,
+}  # fmt: skip
 
 
 def test_the_replacement_adds_each_half_by_itself():
@@ -39,15 +44,29 @@ def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
     guard_assembler()
     met = 0
     for channels, width in [(8, 3), (16, 3), (4, 5), (8, 5)]:
-        sizes = {
-            "ACTIVATION": "tanh", "TRANSPOSED": False, "N0": 1, "N1": 12, "N2": 7,
-            "WIDTH": width, "PLANES": 1, "CHANNELS": channels, "OTHERS": 16, "WIDE": 4,
-            "HUGE": False, "PRECISION": "ieee", "BLOCK_PIXELS": 64, "BLOCK_DEPTH": 64,
-            "BLOCK_OTHERS": 16, "skip": None, "pair": None,
-        }  # fmt: skip
+        sizes = {**SIZES, "WIDTH": width, "CHANNELS": channels}
         source = triton_source(correlate, sizes, integers=["pixels"])
         code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
         met += "add.s16x2" in code["ptx"]
         assert "FFMA" in code["sass"]
         assert "VIADD.16x2" not in code["sass"]
     assert met, "no case makes the instruction any more, so this test checks nothing"
+
+
+@pytest.mark.slow
+def test_a_convolutions_pipelined_loads_pass_through_the_first_cache(tmp_path, monkeypatch):
+    from triton.backends.compiler import GPUTarget
+
+    from ncl.kernels.layers.convolution_kernels import correlate
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    guard_assembler()
+    sizes = {**SIZES, "WIDTH": 3, "CHANNELS": 16, "ACTIVATION": "rough_tanh"}
+    source = triton_source(correlate, sizes, ["pixels"], halves=correlate.arg_names)
+    code = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_stages": 3}).asm
+    assert "cp.async.cg" in code["ptx"]
+    assert "LDGSTS" in code["sass"]
+    assert "BYPASS" not in code["sass"]
+    assert "MUFU.TANH" in code["sass"]
+    anothers = code["ptx"].replace("correlate", "matmul")
+    assert keep_patches_cached(anothers) == anothers

@@ -42,7 +42,7 @@ def fresh_toolchain(tmp_path, monkeypatch):
     monkeypatch.setenv("NCL_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def launches_on(card, size, monkeypatch, gated=False):
+def launches_on(card, size, monkeypatch, gated=False, dtype=torch.float32, channels=(64, 64)):
     """The kernels and arguments of a wide layer's two passes, on a pretended card."""
     pytest.importorskip("triton")
     from ncl.kernels.layers import convolution_launch as launch
@@ -59,15 +59,16 @@ def launches_on(card, size, monkeypatch, gated=False):
 
     found, (backend, *_, capability, _) = [], CARDS[card]
     with monkeypatch.context() as patch:
-        for name in ("correlate", "gate_gradient", "weight_gradient"):
+        for name in ("correlate", "march", "gate_gradient", "weight_gradient"):
             patch.setattr(launch, name, Recorder(getattr(launch, name)))
         patch.setattr(torch.version, "hip", "7.0" if backend == "hip" else None)
         patch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
         patch.setattr(torch.cuda, "device_of", lambda _: torch.no_grad())
         patch.setattr(torch.Tensor, "is_cuda", True)
         torch.backends.cudnn.allow_tf32 = True
-        x, weight = torch.empty(1, 64, size, size), torch.empty(64 * (1 + gated), 3, 3, 64)
-        layer = kernels.Layer(weight, torch.empty(len(weight)), "gated" if gated else "tanh")
+        x = torch.empty(1, channels[0], size, size, dtype=dtype)
+        weight = x.new_empty(channels[1] * (1 + gated), 3, 3, channels[0])
+        layer = kernels.Layer(weight, x.new_empty(len(weight)), "gated" if gated else "tanh")
         y, pair = launch.forward(x, layer, gated)
         pushed, _ = launch.backward(x, pair, weight, y, "identity")
         launch.sum_products(x, pushed, layer, torch.empty(4, 2 * weight.numel()), False)
@@ -89,13 +90,32 @@ def test_amd_cards_are_not_taken_for_hopper(card, monkeypatch):
         assert (given["num_stages"], given["PRECISION"]) == (1, "ieee")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("size", "gated"), [(64, False), (272, False), (272, True)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("card", CARDS)
+def test_only_bfloat16_on_hopper_takes_the_cards_own_tanh(card, dtype, monkeypatch):
+    forward, backward, _ = (given for _, given in launches_on(card, 64, monkeypatch, dtype=dtype))
+    is_rough = (card, dtype) == ("H100", torch.bfloat16)
+    assert forward["ACTIVATION"] == ("rough_tanh" if is_rough else "tanh")
+    assert backward["ACTIVATION"] == "identity"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("card", "size", "layer"),
+    [
+        *((card, size, {}) for card in CARDS for size in (64, 272)),
+        *((card, 272, {"gated": True}) for card in CARDS),
+        *(
+            ("H100", size, {"dtype": torch.bfloat16, "channels": channels})
+            for size in (64, 272)
+            for channels in ((2, 64), (24, 24), (64, 2))
+        ),
+    ],
+)
 def test_convolutions_compile_for_other_cards_and_fit_them(
-    card, size, gated, monkeypatch, tmp_path
+    card, size, layer, monkeypatch, tmp_path
 ):
-    launches = launches_on(card, size, monkeypatch, gated)
+    launches = launches_on(card, size, monkeypatch, **layer)
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -104,7 +124,8 @@ def test_convolutions_compile_for_other_cards_and_fit_them(
     for kernel, given in launches:
         options = {name: given.pop(name) for name in ("num_warps", "num_stages") if name in given}
         sizes = {name: value for name, value in given.items() if not torch.is_tensor(value)}
-        source = triton_source(kernel, sizes)
+        halves = [name for name in given.keys() - sizes if given[name].itemsize == 2]
+        source = triton_source(kernel, sizes, halves=halves)
         compiled = triton.compile(source, target=GPUTarget(*target), options=options)
         assert compiled.metadata.shared <= 1024 * kilobytes
 

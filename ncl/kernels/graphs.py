@@ -69,10 +69,10 @@ class Graphed(Generic[Result]):
     def _capture(self, inputs: tuple[Tensor, ...]) -> torch.cuda.CUDAGraph:
         self._inputs = [tensor.clone() for tensor in inputs]
         graph = torch.cuda.CUDAGraph()
+        # Urgent, so that the graph's `Branches` only fill the room that its main line leaves.
+        stream = torch.cuda.Stream(priority=-1)
         # Thread-local, so that threads which read or write data may go on meanwhile.
-        capture = torch.cuda.graph(
-            graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
-        )
+        capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
         with _garbage_kept(), capture:
             self._result = self.function(*self._inputs)
         self._graph = graph

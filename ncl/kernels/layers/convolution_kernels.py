@@ -94,8 +94,16 @@ def _store_gated(total, pixel, wanted, skip, out, pair, OTHERS: tl.constexpr):
 
 
 @triton.jit
+def _bias(extra, other, TRANSPOSED: tl.constexpr, OTHERS: tl.constexpr):
+    bias = tl.zeros(other.shape, tl.float32)
+    if extra is not None and not TRANSPOSED:
+        bias = tl.load(extra + other, mask=other < OTHERS, other=0.0).to(tl.float32)
+    return bias[None, :]
+
+
+@triton.jit
 def _finish(
-    total, pixel, wanted, other, extra, skip, out, pair, ACTIVATION: tl.constexpr,
+    total, pixel, wanted, other, bias, extra, skip, out, pair, ACTIVATION: tl.constexpr,
     TRANSPOSED: tl.constexpr, CELLS: tl.constexpr, OTHERS: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
     place = place_of(pixel[:, None], other[None, :], CELLS, OTHERS, WIDE)
@@ -110,8 +118,12 @@ def _finish(
             total = tl.where(tl.load(extra + place, mask=inside, other=0.0) > 0, total, 0.0)
     else:
         if extra is not None:
-            total += tl.load(extra + other, mask=other < OTHERS, other=0.0)[None, :]
-        if ACTIVATION == "tanh":
+            total += bias
+        if ACTIVATION == "rough_tanh":
+            total = tl.inline_asm_elementwise(
+                "tanh.approx.f32 $0, $1;", "=r,r", [total], tl.float32, is_pure=True, pack=1
+            )
+        elif ACTIVATION == "tanh":
             # The series keeps the relative accuracy that the quotient loses near zero.
             square = total * total
             series = total * (1 + square * (square * (2 / 15 - square * (17 / 315)) - 1 / 3))
@@ -142,6 +154,7 @@ def correlate(
     column = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
     other = _columns(column, OTHERS, ACTIVATION == "gated")
     total = tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32)
+    bias = _bias(extra, other, TRANSPOSED, OTHERS)
     taps: tl.constexpr = PLANES * WIDTH * WIDTH
     for start in range(0, taps * CHANNELS, BLOCK_DEPTH):
         depth = tl.multiple_of(start, BLOCK_DEPTH) + tl.arange(0, BLOCK_DEPTH)
@@ -153,7 +166,7 @@ def correlate(
         weights = tl.load(weight + where, mask=valid, other=0.0)
         total = tl.dot(patches, weights, total, input_precision=PRECISION)
     _finish(
-        total, pixel, pixel < pixels, other, extra, skip, out, pair,
+        total, pixel, pixel < pixels, other, bias, extra, skip, out, pair,
         ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE,
     )  # fmt: skip
 
@@ -223,6 +236,7 @@ def march(
             weight, last, ACTIVATION, WIDTH, PLANES, CHANNELS, OTHERS, BLOCK_OTHERS, TRANSPOSED
         )
 
+    bias = _bias(extra, other, TRANSPOSED, OTHERS)
     first = tl.program_id(1).to(block.dtype) * rows
     unfinished = ()
     for _ in tl.static_range(WIDTH - 1):
@@ -251,7 +265,7 @@ def march(
             moved_up += (unfinished[index] + parts[index],)
         unfinished, done = moved_up, first + step - (WIDTH - 1)
         _finish(
-            total, top + done * N2, inside & (done >= first) & (done < N1), other,
+            total, top + done * N2, inside & (done >= first) & (done < N1), other, bias,
             extra, skip, out, pair, ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE,
         )  # fmt: skip
 

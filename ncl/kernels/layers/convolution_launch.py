@@ -94,10 +94,13 @@ def _gradient_tile(x: Tensor, depth: int, columns: int) -> Tile:
         return Tile(32, 64, 4, 1)
     depth, columns = (min(128, tile_side(size)) for size in (depth, columns))
     if x.shape[1] < WIDE:
-        return Tile(64, min(32, depth), 4, 1, columns=columns)
+        pixels, warps = (256, 8) if x.itemsize == 2 else (64, 4)
+        return Tile(pixels, min(32, depth), warps, 1, columns=columns)
     if x.itemsize == 4:
         # Too small for Hopper's own products, which would have to transpose TF32 numbers.
         return Tile(32, min(32, depth), 2, 2, columns=columns)
+    if columns <= 16:
+        return Tile(128, depth, 8, 3, columns=columns)
     return Tile(64, depth, 8 if depth * columns > 2**13 else 4, 3, columns=columns)
 
 
@@ -167,7 +170,11 @@ def forward(x: Tensor, layer: Layer, keeps_pair: bool) -> tuple[Tensor, Tensor |
     out = _empty(x, channels // 2 if is_gated else channels)
     pair = _empty(x, channels) if keeps_pair else None
     fields = (layer.bias, x if is_gated else None, out, pair)
-    _correlate(x, layer.weight, fields, layer.activation, transposed=False)
+    activation = layer.activation
+    if activation == "tanh" and x.dtype == torch.bfloat16 and x.is_cuda and _is_hopper(x):
+        # The card's own instruction is good to 11 bits, and the result keeps 8.
+        activation = "rough_tanh"
+    _correlate(x, layer.weight, fields, activation, transposed=False)
     return out, pair
 
 

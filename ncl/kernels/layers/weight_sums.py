@@ -1,6 +1,7 @@
 """The gradients of a stack's weights, summed over all its uses in a backward pass.
 
-Nothing in that pass waits for them, so the fields of many small uses go into one large kernel.
+Nothing in that pass waits for them, so the fields of many small uses go into one large kernel,
+which a CUDA graph runs beside the pass.
 """
 
 import math
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from ncl.kernels.branches import Branches
 from ncl.kernels.constants import constant
 from ncl.kernels.layers import convolution_cpu
 from ncl.kernels.layers.fallback import attempt, launcher
@@ -52,6 +54,7 @@ class _Sums:
         self._starts = _starts(self._layouts)
         self._waiting: dict[int, list[tuple[Tensor, Tensor]]] = {}
         self._begun: set[int] = set()
+        self._branches = Branches()
 
     def add(self, index: int, x: Tensor, gradient: Tensor) -> None:
         """A layer's input, and the gradient of its convolution."""
@@ -62,22 +65,24 @@ class _Sums:
             self._sum(index)
 
     def _sum(self, index: int) -> None:
-        x, gradient = map(_joined, zip(*self._waiting.pop(index), strict=True))
-        launch = launcher("convolution", x)
+        inputs, gradients = zip(*self._waiting.pop(index), strict=True)
+        launch = launcher("convolution", inputs[0])
         if not self._begun:
-            splits = launch.gradient_splits(_pixels(x), self._starts[-1])
-            self._partial = x.new_empty(splits, self._starts[-1], dtype=torch.float32)
+            splits = launch.gradient_splits(sum(map(_pixels, inputs)), self._starts[-1])
+            self._partial = inputs[0].new_empty(splits, self._starts[-1], dtype=torch.float32)
         layer, adds = self._layers[index], index in self._begun
         partial = self._partial[:, self._starts[index] : self._starts[index + 1]]
-        arguments = (x, gradient, layer, partial, adds)
-        if attempt("gradients of weights", launch.sum_products, *arguments) is None:
-            convolution_cpu.sum_products(*arguments)
+        with self._branches.aside(index, (partial, *inputs, *gradients)):
+            arguments = (_joined(inputs), _joined(gradients), layer, partial, adds)
+            if attempt("gradients of weights", launch.sum_products, *arguments) is None:
+                convolution_cpu.sum_products(*arguments)
         self._begun.add(index)
 
     def totals(self) -> list[Tensor | None]:
         """Flat, for each weight and bias."""
         for index in list(self._waiting):
             self._sum(index)
+        self._branches.join()
         sums = self._partial.sum(0)[constant(_all_places, *self._layouts, like=self._partial)]
         parts = sums.to(self._layers[0].weight.dtype).split(self._sizes)
         return [part if i // 2 in self._begun else None for i, part in enumerate(parts)]
