@@ -26,6 +26,7 @@ from support import (
 import ncl
 from ncl import kernels
 from ncl.config.closures import BUILT_INS
+from ncl.kernels.compiler import backends
 from ncl.solver import differentiable
 from ncl.solver.diagnostics import relative_divergence
 from ncl.solver.fused import FusedStepper
@@ -49,6 +50,50 @@ def test_differentiable_step_matches_with_a_step_size_per_member(grid, device):
     assert_matches_reference(
         lambda u: ncl.advance(forced_flow(grid), u, dt), solenoidal(grid, device=device)
     )
+
+
+STEPPED = {
+    "plane": ncl.Grid((6, 5), (1.5, 1.0)),
+    "box": ncl.Grid((3, 4, 5), (1.0, 1.5, 0.8)),
+    "walls": ncl.Grid((3, 4, 2), (1, 2, 3), walls=True, faces=(0, 0.3, 0.9, 1.6, 2)),
+}
+
+
+def forcings_of(strength):
+    """Forces that are fixed, that follow the state, and that broadcast and have a gradient."""
+    return {
+        "fixed": ncl.Kolmogorov(2, 1, drag=0.3),
+        "flux": ncl.ConstantFlux(1),
+        "learned": lambda u: strength * u.sin().mean((0, 2), keepdim=True),
+    }
+
+
+@pytest.mark.parametrize("forcing", forcings_of(1))
+@pytest.mark.parametrize("grid", STEPPED.values(), ids=STEPPED)
+def test_an_les_step_and_both_its_derivatives_match(grid, forcing, device):
+    def stepped(u, gain, strength):
+        flow = ncl.NavierStokes(grid, 0.1, forcings_of(strength)[forcing])
+        les = ncl.LES(flow, lambda v: gain * v.roll(1, 2).square())
+        return strength * ncl.advance(les, u, torch.tensor([0.02, 0.05]))
+
+    def slope(*inputs):
+        return torch.autograd.grad(stepped(*inputs).sin().sum(), inputs[0], create_graph=True)[0]
+
+    # Neither divergence-free nor sealed, so that the gradient of every value counts.
+    u = noise(grid, device=device)
+    for function in (stepped, slope):
+        assert_matches_reference(function, u, u.new_tensor(0.7), u.new_tensor(1.3))
+
+
+def test_a_stage_of_a_rollout_takes_two_stencils_each_way(device, monkeypatch):
+    flow, u = forced_flow(PLANE), solenoidal(PLANE, device=device).requires_grad_()
+    lookups = []
+    compiled = backends._compile
+    monkeypatch.setattr(backends, "_compile", lambda *key: lookups.append(key) or compiled(*key))
+    end = ncl.advance(ncl.LES(flow, torch.sin), u, 1e-3)
+    assert len(lookups) == 3 * 2
+    end.sum().backward()
+    assert len(lookups) == 3 * 4
 
 
 @each_dtype
@@ -183,6 +228,7 @@ def test_stencils_on_patches_of_cells_match(shape, walls, device, monkeypatch):
     monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_THAT_FILL_A_GPU", 0)
     flow = ncl.NavierStokes(ncl.Grid(shape, (1.1, 2, 0.9), walls=walls), 1e-2, ncl.Kolmogorov(1, 1))
     assert_matches_reference(flow.force, u := noise(flow.grid).to(device, torch.float32))
+    assert_matches_reference(lambda v: ncl.advance(ncl.LES(flow, torch.sin), v, 1e-4), u)
     assert_flux_operators_match(u, flow.grid)
 
 

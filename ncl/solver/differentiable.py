@@ -1,7 +1,7 @@
 """Compiled operators with compiled gradients.
 
-Linear operators differentiate to any order through themselves. The force does so through the
-reference path, which its backward pass takes whenever a graph of that pass is wanted.
+Linear operators differentiate to any order through themselves. The force and a stage do so through
+the reference path, which their backward passes take whenever a graph of that pass is wanted.
 """
 
 from collections.abc import Hashable, Sequence
@@ -11,11 +11,23 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ncl.kernels.compiler.backends import Stencil, available, run, run_fastest, run_reference
+from ncl.kernels.compiler.backends import (
+    Stencil,
+    available,
+    fastest_way,
+    run,
+    run_fastest,
+    run_reference,
+)
 from ncl.solver import stencils
 from ncl.solver.grid import Grid
 from ncl.solver.poisson import solve_poisson
-from ncl.solver.stencils import Terms
+from ncl.solver.stencils import Stage, Terms
+
+
+def _of_push(of_force: Tensor, shape: torch.Size) -> Tensor:
+    """A push broadcasts, and may leave out its last components."""
+    return of_force.narrow(1, 0, shape[1]).sum_to_size(shape)
 
 
 class _Force(Function):
@@ -32,7 +44,7 @@ class _Force(Function):
         if ctx.needs_input_grad[0]:
             [of_u] = run_fastest(stencils.force_transpose, ctx.terms, u, gradient)
         if ctx.needs_input_grad[1]:
-            of_body = gradient.narrow(1, 0, ctx.body_shape[1]).sum_to_size(ctx.body_shape)
+            of_body = _of_push(gradient, ctx.body_shape)
         return of_u, of_body, None
 
 
@@ -42,12 +54,15 @@ def force(u: Tensor, body_force: Tensor, terms: Terms) -> Tensor:
     return run_reference(stencils.force, terms, u, body_force)[0]
 
 
-def _project_with(apply: Stencil, u: Tensor, grid: Grid, transposed: bool) -> Tensor:
+def _pressure(apply: Stencil, u: Tensor, grid: Grid, transposed: bool) -> Tensor:
     weighs = transposed and grid.walls
-    first = stencils.divergence_per_volume if weighs else stencils.divergence
-    second = stencils.correct_per_volume if weighs else stencils.correct
-    [source] = apply(first, grid, u)
-    return apply(second, grid, u, solve_poisson(source, grid, compiled=apply is run))[0]
+    [source] = apply(stencils.divergence_per_volume if weighs else stencils.divergence, grid, u)
+    return solve_poisson(source, grid, compiled=apply is run)
+
+
+def _project_with(apply: Stencil, u: Tensor, grid: Grid, transposed: bool) -> Tensor:
+    correct = stencils.correct_per_volume if transposed and grid.walls else stencils.correct
+    return apply(correct, grid, u, _pressure(apply, u, grid, transposed))[0]
 
 
 class _Project(Function):
@@ -66,6 +81,41 @@ def project(u: Tensor, grid: Grid, transposed: bool = False) -> Tensor:
     if available(u):
         return _Project.apply(u, grid, transposed)
     return _project_with(run_reference, u, grid, transposed)
+
+
+class _Stage(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, setting: Stage, u: Tensor, dt: Tensor, start: Tensor, *pushes: Tensor
+    ) -> Any:
+        ctx.save_for_backward(u, dt)
+        ctx.setting, ctx.shapes, grid = setting, [push.shape for push in pushes], setting.terms.grid
+        state, *sums, source = run(stencils.stage, setting, u, dt, start, *pushes)
+        pressure = solve_poisson(source, grid, compiled=True)
+        return *run(stencils.correct, grid, state, pressure), *sums
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        u, dt = ctx.saved_tensors
+        apply = fastest_way(u, *gradients)
+        pressure = _pressure(apply, gradients[0], ctx.setting.terms.grid, transposed=True)
+        inputs = (u, dt, pressure, *gradients)
+        of_u, of_start, of_force = apply(stencils.stage_transpose, ctx.setting, *inputs)
+        wanted = zip(ctx.shapes, ctx.needs_input_grad[4:], strict=True)
+        of_pushes = [_of_push(of_force, shape) if needed else None for shape, needed in wanted]
+        return None, of_u, None, of_start, *of_pushes
+
+
+def stage(
+    terms: Terms,
+    weights: tuple[float, ...],
+    u: Tensor,
+    dt: Tensor,
+    start: Tensor,
+    pushes: Sequence[Tensor],
+) -> Sequence[Tensor]:
+    """`start + dt * weight * force(u)` for each weight, with the first projected. Kernels only."""
+    return _Stage.apply(Stage(terms, weights), u, dt, start, *pushes)
 
 
 class _Linear(Function):
@@ -131,6 +181,13 @@ class _Combine(Function):
         return None, gradient, None, *slopes
 
 
+def per_member(dt: Tensor, u: Tensor) -> Tensor:
+    """Step sizes that broadcast against `u`."""
+    if dt.numel() not in (1, len(u)):
+        raise ValueError(f"got {dt.numel()} step sizes for a batch of {len(u)}")
+    return dt.reshape(-1, *[1] * (u.ndim - 1))
+
+
 def combine(
     u: Tensor, dt: float | Tensor, row: Sequence[float], slopes: Sequence[Tensor]
 ) -> Tensor:
@@ -140,9 +197,7 @@ def combine(
         for weight, slope in zip(weights, used, strict=True):
             u = torch.add(u, slope, alpha=weight * dt)
         return u
-    dt = dt.reshape(-1, *[1] * (u.ndim - 1))
-    if len(dt) not in (1, len(u)):
-        raise ValueError(f"got {len(dt)} step sizes for a batch of {len(u)}")
+    dt = per_member(dt, u)
     is_velocity = u.ndim in (4, 5) and u.shape[1] == u.ndim - 2
     alike = all((s.shape, s.dtype, s.device) == (u.shape, dt.dtype, dt.device) for s in (u, *used))
     if is_velocity and alike and not dt.requires_grad and available(u):

@@ -10,7 +10,7 @@ from ncl.kernels.compiler.backends import path_name, run
 from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.kernels.poisson.transforms import RealTransform
-from ncl.solver import diagnostics, stencils
+from ncl.solver import diagnostics, differentiable, stencils
 from ncl.solver.equations import LES, ConstantFlux, NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.poisson import decay_rates, solve_poisson, sweep_rows
@@ -39,6 +39,23 @@ def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], ob
     if chunk_sizes(grid.shape[0]):
         return TridiagonalPoisson(source, grid.spacing[0], decay_rates, grid)
     return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
+
+
+def _pushes(equation: NavierStokes | LES, u: Tensor) -> list[Tensor]:
+    """The forces that a stage's kernel takes as fields."""
+    if not isinstance(equation, LES):
+        return [equation.body_force(u)]
+    body_force = equation.flow.body_force(u)
+    return [body_force, torch.as_tensor(equation.added_force(u)).to(u).expand_as(u)]
+
+
+def fused_step(equation: NavierStokes | LES, u: Tensor, dt: Tensor) -> Tensor:
+    """One step that autograd can follow, though not to `dt`."""
+    terms = (equation.flow if isinstance(equation, LES) else equation).terms
+    u, base = differentiable.stage(terms, stencils.WRAY_FIRST, u, dt, u, _pushes(equation, u))
+    for weight in stencils.WRAY_LATER:
+        [u] = differentiable.stage(terms, (weight,), u, dt, base, _pushes(equation, u))
+    return u
 
 
 class _Workspace:
@@ -78,11 +95,10 @@ class _Workspace:
         if self.les:
             # In memory of its own, since a closure may keep its input.
             [u] = run(stencils.correct, self.terms.grid, state, self.pressure)
-            added = torch.as_tensor(self.les.added_force(u)).to(u).expand_as(u)
-            return [self.flow.body_force(u), added]
+            return _pushes(self.les, u)
         if self.projected is not None:
             state = self.correct(state, out=self.projected)
-        return [self.flow.body_force(state)]
+        return _pushes(self.flow, state)
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
@@ -118,7 +134,7 @@ class FusedStepper:
     @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
         work = self._work
-        for held, weight in zip(work.stage_steps, (1, 5 / 12, 3 / 4), strict=True):
+        for held, weight in zip(work.stage_steps, (1, *stencils.WRAY_LATER), strict=True):
             held.fill_(weight * dt)
         if steps and isinstance(work.flow.forcing, ConstantFlux):
             missing = work.flow.forcing.bulk_velocity - diagnostics.bulk_velocity(

@@ -1,5 +1,6 @@
 """The fused stencils. Each maps vectors to vectors, and runs on tensors or on symbolic terms."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -11,6 +12,8 @@ from ncl.solver.grid import Grid
 from ncl.solver.operators import Vector
 
 Outputs: TypeAlias = list[Vector]
+# The weights of Wray's method in low-storage form.
+WRAY_FIRST, WRAY_LATER = (8 / 15, 1 / 4), (5 / 12, 3 / 4)
 
 
 @dataclass(frozen=True)
@@ -134,15 +137,43 @@ def combine_transpose(weights: tuple[float, ...], gradient: Vector, dt: Vector) 
     return [[value * (dt[0] * weight) for value in gradient] for weight in weights]
 
 
+class Stage(NamedTuple):
+    """Each weight gives a sum `start + dt * weight * force(u)`. The first is the next state."""
+
+    terms: Terms
+    weights: tuple[float, ...]
+
+
+def _sums(setting: Stage, u: Vector, dt: Vector, start: Vector, *pushes: Vector) -> Outputs:
+    [slope] = _sealed_force(setting.terms, u, *pushes)
+    sums = [combine((weight,), start, dt, slope)[0] for weight in setting.weights]
+    return [*sums, *divergence(setting.terms.grid, sums[0])]
+
+
+def stage(setting: Stage, u: Vector, dt: Vector, start: Vector, *pushes: Vector) -> Outputs:
+    """The sums, and the divergence of the first."""
+    return _sums(setting, operators.seal(u, setting.terms.grid), dt, start, *pushes)
+
+
+def stage_transpose(
+    setting: Stage, u: Vector, dt: Vector, pressure: Vector, of_state: Vector, *of_sums: Vector
+) -> Outputs:
+    """The gradients of `u`, of `start` and of any push. `pressure` projects that of the state."""
+    gradients = [*correct_per_volume(setting.terms.grid, of_state, pressure), *of_sums]
+    by_component = list(zip(*gradients, strict=True))
+    steps = [dt[0] * weight for weight in setting.weights]
+    of_slope = [operators.total(map(operator.mul, parts, steps)) for parts in by_component]
+    of_start = [operators.total(parts) for parts in by_component]
+    return [*force_transpose(setting.terms, u, of_slope), of_start, of_slope]
+
+
 def first_stage(terms: Terms, w: Vector, pressure: Vector, dt: Vector, *pushes: Vector) -> Outputs:
     """Wray's first stage, from a state `w` whose pressure correction is still due.
 
     It gives the next such state, the sum that both later stages start from, and the divergence.
     """
     [u] = correct(terms.grid, w, pressure)
-    [slope] = _sealed_force(terms, u, *pushes)
-    [following] = combine((8 / 15,), u, dt, slope)
-    return [following, *combine((1 / 4,), u, dt, slope), *divergence(terms.grid, following)]
+    return _sums(Stage(terms, WRAY_FIRST), u, dt, u, *pushes)
 
 
 def later_stage(
@@ -150,6 +181,4 @@ def later_stage(
 ) -> Outputs:
     """Like `first_stage`; `step` is the time step times the stage's weight."""
     [u] = correct(terms.grid, w, pressure)
-    [slope] = _sealed_force(terms, u, *pushes)
-    following = [value + rate * step[0] for value, rate in zip(base, slope, strict=True)]
-    return [following, *divergence(terms.grid, following)]
+    return _sums(Stage(terms, (1,)), u, step, base, *pushes)

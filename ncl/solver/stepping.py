@@ -9,7 +9,7 @@ from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver import differentiable
 from ncl.solver.equations import LES, Equation, NavierStokes, hold_flux
-from ncl.solver.fused import FusedStepper
+from ncl.solver.fused import FusedStepper, fused_step
 from ncl.solver.limits import stable_step as stable_step
 
 # One row per stage after the first, then the weights.
@@ -20,11 +20,15 @@ TABLEAUS: dict[str, Tableau] = {
 }
 # Fewer steps of an LES do not repay the fused stepper's buffers and graphs.
 _FEWEST_FUSED_STEPS = 32
+_Known: TypeAlias = NavierStokes | LES
 
 
 def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray") -> Tensor:
     """One step. A tensor `dt` holds one step size, or one per member of the batch."""
     u = hold_flux(equation, u)
+    if method == "wray" and _has_kernels(equation, u) and _is_plain(dt, u):
+        sizes = dt if isinstance(dt, Tensor) else u.new_full([1], dt)
+        return fused_step(cast(_Known, equation), u, differentiable.per_member(sizes, u))
     stage, slopes = u, []
     for row in TABLEAUS[method]:
         slopes.append(equation.force(stage))
@@ -32,25 +36,32 @@ def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray"
     return stage
 
 
-def _flow_of(equation: Equation) -> NavierStokes | None:
-    """If the fused stepper knows this equation, which a subclass may have changed."""
+def _has_kernels(equation: Equation, u: Tensor) -> bool:
+    """Whether the fused stages know this equation, which a subclass may have changed."""
     flow = equation.flow if type(equation) is LES else equation
-    return flow if type(flow) is NavierStokes and not flow.has_tensors else None
+    if type(flow) is not NavierStokes or flow.has_tensors:
+        return False
+    flow.grid.check_velocity(u)
+    return kernels.available(u)
+
+
+def _is_plain(dt: float | Tensor, u: Tensor) -> bool:
+    if not isinstance(dt, Tensor):
+        return True
+    return (dt.dtype, dt.device) == (u.dtype, u.device) and not dt.requires_grad
 
 
 def _can_fuse(equation: Equation, u: Tensor, steps: int) -> bool:
     """The fused stepper works in place, so nothing may need a gradient."""
-    if (flow := _flow_of(equation)) is None:
+    if not _has_kernels(equation, u):
         return False
-    flow.grid.check_velocity(u)
-    if not kernels.available(u):
-        return False
-    if flow is not equation:
+    if not isinstance(equation, NavierStokes):
         is_captured = u.is_cuda and torch.cuda.is_current_stream_capturing()
         return steps >= _FEWEST_FUSED_STEPS and not (torch.is_grad_enabled() or is_captured)
     if not torch.is_grad_enabled():
         return True
-    return not (u.requires_grad or (callable(flow.forcing) and flow.applied_force(u).requires_grad))
+    is_learned = callable(equation.forcing) and equation.applied_force(u).requires_grad
+    return not (u.requires_grad or is_learned)
 
 
 def advance(
@@ -99,8 +110,6 @@ class ReferenceStepper:
 
 def make_stepper(equation: Equation, u: Tensor) -> Stepper:
     """The fastest valid stepper. It takes `u` over and may overwrite it."""
-    if flow := _flow_of(equation):
-        flow.grid.check_velocity(u)
-    if flow and kernels.available(u):
-        return FusedStepper(cast(NavierStokes | LES, equation), u.contiguous())
+    if _has_kernels(equation, u):
+        return FusedStepper(cast(_Known, equation), u.contiguous())
     return ReferenceStepper(equation, u)

@@ -123,8 +123,11 @@ def run_reference(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Seque
     return [torch.stack(vector, 1) for vector in vectors]
 
 
-def run_fastest(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Sequence[Tensor]:
-    """As a kernel, unless a gradient must pass through the stencil."""
+def fastest_way(*inputs: Tensor) -> Callable[..., Sequence[Tensor]]:
+    """`run`, unless a gradient must pass through the stencil."""
     is_followed = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    fast = not is_followed and all(map(available, inputs))
-    return (run if fast else run_reference)(stencil, setting, *inputs)
+    return run if not is_followed and all(map(available, inputs)) else run_reference
+
+
+def run_fastest(stencil: Stencil, setting: Hashable, *inputs: Tensor) -> Sequence[Tensor]:
+    return fastest_way(*inputs)(stencil, setting, *inputs)
