@@ -68,7 +68,7 @@ def forcings_of(strength):
     }
 
 
-@pytest.mark.parametrize("forcing", forcings_of(1))
+@pytest.mark.parametrize("forcing", ["learned"] if INTERPRETED else forcings_of(1))
 @pytest.mark.parametrize("grid", STEPPED.values(), ids=STEPPED)
 def test_an_les_step_and_both_its_derivatives_match(grid, forcing, device):
     def stepped(u, gain, strength):
@@ -228,7 +228,8 @@ def test_stencils_on_patches_of_cells_match(shape, walls, device, monkeypatch):
     monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_THAT_FILL_A_GPU", 0)
     flow = ncl.NavierStokes(ncl.Grid(shape, (1.1, 2, 0.9), walls=walls), 1e-2, ncl.Kolmogorov(1, 1))
     assert_matches_reference(flow.force, u := noise(flow.grid).to(device, torch.float32))
-    assert_matches_reference(lambda v: ncl.advance(ncl.LES(flow, torch.sin), v, 1e-4), u)
+    if not INTERPRETED or shape[-1] == 8:
+        assert_matches_reference(lambda v: ncl.advance(ncl.LES(flow, torch.sin), v, 1e-4), u)
     assert_flux_operators_match(u, flow.grid)
 
 

@@ -204,6 +204,30 @@ def test_layers_with_an_exact_input_match(shape, marching, device, monkeypatch):
     assert_matches_reference(network, *inputs, tolerance=4 * torch.finfo(NARROW).eps)
 
 
+@pytest.mark.parametrize("exact_input", [False, True], ids=["rounded", "exact"])
+@pytest.mark.parametrize("shape", [(9, 7), (4, 3, 8)], ids=["2d", "3d"])
+def test_averages_that_convert_match_separate_casts(shape, exact_input, device, monkeypatch):
+    if kernels.path_name(torch.ones(1, device=device)) == "triton" and len(shape) == 3:
+        monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_THAT_FILL_A_GPU", 0)
+    flow = ncl.NavierStokes(ncl.Grid(shape), 0.1)
+    cnn = ncl.make_closure("cnn", flow, channels=[8], radii=1, exact_input=exact_input).to(device)
+
+    def apart(u):
+        return differentiable.to_faces(cnn.network(differentiable.to_centres(u)))
+
+    def derivatives(closure):
+        with torch.autocast(u.device.type, NARROW):
+            force = closure(u)
+        found = torch.autograd.grad(force.sin().sum(), [u, *cnn.parameters()], retain_graph=True)
+        [slope] = torch.autograd.grad(force.sin().sum(), u, create_graph=True)
+        return force, *found, *torch.autograd.grad(slope.square().sum(), u)
+
+    u = torch.randn(2, len(shape), *shape).to(device).requires_grad_()
+    for found, truth in zip(derivatives(cnn), derivatives(apart), strict=True):
+        assert found.dtype == torch.float32
+        assert torch.equal(found, truth)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(12))
 def test_convolutions_of_random_sizes_match(seed):

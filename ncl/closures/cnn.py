@@ -32,7 +32,9 @@ class CNN(nn.Module):
 
     def forward(self, u: Tensor) -> Tensor:
         if self.units is None:
-            return to_faces(self.network(to_centres(u)))
+            # The averages convert on the way, which saves a small grid two kernels each way.
+            centred = to_centres(u, dtype=self.network.input_dtype(u))
+            return to_faces(self.network(centred, widened=False), dtype=self.network.dtype)
         grid, friction = self.units.grid, self.units.velocity(u)
         v = safe_divide(to_centres(u, grid), friction[:, None])
         mean = v.mean([2 + a for a in grid.axes if a != 1], keepdim=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ncl.config.closures import CNNOptions
-from ncl.kernels import Layer, convolve
+from ncl.kernels import Layer, convolve, working_dtype
 
 
 class Convolution(nn.Module):
@@ -53,6 +53,16 @@ class ConvolutionStack(nn.Module):
         self.layers = nn.ModuleList(self._convolutions)
         self.exact_input = options.exact_input
 
-    def forward(self, x: Tensor) -> Tensor:
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._convolutions[0].weight.dtype
+
+    def input_dtype(self, x: Tensor) -> torch.dtype:
+        """What `x` can be rounded to with no change in the result."""
+        return working_dtype(x) if x.dtype == torch.float32 and not self.exact_input else x.dtype
+
+    def forward(self, x: Tensor, widened: bool = True) -> Tensor:
+        """Unless `widened`, the result stays in the numbers that the layers work in."""
         layers = [convolution.layer() for convolution in self._convolutions]
-        return convolve(x, layers, self.exact_input).to(layers[0].weight.dtype)
+        result = convolve(x, layers, self.exact_input)
+        return result.to(self.dtype) if widened else result

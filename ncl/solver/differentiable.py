@@ -14,6 +14,7 @@ from torch.autograd import Function
 from ncl.kernels.compiler.backends import (
     Stencil,
     available,
+    converts,
     fastest_way,
     run,
     run_fastest,
@@ -120,29 +121,40 @@ def stage(
 
 class _Linear(Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, stencil: Stencil, setting: Hashable) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, setting: Hashable, dtype: torch.dtype, stencil: Stencil
+    ) -> Tensor:
         other = stencils.linear_transpose if stencil is stencils.linear else stencils.linear
-        ctx.transpose = (setting, other)
-        return run(stencil, setting, x)[0]
+        ctx.transpose = (setting, x.dtype, other)
+        return run(stencil, setting, x, dtype=dtype)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _linear(gradient, *ctx.transpose), None, None
+        return _linear(gradient, *ctx.transpose), None, None, None
 
 
-def _linear(x: Tensor, setting: Hashable, stencil: Stencil = stencils.linear) -> Tensor:
-    if available(x):
-        return _Linear.apply(x, stencil, setting)
+def _linear(
+    x: Tensor,
+    setting: Hashable,
+    dtype: torch.dtype | None = None,
+    stencil: Stencil = stencils.linear,
+) -> Tensor:
+    """The result has `dtype`, and its arithmetic the wider of that and the input's."""
+    dtype = dtype or x.dtype
+    if dtype != x.dtype and not converts(x, dtype):
+        return _linear(x.to(torch.promote_types(x.dtype, dtype)), setting, None, stencil).to(dtype)
+    if dtype != x.dtype or available(x):
+        return _Linear.apply(x, setting, dtype, stencil)
     return run_reference(stencil, setting, x)[0]
 
 
-def to_centres(u: Tensor, grid: Grid | None = None) -> Tensor:
+def to_centres(u: Tensor, grid: Grid | None = None, dtype: torch.dtype | None = None) -> Tensor:
     """Without a grid, this and `to_faces` take the box to be periodic."""
-    return _linear(u, (stencils.TO_CENTRES, grid))
+    return _linear(u, (stencils.TO_CENTRES, grid), dtype)
 
 
-def to_faces(centred: Tensor, grid: Grid | None = None) -> Tensor:
-    return _linear(centred, (stencils.TO_FACES, grid))
+def to_faces(centred: Tensor, grid: Grid | None = None, dtype: torch.dtype | None = None) -> Tensor:
+    return _linear(centred, (stencils.TO_FACES, grid), dtype)
 
 
 def velocity_gradient(u: Tensor, grid: Grid) -> Tensor:

@@ -17,6 +17,7 @@ from ncl.kernels.compiler.trace import Shape
 from ncl.kernels.constants import is_tracing
 
 Stencil: TypeAlias = Callable[..., Any]
+_CONVERTED = (torch.float32, torch.bfloat16, torch.float16)
 log = logging.getLogger(__name__)
 _forced_reference = [os.environ.get("NCL_KERNELS") == "reference"]
 
@@ -90,6 +91,11 @@ def available(like: Tensor) -> bool:
     return path_name(like) != "reference"
 
 
+def converts(like: Tensor, dtype: torch.dtype) -> bool:
+    """Whether a kernel can itself go from this tensor's numbers to `dtype`, by way of float32."""
+    return dtype in _CONVERTED and path_name(like, _CONVERTED) == "triton"
+
+
 @cache
 def _compile(
     stencil: Stencil,
@@ -106,13 +112,21 @@ def _compile(
 
 
 def run(
-    stencil: Stencil, setting: Hashable, *inputs: Tensor, out: Sequence[Tensor] | None = None
+    stencil: Stencil,
+    setting: Hashable,
+    *inputs: Tensor,
+    out: Sequence[Tensor] | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Sequence[Tensor]:
-    """Apply a stencil as one compiled kernel, which autograd does not see."""
+    """Apply a stencil as one compiled kernel, which autograd does not see.
+
+    The results have the inputs' dtype, or one that it `converts` to.
+    """
     first = inputs[0]
+    real = torch.float32 if first.dtype in _CONVERTED else first.dtype
     shapes = tuple(tuple(tensor.shape) for tensor in inputs)
-    kernel, tables = _compile(stencil, setting, shapes, first.dtype, first.device)
-    outputs = out or [first.new_empty(shape) for shape in kernel.outputs]
+    kernel, tables = _compile(stencil, setting, shapes, real, first.device)
+    outputs = out or [first.new_empty(shape, dtype=dtype) for shape in kernel.outputs]
     kernel([tensor.contiguous() for tensor in inputs] + tables, outputs)
     return outputs
 

@@ -117,10 +117,10 @@ def _source(program: Program, patch: Sequence[int], block: int, real: str) -> st
     along = f"[:, None] + tl.arange(0, {width})"
     for access, name in program.loads.items():
         if not (run := whole_run(access, program.loads)):
-            work.append(f"{name} = tl.load({address('in', program.inputs, access)})")
+            work.append(f"{name} = tl.load({address('in', program.inputs, access)}).to(tl.{real})")
         elif name == run[0]:
             place = address("in", program.inputs, access)
-            work.append(f"{', '.join(run)} = apart(tl.load(({place}){along}))")
+            work.append(f"{', '.join(run)} = apart(tl.load(({place}){along}).to(tl.{real}))")
     work += [
         f"{name} = {value.format(sqrt='tl.sqrt', where='tl.where')}"
         for value, name in program.arithmetic.items()
