@@ -45,17 +45,19 @@ def test_operators_match(grid, dtype, device):
 
 
 @each_grid
-def test_differentiable_step_matches_with_a_step_size_per_member(grid, device):
+@pytest.mark.parametrize("method", ["wray", "rk4"])
+def test_differentiable_step_matches_with_a_step_size_per_member(grid, method, device):
     dt = torch.tensor([1e-3, 3e-3], dtype=torch.float64)
     assert_matches_reference(
-        lambda u: ncl.advance(forced_flow(grid), u, dt), solenoidal(grid, device=device)
+        lambda u: ncl.advance(forced_flow(grid), u, dt, method=method),
+        solenoidal(grid, device=device),
     )
 
 
-STEPPED = {
-    "plane": ncl.Grid((6, 5), (1.5, 1.0)),
-    "box": ncl.Grid((3, 4, 5), (1.0, 1.5, 0.8)),
-    "walls": ncl.Grid((3, 4, 2), (1, 2, 3), walls=True, faces=(0, 0.3, 0.9, 1.6, 2)),
+CLOSED_GRIDS = {
+    "plane": ncl.Grid((6, 7), (3.0, 0.7)),
+    "box": ncl.Grid((4, 5, 6), (1.0, 2.0, 0.7)),
+    "channel": channel((4, 6, 5), (3.0, 2.0, 1.3)),
 }
 
 
@@ -69,7 +71,7 @@ def forcings_of(strength):
 
 
 @pytest.mark.parametrize("forcing", ["learned"] if INTERPRETED else forcings_of(1))
-@pytest.mark.parametrize("grid", STEPPED.values(), ids=STEPPED)
+@pytest.mark.parametrize("grid", CLOSED_GRIDS.values(), ids=CLOSED_GRIDS)
 def test_an_les_step_and_both_its_derivatives_match(grid, forcing, device):
     def stepped(u, gain, strength):
         flow = ncl.NavierStokes(grid, 0.1, forcings_of(strength)[forcing])
@@ -169,11 +171,6 @@ def test_fused_stepper_between_walls_matches(shape, batch, forcing, dtype, devic
 
 
 CLASSICAL = [name for name, closure in BUILT_INS.items() if closure.training != "learned"]
-CLOSED_GRIDS = {
-    "plane": ncl.Grid((6, 7), (3.0, 0.7)),
-    "box": ncl.Grid((4, 5, 6), (1.0, 2.0, 0.7)),
-    "channel": channel((4, 6, 5), (3.0, 2.0, 1.3)),
-}
 each_classical = pytest.mark.parametrize(
     ("name", "grid"),
     [

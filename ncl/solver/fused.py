@@ -41,6 +41,10 @@ def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], ob
     return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
 
 
+def _flow_of(equation: NavierStokes | LES) -> NavierStokes:
+    return equation.flow if isinstance(equation, LES) else equation
+
+
 def _pushes(equation: NavierStokes | LES, u: Tensor) -> list[Tensor]:
     """The forces that a stage's kernel takes as fields."""
     if not isinstance(equation, LES):
@@ -51,7 +55,7 @@ def _pushes(equation: NavierStokes | LES, u: Tensor) -> list[Tensor]:
 
 def fused_step(equation: NavierStokes | LES, u: Tensor, dt: Tensor) -> Tensor:
     """One step that autograd can follow, though not to `dt`."""
-    terms = (equation.flow if isinstance(equation, LES) else equation).terms
+    terms = _flow_of(equation).terms
     u, base = differentiable.stage(terms, stencils.WRAY_FIRST, u, dt, u, _pushes(equation, u))
     for weight in stencils.WRAY_LATER:
         [u] = differentiable.stage(terms, (weight,), u, dt, base, _pushes(equation, u))
@@ -67,8 +71,8 @@ class _Workspace:
     """
 
     def __init__(self, equation: NavierStokes | LES, u: Tensor) -> None:
-        self.les = equation if isinstance(equation, LES) else None
-        self.flow = flow = equation.flow if isinstance(equation, LES) else equation
+        self.equation = equation
+        self.flow = flow = _flow_of(equation)
         self.terms = flow.terms
         self.projected = torch.empty_like(u) if callable(flow.forcing) else None
         self.states, self.base = (u, torch.empty_like(u)), torch.empty_like(u)
@@ -92,13 +96,12 @@ class _Workspace:
         self.solve(self.source, self.pressure)
 
     def pushes(self, state: Tensor) -> list[Tensor]:
-        if self.les:
+        if isinstance(self.equation, LES):
             # In memory of its own, since a closure may keep its input.
-            [u] = run(stencils.correct, self.terms.grid, state, self.pressure)
-            return _pushes(self.les, u)
-        if self.projected is not None:
+            [state] = run(stencils.correct, self.terms.grid, state, self.pressure)
+        elif self.projected is not None:
             state = self.correct(state, out=self.projected)
-        return _pushes(self.flow, state)
+        return _pushes(self.equation, state)
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]

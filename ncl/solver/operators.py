@@ -158,11 +158,6 @@ def _mean_of_flux(flux: Field, a: int, b: int, grid: Grid) -> Field:
     return rows.times(mean_down(rows.times(flux, own, grid), b), over, grid)
 
 
-def _carrier(u: Vector, a: int, b: int, grid: Grid) -> Field:
-    """Weighing this velocity by volume, and not the one it carries, conserves energy."""
-    return mean_up(u[b], a) if a == b else volume_mean_up(u[b], a, grid)
-
-
 def _with_wall_drag(force: Vector, u: Vector, grid: Grid, viscosity: float) -> list[Field]:
     if not grid.walls:
         return list(force)
@@ -177,8 +172,9 @@ def momentum(u: Vector, grid: Grid, viscosity: float) -> list[Field]:
 
     def term(a: int, b: int) -> Field:
         # Four times the flux needs no halving, which saves a tenth of a kernel's operations.
+        # Weighing the carrier by volume, and not the velocity that it carries, conserves energy.
         is_plain = a == b or grid.is_periodic(a)
-        carrier = _sum_up(u[b], a) if is_plain else _carrier(u, a, b, grid) * 2.0
+        carrier = _sum_up(u[b], a) if is_plain else volume_mean_up(u[b], a, grid) * 2.0
         viscous = _slope_at_flux(u[a], a, b, grid, 4 * viscosity)
         return _slope_of_flux(viscous - _sum_up(u[a], b) * carrier, a, b, grid, 0.25)
 
@@ -195,7 +191,7 @@ def momentum_adjoint(u: Vector, weight: Vector, grid: Grid, viscosity: float) ->
             # `u[a]` is averaged alike where it is carried and where it carries.
             convection = _mean_of_flux((slope + other) * mean_up(u[b], a), a, b, grid)
         else:
-            carried = _mean_of_flux(slope * _carrier(u, a, b, grid), a, b, grid)
+            carried = _mean_of_flux(slope * volume_mean_up(u[b], a, grid), a, b, grid)
             convection = carried + mean_down(other * mean_up(u[b], a), b)
         return convection + _slope_of_flux(slope, a, b, grid) * viscosity
 

@@ -17,7 +17,8 @@ from ncl.kernels.compiler.trace import Shape
 from ncl.kernels.constants import is_tracing
 
 Stencil: TypeAlias = Callable[..., Any]
-_CONVERTED = (torch.float32, torch.bfloat16, torch.float16)
+# What Triton's kernels read and write while they compute in float32.
+TRITON_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 log = logging.getLogger(__name__)
 _forced_reference = [os.environ.get("NCL_KERNELS") == "reference"]
 
@@ -93,7 +94,7 @@ def available(like: Tensor) -> bool:
 
 def converts(like: Tensor, dtype: torch.dtype) -> bool:
     """Whether a kernel can itself go from this tensor's numbers to `dtype`, by way of float32."""
-    return dtype in _CONVERTED and path_name(like, _CONVERTED) == "triton"
+    return dtype in TRITON_DTYPES and path_name(like, TRITON_DTYPES) == "triton"
 
 
 @cache
@@ -123,7 +124,7 @@ def run(
     The results have the inputs' dtype, or one that it `converts` to.
     """
     first = inputs[0]
-    real = torch.float32 if first.dtype in _CONVERTED else first.dtype
+    real = torch.float32 if first.dtype in TRITON_DTYPES else first.dtype
     shapes = tuple(tuple(tensor.shape) for tensor in inputs)
     kernel, tables = _compile(stencil, setting, shapes, real, first.device)
     outputs = out or [first.new_empty(shape, dtype=dtype) for shape in kernel.outputs]

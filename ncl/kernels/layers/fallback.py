@@ -8,21 +8,21 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ncl.kernels.compiler.backends import backend_name, path_name
+from ncl.kernels.compiler.backends import TRITON_DTYPES, backend_name, path_name
 from ncl.kernels.layers.precision import working_dtype
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 abandoned: set[str] = set()
 _DTYPES = {
-    "triton": (torch.float32, torch.bfloat16, torch.float16),
+    "triton": TRITON_DTYPES,
     "c": (torch.float32, torch.bfloat16),
     "reference": (),
 }
 
 
 def has_kernels(x: Tensor) -> bool:
-    return x.dtype in _DTYPES[path_name(x, _DTYPES["triton"])]
+    return x.dtype in _DTYPES[path_name(x, TRITON_DTYPES)]
 
 
 def launcher(layers: str, x: Tensor) -> Any:
