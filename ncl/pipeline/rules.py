@@ -120,6 +120,10 @@ class Pipeline:
             return [str(views.link_target(place, views.views(job)[place])) for place in places]
         return [str(job.output / place.name) for place in places]
 
+    def priority(self, stage: str) -> int:
+        """Earlier stages go first, since an evaluation holds its core until its GPU is quiet."""
+        return STAGES.index("evaluate") - STAGES.index(stage)
+
     def threads(self, stage: str) -> Callable[[Any], int]:
         def threads(wildcards: Any) -> int:
             job, cores = self._job(stage, wildcards), self.engine.local_cores()

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import os
 import platform
 import tempfile
@@ -24,11 +25,11 @@ from ncl.stages import seats
 from ncl.stages.context import Context
 
 log = logging.getLogger(__name__)
-# A small job's share of a card, with its CUDA context.
-_SEAT_BYTES = 5e9
-_MOST_SEATS = 16
-# Estimates of memory are lower bounds, and those of time are for a modest GPU.
-_MEMORY_MARGIN, _SMALL_BYTES, _SMALL_SECONDS = 4, 2e9, 300
+_SEAT_BYTES, _MOST_SEATS = 5e9, 16
+# A CUDA context, with its libraries' workspaces.
+_CONTEXT_BYTES = 3e9
+# Estimates of memory are lower bounds.
+_MEMORY_MARGIN = 4
 _COMPUTE_MODE_ATTRIBUTE = 20
 _ALLOCATIONS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 _NO_CUDA = "torch is built without CUDA, and cannot use this job's GPU: see docs/clusters.md."
@@ -76,23 +77,22 @@ def usable_gpus(request: str) -> list[int]:
     return wanted
 
 
-def shares_its_card(job: Job) -> bool:
-    """Pricing is all timings. A user who sets the number of jobs vouches that they fit."""
+def seats_needed(job: Job) -> int | None:
+    """None is the whole card: pricing is all timings, and a user's closure may need any memory.
+
+    A user who sets the number of jobs vouches that they fit.
+    """
     if isinstance(job.settings, Price | PriceChannel):
-        return False
-    return job.runtime.jobs_per_gpu is not None or _is_small(job)
-
-
-def _is_small(job: Job) -> bool:
-    """Whether a job is mostly start-up, and sure to fit a seat."""
-    is_unknown = any(part.sources for part in parts_in(job.settings) if isinstance(part, Recipe))
-    if is_unknown or (job.cost.gpu_seconds or 0) > _SMALL_SECONDS:
-        return False
+        return None
+    if job.runtime.jobs_per_gpu is not None:
+        return 1
+    if any(part.sources for part in parts_in(job.settings) if isinstance(part, Recipe)):
+        return None
     files = (
         file for role in job.inputs for at in job.input_folders(role) for file in at.rglob("*")
     )
     data = sum(file.stat().st_size for file in files)
-    return data + _MEMORY_MARGIN * job.cost.memory <= _SMALL_BYTES
+    return math.ceil((_CONTEXT_BYTES + data + _MEMORY_MARGIN * job.cost.memory) / _SEAT_BYTES)
 
 
 def _admits_several(index: int) -> bool:
@@ -129,7 +129,7 @@ def set_up(context: Context[Settings]) -> torch.device:
         if job.deterministic:
             make_deterministic()
         cards = {index: _card(index, job.runtime.jobs_per_gpu) for index in gpus}
-        index = seats.claim(cards, shares_its_card(job))
+        index = seats.claim(cards, seats_needed(job))
         torch.cuda.set_device(index)
         device, name = torch.device("cuda", index), torch.cuda.get_device_name(index)
     elif job.wants_gpu and (cause := unusable_gpu()):
@@ -145,7 +145,10 @@ def data_budget(context: Context[Settings], device: torch.device) -> float:
     if (limit := context.job.runtime.data_cache_gb) is not None:
         return limit * 1e9
     if device.type == "cuda":
-        return 0.4 * torch.cuda.mem_get_info(device)[0]
+        # The job's seats were counted with its data, however full the others have made the card.
+        own = 0 if context.job.runtime.jobs_per_gpu else seats.taken() * _SEAT_BYTES
+        free = torch.cuda.mem_get_info(device)[0]
+        return max(0.4 * free, min(own, free) - _CONTEXT_BYTES)
     # A cluster grants a job less than the machine has free.
     granted = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 1e6
     return 0.25 * min(psutil.virtual_memory().available, granted)

@@ -1,4 +1,4 @@
-"""Who is on a GPU: one job with the whole card, or several small ones with a seat each.
+"""Who is on a GPU: one job with the whole card, or several with as many seats as they need.
 
 All are locks in the card's folder. A job looks around and sits down while it holds the door, and
 one that needs the card to itself keeps the door.
@@ -7,7 +7,7 @@ one that needs the card to itself keeps the door.
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -40,8 +40,9 @@ class Card:
 class _Place(NamedTuple):
     gpu: int
     card: Card
-    seat: Path | None
-    lock: locks.Lock
+    # Empty for a job that has the whole card.
+    seats: list[Path]
+    held: ExitStack
 
 
 # Never given up, since only the end of the process frees its GPU memory.
@@ -56,26 +57,33 @@ def _queued(seat: Path) -> Path:
     return seat.with_name(f"queued-{seat.name}")
 
 
-def _enter(index: int, card: Card, is_small: bool) -> _Place | None:
+def _enter(index: int, card: Card, count: int | None) -> _Place | None:
     if (door := locks.acquire(card.door)) is None:
         return None
     occupied = card.occupied()
-    if not is_small and not occupied:
-        return _Place(index, card, None, door)
-    with door:
-        if is_small and len(occupied) < card.seats and not card.is_timing():
-            seat = next(s for s in map(card.seat, range(card.seats)) if s not in occupied)
-            if lock := locks.acquire(seat):
-                return _Place(index, card, seat, lock)
-    return None
+    free = [seat for seat in map(card.seat, range(card.seats)) if seat not in occupied]
+    with ExitStack() as held, ExitStack() as entrance:
+        entrance.enter_context(door)
+        if count is None or count >= card.seats:
+            return None if occupied else _Place(index, card, [], entrance.pop_all())
+        if len(occupied) + count > card.seats or card.is_timing():
+            return None
+        for seat in free[:count]:
+            if (lock := locks.acquire(seat)) is None:
+                return None
+            held.enter_context(lock)
+        return _Place(index, card, free[:count], held.pop_all())
 
 
-def claim(cards: Mapping[int, Card], is_small: bool) -> int:
-    """The index of the emptiest card that has room, once there is one."""
+def claim(cards: Mapping[int, Card], count: int | None) -> int:
+    """The index of the emptiest card with `count` free seats, once there is one.
+
+    A job that gives no count, or needs all seats or more, waits for an empty card.
+    """
     started, has_told = time.monotonic(), False
     while not (held := [place.gpu for place in _places if place.gpu in cards]):
         for index in sorted(cards, key=lambda index: len(cards[index].occupied())):
-            if place := _enter(index, cards[index], is_small and cards[index].seats > 1):
+            if place := _enter(index, cards[index], count):
                 _places.append(place)
                 break
         else:
@@ -86,6 +94,11 @@ def claim(cards: Mapping[int, Card], is_small: bool) -> int:
     return held[0]
 
 
+def taken() -> int:
+    """How many seats this job has; none if it shares no card."""
+    return len(_places[-1].seats) if _places else 0
+
+
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """For a timing. It waits until all others on the card have left, or wait likewise.
@@ -93,12 +106,14 @@ def undisturbed() -> Iterator[None]:
     Those who wait then take their turns in one go. If any left, or a newcomer sat down in between,
     the rest would have to wait for it, and the card would serve one job at a time.
     """
-    if not _places or (seat := _places[-1].seat) is None:
+    if not _places or not _places[-1].seats:
         yield
         return
-    card = _places[-1].card
-    with locks.wait_for(_resting(seat)):
-        with locks.wait_for(_queued(seat)):
+    _, card, seats, _ = _places[-1]
+    with ExitStack() as resting:
+        for seat in seats:
+            resting.enter_context(locks.wait_for(_resting(seat)))
+        with locks.wait_for(_queued(seats[0])):
             while True:
                 with locks.wait_for(card.door):
                     if card.is_timing():

@@ -12,6 +12,7 @@ rule run_dns:
         pipeline.log("dns"),
     params:
         job=pipeline.frozen("dns"),
+    priority: pipeline.priority("dns")
     threads: pipeline.threads("dns")
     resources:
         **pipeline.resources("dns"),

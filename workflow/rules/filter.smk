@@ -14,6 +14,7 @@ rule run_filter:
         pipeline.log("filter"),
     params:
         job=pipeline.frozen("filter"),
+    priority: pipeline.priority("filter")
     threads: pipeline.threads("filter")
     resources:
         **pipeline.resources("filter"),

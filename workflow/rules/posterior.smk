@@ -16,6 +16,7 @@ rule run_posterior:
         pipeline.log("posterior"),
     params:
         job=pipeline.frozen("posterior"),
+    priority: pipeline.priority("posterior")
     threads: pipeline.threads("posterior")
     resources:
         **pipeline.resources("posterior"),

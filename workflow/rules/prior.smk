@@ -16,6 +16,7 @@ rule run_prior:
         pipeline.log("prior"),
     params:
         job=pipeline.frozen("prior"),
+    priority: pipeline.priority("prior")
     threads: pipeline.threads("prior")
     resources:
         **pipeline.resources("prior"),
