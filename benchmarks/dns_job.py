@@ -4,6 +4,7 @@ import argparse
 import re
 import tempfile
 from contextlib import chdir
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,15 @@ from ncl.solver.stepping import make_stepper
 
 
 def timed(job: Job) -> dict[str, Any]:
-    figures = run_job(job)
-    steps, pace = re.findall(r"(\d+) steps, (\S+) ms", Path("job.log").read_text())[-1]
+    launched, figures = datetime.now(), run_job(job)
+    log = Path("job.log").read_text()
+    ended, steps, pace = re.findall(r"(.+) INFO (\d+) steps, (\S+) ms", log)[-1]
+    loop = int(steps) * float(pace) / 1e3
     return {
         "steps": int(steps),
         "job_ms_per_step": float(pace),
-        "outside_the_loop_s": figures["wall_s"] - int(steps) * float(pace) / 1e3,
+        "start_s": (datetime.fromisoformat(ended) - launched).total_seconds() - loop,
+        "outside_the_loop_s": figures["wall_s"] - loop,
         **figures,
     }
 
