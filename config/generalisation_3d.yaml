@@ -9,15 +9,15 @@ flow:
   initial: {peak_wavenumber: 4, energy: 0.5}
 dns:
   scheme: spectral
-  resolution: 192
+  resolution: 160
   store_resolution: 64
   burn_in: 6
   duration: 8
   save_interval: 0.05
   trajectories: {train: 2, valid: 1, test: 1}
-les: {resolutions: [32, 64], substeps: 2}
+les: {resolutions: [16, 32, 64], substeps: 2}
 prior: {iterations: 3000, batch_size: 1, optimizer: muon, learning_rate: 8.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
-posterior: {iterations: 400, windows: 1, unroll: 8, optimizer: muon, learning_rate: 2.0e-3, warmup: 10, clip: 1.0e-5, validation_windows: 4}
+posterior: {iterations: 400, windows: 1, unroll: 8, optimizer: muon, learning_rate: 2.0e-3, warmup: 10, clip: 1.0e-5, validation_windows: 4, validate_every: 100}
 
 evaluation:
   horizon: 2
@@ -26,6 +26,7 @@ evaluation:
   test_flows:
     - name: kolmogorov
       flow: {reynolds: 400, forcing: {kind: kolmogorov, amplitude: 0.3, wavenumber: 2}}
+      dns: {resolution: 128}
       resolutions: [32]
     # Smooth at first, so that the closure also learns when to do nothing.
     - name: transition
@@ -34,6 +35,7 @@ evaluation:
     - name: taylor_green
       flow: {reynolds: 1600, forcing: {kind: none}, initial: {kind: taylor_green}}
       dns: {resolution: 256, burn_in: 0, duration: 20, save_interval: 0.1}
+      resolutions: [32, 64]
     - name: decaying_isotropic
       flow:
         lengths: 45.72
@@ -45,6 +47,7 @@ evaluation:
             wavenumbers: &waves [0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1, 1.5, 2, 2.5, 3, 4, 6, 8, 10, 12.5, 15, 17.5, 20]
             energies: [129, 230, 322, 435, 457, 380, 270, 168, 120, 89, 70.3, 47, 24.7, 12.6, 7.42, 3.96, 2.33, 1.34, 0.8]
       dns: {resolution: 256, burn_in: 0, duration: 0.65532, save_interval: 0.00508, trajectories: {test: 2}}
+      resolutions: [32, 64]
       horizon: 0.1016
   # Measured by Comte-Bellot and Corrsin, J. Fluid Mech. 48, 273 (1971), as is the start above.
   spectra:
@@ -59,8 +62,20 @@ evaluation:
 
 models:
   - {name: dynamic_smagorinsky, closure: dynamic_smagorinsky}
-  - name: stress_3d
+  - name: short_windows
     closure: stress
     options: {channels: 16, blocks: 3}
     network_precision: bfloat16
-    train_on: [training, kolmogorov, transition]
+    train_on: [{resolutions: [32, 64]}, kolmogorov, {flow: transition, resolutions: [32, 64]}]
+  # Long windows teach it the spectrum, and only a coarse grid makes them cheap. Short ones keep
+  # it from forgetting the fine grids. Validation sees no spectra, so it does not choose.
+  - name: stress_3d
+    closure: stress
+    start_from: short_windows
+    network_precision: bfloat16
+    train_on:
+      - {resolutions: [16], posterior: &long {windows: 4, unroll: 64, spectrum_weight: 0.6}}
+      - {flow: transition, resolutions: [16], posterior: *long}
+      - {flow: transition, resolutions: [64]}
+    prior: {iterations: 0}
+    posterior: {iterations: 150, learning_rate: 1.2e-3, keep: last}
