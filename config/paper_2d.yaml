@@ -1,4 +1,4 @@
-# The whole 2D study of Agdestein and Sanderse, as published. docs/validation.md projects its time.
+# The whole 2D study of Agdestein and Sanderse, as published. paper_2d_fast.yaml is its fast form.
 name: paper_2d
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:

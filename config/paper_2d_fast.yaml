@@ -1,6 +1,5 @@
 # The 2D study of Agdestein and Sanderse on spectral data, which are more accurate than their
-# 4096x4096 DNS, with their network in bfloat16. A trajectory takes 10.5 GB of disk, so there are
-# four for training where they have six.
+# 4096x4096 DNS, with their network in bfloat16.
 name: paper_2d_fast
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:
@@ -10,7 +9,7 @@ dns:
   burn_in: 0.5
   duration: 5
   save_interval: 0.0025
-  trajectories: {train: 4, valid: 1, test: 1}
+  trajectories: {train: 6, valid: 1, test: 1}
   extra_filters: [{filter: volume, resolutions: [32, 64, 128, 256]}]
 les:
   resolutions: [32, 64, 128, 256]
@@ -21,7 +20,8 @@ models:
   - {name: smagorinsky, closure: smagorinsky}
   # On the finer grids, a rounded velocity would lose the differences that the network needs.
   - {name: cnn, closure: cnn, options: {exact_input: true}, network_precision: bfloat16}
-prior: {iterations: 10000, batch_size: 64, learning_rate: 1.0e-3, final_learning_rate: 1.0e-6, weight_decay: 5.0e-5}
+# With their Adam, so many iterations end above their validation errors: see docs/validation.md.
+prior: {iterations: 10000, batch_size: 64, optimizer: muon, learning_rate: 8.0e-3, final_learning_rate: 1.0e-6, warmup: 50, clip: 1}
 posterior: {iterations: 1000, windows: 5, unroll: 10, learning_rate: 1.0e-4, final_learning_rate: 1.0e-6, weight_decay: 5.0e-8}
 # The paper prices nothing.
 evaluation: {horizon: 0.27, windows: 8, worth: false}
