@@ -19,7 +19,7 @@ Closure: TypeAlias = Callable[[Tensor], Tensor]
 _ROUND_OFF_SHARE = 1e-10
 
 
-def _blocks(data: Snapshots, indices: np.ndarray) -> Iterator[np.ndarray]:
+def blocks(data: Snapshots, indices: np.ndarray) -> Iterator[np.ndarray]:
     size = min(64, batch_limit(data))
     return (indices[start : start + size] for start in range(0, len(indices), size))
 
@@ -30,7 +30,7 @@ def prior_errors(
 ) -> list[float]:
     """`|m - c| / |c|` and `|P m - c| / |c|`, each one norm over all the snapshots."""
     squares = torch.zeros(3, dtype=torch.float64, device=data.device)
-    for block in _blocks(data, indices):
+    for block in blocks(data, indices):
         force, target = closure(data.on_device("u", block)), data.on_device("commutator", block)
         parts = (force - target, flow.project(force) - target, target)
         squares += torch.stack(

@@ -61,6 +61,18 @@ def integral_terms(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> lis
     return [term.mean() for term in terms]
 
 
+def _errors(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> Tensor:
+    return squared_errors(volumes.weighted(v, grid), volumes.weighted(u, grid), training.loss)
+
+
+def state_loss(
+    v: Tensor, u: Tensor, grid: Grid, training: Posterior, own: Comparison | None = None
+) -> Tensor:
+    """The mean error of a batch of forecasts, or the user's own loss, plus the integral terms."""
+    error = own(v, u) if own else _errors(v, u, grid, training).mean()
+    return sum(integral_terms(v, u, grid, training), error)
+
+
 def posterior_loss(
     equation: Equation,
     grid: Grid,
@@ -75,7 +87,7 @@ def posterior_loss(
         start = windows[:, 0].contiguous()
         states = torch.stack(list(integrate(equation, start, intervals, training)), 1)
     v, u = states.flatten(0, 1), windows[:, 1:].flatten(0, 1)
-    errors = squared_errors(volumes.weighted(v, grid), volumes.weighted(u, grid), training.loss)
+    errors = _errors(v, u, grid, training)
     loss = sum(integral_terms(v, u, grid, training), own(v, u) if own else errors.mean())
     if training.segments > 1:
         # A segment's last snapshot is the next one's start, so its error there is the jump.

@@ -31,8 +31,11 @@ def seed_of(seed: int, task: int) -> int:
 
 
 def joint_error(errors: Sequence[Callable[[], float]]) -> float:
-    """Their geometric mean."""
-    return float(math.prod(error() ** (1 / len(errors)) for error in errors))
+    """Their geometric mean. A user's loss may be negative, and then it is the plain mean."""
+    values = [error() for error in errors]
+    if min(values) < 0:
+        return sum(values) / len(values)
+    return float(math.prod(value ** (1 / len(values)) for value in values))
 
 
 def _joint_loss(losses: Tensor) -> Tensor:

@@ -143,12 +143,26 @@ class Adopt(Record):
     physics: Physics
 
 
+class Validation(Record):
+    """What a training's score holds beside the plain error, or in its place."""
+
+    projected: bool = False
+    own_loss: bool = False
+    # Whether the terms are plain squares, and not relative ones.
+    squared: bool = False
+    energy_weight: float = 0
+    enstrophy_weight: float = 0
+    spectrum_weight: float = 0
+
+
 class TrainPrior(OnDevice):
     recipe: Recipe
     seed: int
     training: Prior
     own_loss: Part | None = None
     mix: Mix = []
+    # Without one, the score is the plain error, projected if the training's is.
+    validation: Validation | None = None
 
 
 class TrainPosterior(Rollouts):
@@ -159,6 +173,8 @@ class TrainPosterior(Rollouts):
     mix: Mix = []
     # For each flow and grid, if any of them departs from `training`.
     changes: list[dict[str, int | float]] = []
+    # For each flow and grid, unless all are scored by the plain error.
+    validation: list[Validation] = []
 
     def training_of(self, index: int) -> Posterior:
         return self.training.model_copy(update=self.changes[index] if self.changes else {})

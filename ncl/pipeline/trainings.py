@@ -13,7 +13,7 @@ from ncl.config.sweeps import Member, members
 from ncl.config.training import LOSSES, OwnWindows, Posterior, Prior, Training
 from ncl.errors import InputError
 from ncl.parts.describing import describe
-from ncl.pipeline import costs
+from ncl.pipeline import costs, validation
 from ncl.pipeline.assembly import Assembly
 from ncl.pipeline.cases import Candidate, Case
 from ncl.pipeline.channels import Channels, check_for_profiles
@@ -56,12 +56,26 @@ class Trainings:
         self.jobs: list[tuple[Labels, Job]] = []
         self._lineages = lineages(self.members, self.splits.dimension)
         self._planned: dict[tuple[str, str, str], list[Candidate]] = {}
-        self._validation_unrolls: dict[str, int] = defaultdict(int)
+        self._families: dict[str, list[Member]] = defaultdict(list)
         for member in self.members:
-            if "posterior.unroll" in member.swept:
-                own = self.splits.posterior(member.model, member.key, _flows(member))
-                longest = max(self._validation_unrolls[member.family], own.validation_unroll or 0)
-                self._validation_unrolls[member.family] = longest
+            self._families[member.family].append(member)
+        self._schedules: dict[str, tuple[Prior, Posterior]] = {}
+
+    def _prior(self, member: Member) -> Prior:
+        values = merge(self.config.prior.model_dump(), member.model.prior)
+        return validate(Prior, values, f"{member.key}.prior")
+
+    def _schedule(self, member: Member) -> tuple[Prior, Posterior]:
+        """The settings of both stages of a learned closure."""
+        if (name := member.model.name) not in self._schedules:
+            posterior = self.splits.posterior(member.model, member.key, _flows(member))
+            self._schedules[name] = self._prior(member), posterior
+        return self._schedules[name]
+
+    def _rivals(self, member: Member) -> tuple[list[Prior], list[Posterior]]:
+        """For each stage, the trainings of a member's sweep, its own among them."""
+        priors, posteriors = zip(*map(self._schedule, self._families[member.family]), strict=True)
+        return [p for p in priors if p.iterations], [p for p in posteriors if p.iterations]
 
     def candidates(self, member: Member, case: Case, formulation: str) -> list[Candidate]:
         """`case` is of the experiment's own flow. A model with `train_on` serves all its grids."""
@@ -133,7 +147,8 @@ class Trainings:
         if closure.network_precision != "float32" and self.config.les.precision != "float32":
             raise InputError(f"{key}.network_precision: it needs les.precision: float32.")
         kind = BUILT_INS[model.closure].training if model.closure in BUILT_INS else "learned"
-        prior = validate(Prior, merge(self.config.prior.model_dump(), model.prior), f"{key}.prior")
+        # Even a model that has no use for them may not have bad settings.
+        self._prior(member)
         # A constant that the config states is meant, so it is not fitted.
         if kind == "fixed" or (kind == "fitted" and "constant" in (model.options or {})):
             yield self._untrained(member, usual, formulation)
@@ -142,9 +157,11 @@ class Trainings:
         if kind == "fitted":
             yield self._train(member, cases, self._fit(member, cases[0], common))
             return
-        posterior = self.splits.posterior(model, key, flows)
-        if posterior.validation_unroll and member.family in self._validation_unrolls:
-            posterior.validation_unroll = self._validation_unrolls[member.family]
+        (prior, posterior), (priors, posteriors) = self._schedule(member), self._rivals(member)
+        validation.check_alike(posteriors, key)
+        if posterior.iterations and posterior.validation_unroll:
+            longest = max(rival.validation_unroll or 0 for rival in posteriors)
+            posterior = posterior.model_copy(update={"validation_unroll": longest})
         for stage, training in (("prior", prior), ("posterior", posterior)):
             if training.noise and training.iterations and self.splits.walls:
                 raise InputError(f"{key}.{stage}.noise: it needs a periodic box. Set it to 0.")
@@ -157,13 +174,12 @@ class Trainings:
             start = None
             if prior.iterations and self.splits.have_targets(flows):
                 stated = _trained_by(prior, f"{key}.prior") | self.assembly.on_device
-                first = TrainPrior(recipe=closure, seed=seed, **stated)
+                scored = validation.of_prior(prior, priors, self.config.les.formulations)
+                first = TrainPrior(recipe=closure, seed=seed, validation=scored, **stated)
                 parent = self._start(member, usual, formulation, "prior", seed)
                 yield (start := self._train(member, cases, first, parent))
             if posterior.iterations:
-                changes = [own.changes(posterior) for own in windows]
-                stated = {**common, "seed": seed} | ({"changes": changes} if any(changes) else {})
-                second = self._second(member, cases[0], posterior, stated)
+                second = self._second(member, cases[0], posterior, windows, seed=seed, **common)
                 start = start or self._start(member, usual, formulation, "posterior", seed)
                 yield self._train(member, cases, second, start)
 
@@ -182,13 +198,26 @@ class Trainings:
         return FitConstant(fit=self.splits.scan(training, _flows(member)), **common)
 
     def _second(
-        self, member: Member, case: Case, training: Posterior, common: dict[str, Any]
+        self,
+        member: Member,
+        case: Case,
+        training: Posterior,
+        windows: Sequence[OwnWindows],
+        **common: Any,
     ) -> Train:
+        _, rivals = self._rivals(member)
         if training.statistics:
             check_for_profiles(training, member.key)
-            target = self._target(member, training, case, "valid")
+            scored = {"friction_weight": validation.friction_weight(rivals)}
+            target = self._target(member, training, case, "valid").model_copy(update=scored)
             return TrainOnProfiles(training=training, target=target, **common)
-        return TrainPosterior(**_trained_by(training, f"{member.key}.posterior"), **common)
+        changes = [own.changes(training) for own in windows]
+        return TrainPosterior(
+            changes=changes if any(changes) else [],
+            validation=validation.of_posterior(rivals, windows),
+            **_trained_by(training, f"{member.key}.posterior"),
+            **common,
+        )
 
     def _train(
         self, member: Member, cases: Sequence[Case], settings: Train, start: Candidate | None = None

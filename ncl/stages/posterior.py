@@ -19,12 +19,20 @@ from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.stability import step_too_long
 from ncl.learning.loop import History
-from ncl.learning.losses import posterior_loss
+from ncl.learning.losses import posterior_loss, state_loss
 from ncl.learning.matching import ProfileLoss, score
 from ncl.learning.mixing import Task, joint_error, seed_of
 from ncl.learning.objective import Objective
 from ncl.learning.sampling import posterior_batch
-from ncl.pipeline.settings import FitConstant, FitToProfiles, Train, TrainOnProfiles, TrainPosterior
+from ncl.learning.validation import window_loss
+from ncl.pipeline.settings import (
+    FitConstant,
+    FitToProfiles,
+    Train,
+    TrainOnProfiles,
+    TrainPosterior,
+    Validation,
+)
 from ncl.solver.equations import FORMULATIONS, Equation
 from ncl.stages import channels, hardware, training
 from ncl.stages.context import Context, Progress
@@ -132,6 +140,25 @@ def _window_error(
     return lambda: float(np.mean(forecaster.errors(windows)))
 
 
+def _validator(
+    given: TrainPosterior, index: int, equation: Equation, data: Snapshots
+) -> Callable[[], float]:
+    """Scores the flow and grid at `index` of a mix."""
+    count, length = given.training.validation_windows, given.training.validation_unroll
+    assert length is not None
+    scored = given.validation[index] if given.validation else Validation()
+    if scored == Validation():
+        return _window_error(equation, given.substeps, data, count, length)
+    weights = scored.model_dump(exclude={"projected", "own_loss", "squared"})
+    terms = Posterior(loss="squared" if scored.squared else "relative", **weights)
+    own = own_loss(given.own_loss, data.flow) if scored.own_loss else None
+    compare = partial(state_loss, grid=data.flow.grid, training=terms, own=own)
+    forecaster, windows = Forecaster(equation, given.substeps, data), data.windows(count, length)
+    loss = partial(window_loss, compare, forecaster, windows)
+    # The root of a sum of squares has the size of the plain error.
+    return loss if own else lambda: math.sqrt(loss())
+
+
 def _set_out(
     context: Context[TrainPosterior | FitConstant],
 ) -> tuple[list[nn.Module], list[Equation], list[Snapshots]]:
@@ -173,9 +200,7 @@ def _on_snapshots(context: Context[TrainPosterior]) -> None:
             context.facts["adjoint_distance"] = distance
             text = "The adjoint's gradient is %.2e from the direct one, relative to it."
             log.log(logging.INFO if distance < 0.1 else logging.WARNING, text, distance)
-        assert settings.validation_unroll is not None
-        windows = settings.validation_windows, settings.validation_unroll
-        validate = _window_error(equation, given.substeps, valids[index], *windows)
+        validate = _validator(given, index, equation, valids[index])
         plain = Task(closure, partial(loss, settings), batches, validate)
         return training.with_noise(plain, flow, settings.noise, seed)
 

@@ -18,7 +18,8 @@ from ncl.flows.building import build_flow
 from ncl.learning.losses import prior_loss
 from ncl.learning.mixing import Task, seed_of
 from ncl.learning.sampling import prior_batch
-from ncl.pipeline.settings import Adopt, TrainPrior
+from ncl.learning.validation import snapshot_loss
+from ncl.pipeline.settings import Adopt, TrainPrior, Validation
 from ncl.stages import hardware, training
 from ncl.stages.context import Context
 from ncl.stages.own_parts import own_loss
@@ -47,18 +48,23 @@ def _adopt(context: Context[Adopt]) -> None:
 def _train(context: Context[TrainPrior]) -> None:
     device, given = hardware.set_up(context), context.settings
     settings, variables = given.training, ["u", "commutator"]
+    scored = given.validation or Validation(projected=settings.projected)
     trains, valids = (hardware.snapshots(context, s, variables, device) for s in ("train", "valid"))
     closures = training.tied_closures(context, [train.flow for train in trains], device)
 
     def task(index: int, closure: nn.Module, train: Snapshots, valid: Snapshots) -> Task:
         flow, seed = train.flow, seed_of(given.seed, index)
         held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
-        plain = Task(
-            closure,
-            partial(prior_loss, closure, flow, settings, own=own_loss(given.own_loss, flow)),
-            partial(prior_batch, train, flow.grid, settings, seed),
-            lambda: prior_errors(closure, flow, valid, held_out)[settings.projected],
-        )
+        loss = partial(prior_loss, closure, flow, own=own_loss(given.own_loss, flow))
+
+        def validate() -> float:
+            if scored.own_loss:
+                alike = settings.model_copy(update={"projected": scored.projected})
+                return snapshot_loss(partial(loss, alike), valid, held_out)
+            return prior_errors(closure, flow, valid, held_out)[scored.projected]
+
+        batches = partial(prior_batch, train, flow.grid, settings, seed)
+        plain = Task(closure, partial(loss, settings), batches, validate)
         return training.with_noise(plain, flow, settings.noise, seed)
 
     tasks = list(map(task, count(), closures, trains, valids))
