@@ -2,7 +2,6 @@
 
 import csv
 import math
-import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +20,7 @@ import ncl
 from benchmarks.faults import sketch
 from ncl.evaluation import statistics
 from ncl.pipeline.job import Job
-from ncl.report import curve_errors, intervals, tables
+from ncl.report import curve_errors, tables
 from ncl.report.gallery import latex
 from ncl.report.study import Case, Entry
 from ncl.stages import plots, runner
@@ -108,41 +107,6 @@ def test_white_noise_has_normal_distributions(name, variance):
     at, density = sampled(torch.randn(1, 2, *grid.shape), grid)[name]
     normal = stats.norm(scale=math.sqrt(variance))
     assert density == pytest.approx(normal.pdf(at), abs=0.03 * normal.pdf(0))
-
-
-def test_with_one_seed_the_interval_is_students():
-    values = np.random.default_rng(0).normal(size=7)
-    low, high = stats.ttest_1samp(values, 0).confidence_interval()
-    assert intervals.estimate([values]) == pytest.approx(((low + high) / 2, (high - low) / 2))
-    assert math.isnan(intervals.estimate([[1.0]]).margin)
-    assert intervals.estimate([[1.0, 1.0]]) == (1, 0)
-
-
-def test_intervals_over_seeds_and_windows_cover_the_truth():
-    chance = np.random.default_rng(0)
-    samples = sum(chance.normal(size=(*shape, 4000)) for shape in ((4, 1), (1, 8)))
-    mean, margin = intervals.estimate(samples)
-    assert 0.93 < np.mean(abs(mean) < margin) < 0.97
-
-
-def entry(model, window_means, error=(0, 0.1, 0.2), **measures):
-    row = {"model": model, "stage": "none", "error_mean": np.mean(window_means), **measures}
-    run = {"times": [0, 1, 2], "error": error, "survival_time": 2, "duration": 2}
-    return Entry([{**row, **run, "window_means": window_means}])
-
-
-def test_the_verdict_compares_window_by_window():
-    best, steady = entry("a", [1, 5, 9], (0, 0.05, 0.3)), entry("b", [1.1, 5.11, 9.1])
-    case = Case([best, steady, entry("c", [3, 4, 9]), entry("none", [11, 15, 19.1])])
-    assert case.verdict().endswith("Its lead is within the noise over: c.")
-    [caution] = case.cautions()
-    assert re.fullmatch("a is worse than no closure along 33%.* t = 2.", caution)
-
-
-def test_a_warning_names_the_models_whose_force_is_much_rounding():
-    models = [entry("a", [1], rounding_share=0.02), entry("b", [2], rounding_share=0.3)]
-    [caution] = Case([*models, entry("none", [3])]).cautions()
-    assert caution.startswith("Rounding is much of the force of: b (30%). Train")
 
 
 def run_beside_a_power_law(rates, factor):

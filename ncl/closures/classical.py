@@ -27,6 +27,13 @@ class ConstantClosure(nn.Module):
         self.grid = flow.grid
         self.constant = nn.Parameter(torch.tensor(self.options(**options).constant))
 
+    def c_s(self) -> float | None:
+        """Smagorinsky's constant as the literature states it, for a model that has an equivalent.
+
+        That is the one for which the width is the side of a cube of the cell's volume.
+        """
+        return None
+
     def local_constant(self, u: Tensor) -> Tensor:
         """It broadcasts to `(batch, 1, *shape)`."""
         return self.constant.to(u).reshape([1] * u.ndim)

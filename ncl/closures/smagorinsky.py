@@ -24,6 +24,12 @@ class Smagorinsky(EddyViscosity):
         super().__init__(flow, **options)
         self.units = WallUnits(flow) if flow.grid.walls else None
 
+    def c_s(self) -> float:
+        grid = self.grid
+        side = math.prod(grid.spacing) ** (1 / grid.dimension)
+        width_per_side = grid.dimension**0.5 if grid.walls else math.hypot(*grid.spacing) / side
+        return self.constant.item() * width_per_side
+
     def local_constant(self, u: Tensor) -> Tensor:
         constant = super().local_constant(u)
         if self.units is None:

@@ -6,7 +6,7 @@ TRAINED_ON = "trained_on"
 MEASURES = (
     *("parameters", "prior_error", "prior_error_projected", "error_first_window", "error_mean"),
     *("survival_time", "duration", "spectrum_error", "energy_transfer", "backscatter"),
-    *("symmetry_error", "constant", "validation_error", "correlation_time"),
+    *("symmetry_error", "constant", "c_s", "validation_error", "correlation_time"),
 )
 SUMMARY = (*LABELS, *MEASURES)
 # With walls only.

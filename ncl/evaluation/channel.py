@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.evaluation.sampling import independent_spans
 from ncl.solver.equations import NavierStokes, PressureGradient
 from ncl.solver.grid import Grid
 from ncl.solver.profiles import friction_reynolds, profiles
 
-# Sampling errors come from the scatter between so many spans of time.
+# A run is cut into so many blocks to see whether it drifts, and into no more independent spans.
 _BLOCKS = 8
-# In turnovers `h / u_tau`. Shorter spans are too alike for their scatter to tell the error.
+# In turnovers `h / u_tau`. A shorter run does not hold two independent spans.
 _SHORTEST = 4
 # The peak of `-uv` in wall units. Turbulence has about 0.5 even at the lowest Reynolds numbers.
 _LAMINAR_STRESS = 0.05
@@ -85,23 +86,41 @@ def _verdict(
     return "turbulent", None
 
 
+def _independent_means(
+    moments: Tensor, flow: NavierStokes, turnovers: float
+) -> list[dict[str, np.ndarray]]:
+    """Those of each run, in spans that outlast the memory of its slowest quantities."""
+    count = 1
+    if turnovers >= _SHORTEST and len(moments) >= _BLOCKS:
+        velocity, normal_variance = moments[:, :, 0], moments[:, :, flow.grid.dimension + 1]
+        friction, centre = velocity[..., [0, -1]].mean(-1), velocity[..., flow.grid.shape[1] // 2]
+        slow = torch.stack([friction, centre, normal_variance.mean(-1)], -1)
+        count = independent_spans(slow.numpy(), int(min(_BLOCKS, 2 * turnovers / _SHORTEST)))
+    return [_means(span, flow) for run in moments.unbind(1) for span in run.tensor_split(count)]
+
+
+@np.errstate(all="ignore")
 def statistics(moments: Tensor, flow: NavierStokes, duration: float) -> dict[str, Any]:
     """From `plane_moments` as `(time, run, moment, y)`, in plain numbers and the flow's units.
 
-    `doubt` completes a sentence about the run, if it is laminar, unsettled or short.
+    `samples` holds each quantity's means over independent spans, and `sampling_errors` the standard
+    errors that follow from those. `scatter` is a rougher and lower measure of the same, which any
+    run has. `doubt` completes a sentence about the run, if it is laminar, unsettled or short.
     """
     moments = moments.cpu()
-    spans = moments.tensor_split(min(_BLOCKS, len(moments)))
-    with np.errstate(all="ignore"):
-        means, blocks = _means(moments, flow), [_means(span, flow) for span in spans]
-        errors = {name: _error(blocks, name).tolist() for name in means.keys() - {"y", "height"}}
+    parts = moments.tensor_split(min(_BLOCKS, len(moments)))
+    means, blocks = _means(moments, flow), [_means(part, flow) for part in parts]
     velocity, half_height = _friction_velocity(means, flow), flow.grid.lengths[1] / 2
     turnovers = duration * velocity / half_height
     is_finite = bool(moments.isfinite().all())
-    state, doubt = _verdict(blocks, spans[-1], flow, turnovers) if is_finite else ("blown_up", None)
+    state, doubt = _verdict(blocks, parts[-1], flow, turnovers) if is_finite else ("blown_up", None)
+    samples = _independent_means(moments, flow, turnovers)
+    sampled = sorted(means.keys() - {"y", "height"})
     return {
         **{name: values.tolist() for name, values in means.items()},
-        "sampling_errors": dict(sorted(errors.items())),
+        "samples": {name: [sample[name].tolist() for sample in samples] for name in sampled},
+        "sampling_errors": {name: _error(samples, name).tolist() for name in sampled},
+        "scatter": {name: _error(blocks, name).tolist() for name in sampled},
         "friction_velocity": velocity,
         "half_height": half_height,
         "turnovers": turnovers,

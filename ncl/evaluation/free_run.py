@@ -79,6 +79,7 @@ class FreeRun:
             "profile_error": ranking[0],
             "profile_error_weighted": ranking[1],
             "profile_reference": name,
+            "profile_error_samples": name and references[name].error_samples(found, self.flow),
             "friction_reynolds": found["friction_reynolds"],
             "friction_reynolds_error": found["sampling_errors"]["friction_reynolds"],
             "flow_state": found["state"],

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ncl.evaluation.forecast import Forecaster
 from ncl.evaluation.snapshots import spread
-from ncl.evaluation.statistics import by_span
+from ncl.evaluation.statistics import time_means
 from ncl.solver import diagnostics
 
 # Forced flows may gain energy for long, so only this multiple of the data's peak is a blow-up.
@@ -49,5 +49,5 @@ def long_run(
         "free_duration": until,
         "free_times": stamps[shown].tolist(),
         "free_energy": curves.mean(1)[shown].tolist(),
-        "free_samples": by_span(samples) if alive.all() else None,
+        "free_samples": time_means(samples) if alive.all() else None,
     }

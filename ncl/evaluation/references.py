@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.evaluation.sampling import jackknife
 from ncl.kernels.constants import constant
 from ncl.solver.equations import NavierStokes
 from ncl.solver.stencils import Terms
@@ -72,3 +73,13 @@ class Reference:
         squares = sum((gap.square() for gap in self.gaps(found, flow).values()), 0 * found["U"])
         means = squares.mean(), (squares * found["height"]).sum() / found["height"].sum()
         return [mean.item() if mean.isfinite() else np.inf for mean in means]
+
+    def error_samples(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
+        """Values that scatter as independent samples of the plain error would."""
+        samples = {name: np.array(values) for name, values in statistics["samples"].items()}
+
+        def error(spans: np.ndarray) -> float:
+            means = {name: values[spans].mean(0) for name, values in samples.items()}
+            return self.errors({**means, "height": statistics["height"]}, flow)[0]
+
+        return jackknife(error, len(samples["U"]))

@@ -29,9 +29,11 @@ def closed(flow: NavierStokes, closure: metrics.Closure | None, formulation: str
 
 def description(closure: Any) -> dict[str, Any]:
     parameters = closure.parameters() if isinstance(closure, nn.Module) else []
+    has_constant = hasattr(closure, "largest_constant")
     return {
         "parameters": sum(parameter.numel() for parameter in parameters),
-        "constant": closure.constant.item() if hasattr(closure, "largest_constant") else None,
+        "constant": closure.constant.item() if has_constant else None,
+        "c_s": closure.c_s() if has_constant else None,
     }
 
 
@@ -104,6 +106,7 @@ class Evaluation:
             "error_first_window": float(means[self.firsts].mean()),
             "error_mean": float(means.mean()),
             "window_means": means.tolist(),
+            "error_samples": self.data.trajectory_means(means, self.windows[:, 0]),
             "window_times": [0.0, *shown.tolist()],
             "window_error": [0.0, *np.mean(curves, 0).tolist()],
         }

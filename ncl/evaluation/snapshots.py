@@ -90,7 +90,7 @@ class Snapshots:
         if not self.streamed:
             return self._held[variable][upload(torch.tensor(indices), self.device)]
         wanted, places = np.unique(indices, return_inverse=True)
-        owners = np.searchsorted(self.ends, wanted, side="right")
+        owners = self.owners(wanted)
         parts = [
             self.trajectories[owner].read(variable, wanted[owners == owner] - self.firsts[owner])
             for owner in np.unique(owners)
@@ -103,6 +103,15 @@ class Snapshots:
     def intervals(self, windows: np.ndarray) -> Tensor:
         """The time between the snapshots of each window, on the host."""
         return torch.from_numpy(np.diff(self.times[windows])).to(self.dtype)
+
+    def owners(self, snapshots: np.ndarray) -> np.ndarray:
+        """The trajectory in which each snapshot lies."""
+        return np.searchsorted(self.ends, snapshots, side="right")
+
+    def trajectory_means(self, values: np.ndarray, snapshots: np.ndarray) -> list[float]:
+        """The mean of the values at each trajectory's snapshots, for those that have any."""
+        owners = self.owners(snapshots)
+        return [float(values[owners == owner].mean()) for owner in np.unique(owners)]
 
     def starts(self, span: int) -> np.ndarray:
         """Every snapshot that has `span` more after it in its own trajectory."""

@@ -13,7 +13,7 @@ from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
 
 CORRELATED = 0.95
-_BINS, _REACH, _SEPARATIONS, _SPANS = 41, 6, 12, 4
+_BINS, _REACH, _SEPARATIONS = 41, 6, 12
 _ORDERS = (2, 3, 4)
 
 
@@ -100,11 +100,7 @@ def _on_host(values: Tensor) -> np.ndarray:
     return values.double().cpu().numpy()
 
 
-def by_span(samples: list[dict[str, np.ndarray]]) -> dict[str, list[list[float]]]:
-    """Means over a few spans of time: a row for each span of each trajectory."""
-    found = {}
-    with np.errstate(all="ignore"):
-        for name in samples[0]:
-            spans = np.array_split([sample[name] for sample in samples], min(_SPANS, len(samples)))
-            found[name] = np.concatenate([span.mean(0) for span in spans]).tolist()
-    return found
+@np.errstate(all="ignore")
+def time_means(samples: list[dict[str, np.ndarray]]) -> dict[str, list[list[float]]]:
+    """Each statistic's mean over the sampled times, with a row for each trajectory."""
+    return {name: np.mean([sample[name] for sample in samples], 0).tolist() for name in samples[0]}

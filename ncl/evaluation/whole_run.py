@@ -11,6 +11,7 @@ from torch import Tensor
 from ncl.evaluation import metrics, statistics
 from ncl.evaluation.forecast import Forecaster
 from ncl.evaluation.long_run import long_run
+from ncl.evaluation.sampling import jackknife
 from ncl.evaluation.snapshots import spread
 from ncl.solver import diagnostics
 from ncl.solver.grid import Grid
@@ -105,16 +106,20 @@ class _Turbulence:
     def results(self, times: np.ndarray) -> dict[str, Any]:
         correlations, clock = _on_host(self.series["correlation"]), times.max(0)
         curves = dict.fromkeys(("correlation", "dissipation"), clock[self.rated].tolist())
+
+        def correlation_time(trajectories: np.ndarray | slice) -> float:
+            return statistics.correlation_time(clock, correlations[trajectories].mean(0))
+
         found: dict[str, Any] = {
-            "correlation_time": statistics.correlation_time(clock, correlations.mean(0)),
-            "correlation_times": list(map(statistics.correlation_time, times, correlations)),
+            "correlation_time": correlation_time(slice(None)),
+            "correlation_time_samples": jackknife(correlation_time, len(correlations)),
             "has_subgrid": self.has_subgrid,
             "sample_axes": {**curves, **self.sampler.axes()},
         }
         for side in _SIDES:
             found[f"{side}samples"] = {
                 "dissipation": _on_host(self.series[f"{side}dissipation"]).tolist(),
-                **statistics.by_span(self.series[f"{side}samples"]),
+                **statistics.time_means(self.series[f"{side}samples"]),
             }
         found["samples"]["correlation"] = correlations[:, self.rated].tolist()
         return found

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
-from ncl.report.channels import DATA_TITLES, Channel
+from ncl.report.channels import DATA_TITLES, Channel, margin_of
 from ncl.report.study import Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 
@@ -43,10 +43,10 @@ def profiles(channel: Channel, style: Style) -> Figure:
             if name in found:
                 unit = -(velocity**2) if name == "uv" else velocity
                 values = plottable(found[name]) / unit
-                error = plottable(found["sampling_errors"][name]) / unit
+                error = plottable(margin_of(found, name)) / unit
                 plot.plot(y, values, **line)
                 plot.fill_between(y, values - error, values + error, fc=line["color"], alpha=0.2)
-        error = found["sampling_errors"]["friction_reynolds"]
+        error = margin_of(found, "friction_reynolds")
         hollow = "none" if line.get("linestyle", "-") != "-" else "full"
         friction.errorbar(
             place,

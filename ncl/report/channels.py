@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
+from ncl.report import intervals
 from ncl.report.study import ENTRY, Case, Entry, Row, Study, grouped, title_of
-from ncl.report.tables import aligned, number, write_csv
+from ncl.report.tables import aligned, constant_of, number, with_margin, write_csv
 
 DATA_TITLES = {DNS: "DNS", FILTERED_DNS: "filtered DNS"}
 _SCALARS = {
@@ -15,6 +17,7 @@ _SCALARS = {
     "bulk_velocity": "Bulk velocity",
     "centre_velocity": "Centre velocity",
 }
+_ROUND_OFF = 1e-5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Channel(Case):
 
     given: Row
     trainings: Sequence[Row]
+    too_few_samples = "that takes free runs of 4 turnovers, or two or more test trajectories."
 
     @property
     def data(self) -> Row:
@@ -42,7 +46,12 @@ class Channel(Case):
         best, name = self.entries[0], self.references[0]
         if not math.isfinite(best.mean("profile_error")):
             return "Every run blows up."
-        return f"Closest to the profiles of {DATA_TITLES.get(name, name)}: {best.title}."
+        opening = f"Closest to the profiles of {DATA_TITLES.get(name, name)}: {best.title}."
+        return " ".join([opening, *self.doubts("profile_error")])
+
+    def difference(self, first: Entry, second: Entry) -> intervals.Estimate:
+        """Free runs share nothing, so they are not compared in pairs."""
+        return intervals.unpaired_difference(*map(_error_samples, (first, second)))
 
     def cautions(self) -> list[str]:
         found = []
@@ -66,31 +75,46 @@ class Channel(Case):
 
     def table(self) -> list[list[str]]:
         names = [f"Error from {DATA_TITLES.get(name, name)}" for name in self.references]
-        rows = [["Model", *_SCALARS.values(), *names, "State"]]
-        runs = [(DATA_TITLES[name], found) for name, found in self.data.items()]
+        rows = [["Model", "Constant", *_SCALARS.values(), *names, "State"]]
+        runs = [(DATA_TITLES[name], "", found) for name, found in self.data.items()]
         for entry in self.entries:
             for row in entry.rows:
-                seed = f", seed {row['seed']}" * (len(entry.rows) > 1)
-                runs.append((entry.title + seed, row["statistics"]))
-        for title, found in runs:
-            scalars = [_with_error(found[key], found["sampling_errors"][key]) for key in _SCALARS]
+                title = f"{entry.title}, seed {row['seed']}" if entry.rows[1:] else entry.title
+                runs.append((title, constant_of(row), row["statistics"]))
+        for title, constant, found in runs:
+            scalars = [_scalar(found, key) for key in _SCALARS]
             pairs = (found["errors"].get(name, [math.nan]) for name in self.references)
             errors = [", ".join(dict.fromkeys(map(number, pair))) for pair in pairs]
-            rows.append([title, *scalars, *errors, found["state"].replace("_", " ")])
+            rows.append([title, constant, *scalars, *errors, found["state"].replace("_", " ")])
         return rows
 
     def findings(self) -> list[str]:
-        # A terminal has room for the friction, the first reference and the state.
-        kept = [0, 1, *[len(_SCALARS) + 1] * bool(self.references), -1]
+        # A terminal has room for the constant, the friction, the first reference and the state.
+        kept = [0, 1, 2, len(_SCALARS) + 2, -1] if self.references else [0, 1, 2, -1]
         table = aligned([[row[index] for index in kept] for row in self.table()])
         cautions = (f"Warning: {text}" for text in self.cautions())
         return [f"{self.title}: free runs", *table, self.verdict(), *cautions, ""]
 
 
-def _with_error(value: float, error: float) -> str:
+def _error_samples(entry: Entry) -> list[float]:
+    """The scatter between seeds holds that of their free runs too."""
+    if len(entry.rows) > 1:
+        return entry.values("profile_error")
+    return list(entry.first["profile_error_samples"])
+
+
+def margin_of(statistics: Row, name: str) -> Any:
+    """Half the width of the 95% interval of a profile or a scalar."""
+    return intervals.estimate([statistics["samples"][name]]).margin
+
+
+def _scalar(statistics: Row, name: str) -> str:
+    value = statistics[name]
     if not math.isfinite(value):
         return number(math.nan)
-    return f"{value:.4g}" + (f" \u00b1 {error:.2g}" if math.isfinite(error) else "")
+    # What a forcing holds fixed scatters by round-off alone.
+    margin = margin_of(statistics, name)
+    return with_margin(f"{value:.4g}", margin if margin > _ROUND_OFF * abs(value) else math.nan)
 
 
 def channels(study: Study) -> list[Channel]:
@@ -119,15 +143,15 @@ def _runs(study: Study) -> Iterator[Row]:
                 labels |= {"resolution": row["resolution"], "filter": row["filter"]}
             data[tuple(labels.values())] = {**found, **labels}
     yield from data.values()
-    yield from (
-        {**row["statistics"], **{key: row[key] for key in study.labels}} for row in study.rows
-    )
+    named = [*study.labels, "constant", "c_s"]
+    yield from ({**row["statistics"], **{key: row[key] for key in named}} for row in study.rows)
 
 
 def write_tables(study: Study, folder: Path) -> None:
     profiles, scalars = [], []
     for found in _runs(study):
         run = {**found, **{f"{name}_error": e for name, e in found["sampling_errors"].items()}}
+        run["samples"] = len(found["samples"]["U"])
         lines = {name: values for name, values in run.items() if isinstance(values, list)}
         for index in range(len(run["y"])):
             profiles.append({**run, **{name: values[index] for name, values in lines.items()}})
@@ -140,6 +164,5 @@ def write_tables(study: Study, folder: Path) -> None:
     )
     means = [column for name in _SCALARS for column in (name, f"{name}_error")]
     scores = ["reference", "profile_error", "profile_error_weighted"]
-    write_csv(
-        folder / "channel.csv", [*study.labels, "state", "turnovers", *means, *scores], scalars
-    )
+    columns = [*study.labels, "state", "turnovers", *means, *scores, "samples", "constant", "c_s"]
+    write_csv(folder / "channel.csv", columns, scalars)

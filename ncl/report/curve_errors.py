@@ -55,6 +55,7 @@ def of_entry(entry: Entry, tables: Sequence[Row]) -> Iterator[Row]:
             continue
         runs = [_logarithms(row["spectra"][index], lengths, table) for row in entry.rows]
         for name, target in (("spectrum_error", truth), ("given_spectrum_error", given)):
+            # A distance between means over the trajectories is one sample, and has no margin.
             *own, floor = ([np.abs(found - target)[held].mean()] for found in (*runs, truth))
             yield {"statistic": name, "at": table["time"], **_summary(own), "reference": floor[0]}
 

@@ -1,4 +1,8 @@
-"""Confidence intervals of means over samples and training seeds."""
+"""95% confidence intervals of means over independent samples and training seeds.
+
+A sample is a whole test trajectory, or between walls a span that outlasts the flow's memory.
+The windows of one trajectory are not independent of each other, and never count as samples.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,39 +10,93 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-_LEVEL = 0.95
+LEVEL = 0.95
 
 
 class Estimate(NamedTuple):
-    """`margin` is half the interval's width, and NaN where nothing was repeated."""
+    """`margin` is half the interval's width, and NaN where the data cannot give one."""
 
     mean: Any
     margin: Any
 
 
-def _margin(scatters: Sequence[np.ndarray]) -> Any:
-    """Each holds independent values along its first axis. Their degrees of freedom are Welch's."""
-    repeated = [values for values in scatters if len(values) > 1]
-    if not repeated:
-        return np.nan * scatters[0][0]
-    variances = [values.var(0, ddof=1) / len(values) for values in repeated]
-    total = np.sum(variances, 0)
-    shares = [(v / total) ** 2 / (len(r) - 1) for v, r in zip(variances, repeated, strict=True)]
-    quantile = stdtrit(1 / np.sum(shares, 0), (1 + _LEVEL) / 2)
-    return np.where(total == 0, 0, quantile * np.sqrt(total))[()]
+class _Scatter(NamedTuple):
+    """The variance of a mean, and the degrees of freedom with which it is known."""
+
+    variance: Any
+    freedom: int
+
+
+def student(freedom: Any) -> Any:
+    """How many standard errors the interval reaches to either side."""
+    return stdtrit(freedom, (1 + LEVEL) / 2)
+
+
+def _scatter(values: np.ndarray) -> _Scatter:
+    """Of independent values along the first axis."""
+    count = len(values)
+    variance = values.var(0, ddof=1) / count if count > 1 else np.nan * values[0]
+    # Equal values are one trajectory twice, an empty bin, or a time that no run has reached.
+    return _Scatter(np.where(variance > 0, variance, np.nan), count - 1)
+
+
+def _interaction(values: np.ndarray) -> Any:
+    """The variance that shows in the scatter of the seeds and again in that of the samples."""
+    seeds, samples = values.shape[:2]
+    residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean((0, 1))
+    return np.square(residuals).sum((0, 1)) / ((seeds - 1) * (samples - 1) * seeds * samples)
+
+
+def _margin(scatters: Sequence[_Scatter], counted_twice: Any = 0) -> Any:
+    """Student's, with Welch's degrees of freedom."""
+    total = sum(scatter.variance for scatter in scatters)
+    # Two seeds may agree by luck, so a scatter that is poorly known weighs more.
+    weights = [scatter.variance * student(scatter.freedom) for scatter in scatters]
+    spread = sum(w**2 / scatter.freedom for w, scatter in zip(weights, scatters, strict=True))
+    variance = np.maximum(total - counted_twice, total / 2)
+    return (student(sum(weights) ** 2 / spread) * np.sqrt(variance))[()]
+
+
+def _paired_margin(samples: np.ndarray, sides: Sequence[np.ndarray]) -> Any:
+    """`samples` are the means over the seeds of `sides`, or the differences of those."""
+    reseeded = [side for side in sides if len(side) > 1]
+    seeds = [_Scatter(side.mean(1).var(0, ddof=1) / len(side), len(side) - 1) for side in reseeded]
+    return _margin([_scatter(samples), *seeds], sum(map(_interaction, reseeded)))
 
 
 @np.errstate(all="ignore")
 def estimate(samples: Any) -> Estimate:
-    """Of `(seed, sample, ...)`. Every seed has met the same windows or trajectories."""
+    """Of `(seed, trajectory, ...)`. With one seed, the interval holds for those weights alone."""
     values = np.array(samples, dtype=float)
-    return Estimate(values.mean((0, 1)), _margin([values.mean(0), values.mean(1)]))
+    mean, by_trajectory = values.mean((0, 1)), values.mean(0)
+    # A positive quantity that scatters widely is skewed, and Student's interval is then too narrow.
+    skew = np.where((values > 0).all((0, 1)), np.sqrt(_scatter(by_trajectory).variance) / mean, 0)
+    return Estimate(mean, (1 + skew) * _paired_margin(by_trajectory, [values]))
 
 
 @np.errstate(all="ignore")
-def differ(first: Any, second: Any) -> bool | None:
-    """Whether two such means differ by more than the noise, compared sample by sample."""
-    ours, theirs = np.array(first, dtype=float), np.array(second, dtype=float)
-    gaps = ours.mean(0) - theirs.mean(0)
-    margin = _margin([gaps, ours.mean(1), theirs.mean(1)])
-    return bool(abs(gaps.mean()) > margin) if np.isfinite(margin) else None
+def paired_difference(first: Any, second: Any) -> Estimate:
+    """Of two means over `(seed, trajectory)`, which share their trajectories."""
+    sides = [np.array(side, dtype=float) for side in (first, second)]
+    gaps = sides[0].mean(0) - sides[1].mean(0)
+    return Estimate(gaps.mean(0), _paired_margin(gaps, sides))
+
+
+@np.errstate(all="ignore")
+def unpaired_difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
+    """Of two means, each over independent samples of its own."""
+    sides = [np.array(side, dtype=float) for side in (first, second)]
+    return Estimate(sides[0].mean(0) - sides[1].mean(0), _margin(list(map(_scatter, sides))))
+
+
+def plausible_errors(samples: Any, count: int, chance: np.random.Generator) -> np.ndarray:
+    """`count` draws of the error of a mean, for a quantity that is no plain mean itself.
+
+    The independent samples lie along the first axis. The draws keep the correlation between the
+    columns, and any sum of columns follows Student's distribution.
+    """
+    values = np.array(samples, dtype=float)
+    size = len(values)
+    mixtures = chance.standard_normal((count, size)) / np.sqrt(size * (size - 1))
+    widening = np.sqrt((size - 1) / chance.chisquare(size - 1, (count, 1)))
+    return np.tensordot(mixtures * widening, values - values.mean(0), 1)

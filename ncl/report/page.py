@@ -42,7 +42,7 @@ _CASE_FIGURES = {
 _CHANNEL_FIGURES = {
     "profiles": (
         channel_figures.profiles,
-        "Each run in its own wall units. Bands and bars are one sampling error.",
+        "Each run in its own wall units. Bands and bars are 95% confidence intervals.",
     ),
     "slices": (
         channel_figures.slices,
@@ -68,7 +68,7 @@ def _of_case(study: Study, case: Case, style: Style, gallery: Gallery) -> list[P
         drawn["statistics"] = (
             statistics.beside_data,
             "All but the first two are means over the last quarter of the run. "
-            "Bands are 95% confidence intervals.",
+            "Bands are 95% confidence intervals, which take two or more test trajectories.",
         )
     if "free_energy" in plain:
         drawn["long_run"] = (
@@ -146,7 +146,9 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
         sections["Cost"] = _of_costs(cases, style, gallery)
     sections["Training"] = _of_trainings(study, style, gallery)
     parts = {
-        "rankings": [(case, tables.ranking(case, study.swept)) for case in ranked],
+        "rankings": [
+            (case, tables.ranking(case, study.swept, study.own_metrics)) for case in ranked
+        ],
         "curve_errors": [
             (case, curve_errors.table(case.leading(), study.given_spectra(case)))
             for case in ranked

@@ -27,38 +27,51 @@ _PANELS = {
     "structure_3": ("Structure function", "$r$", r"$\langle \delta u^3 \rangle$", "x"),
     "structure_4": ("Structure function", "$r$", r"$\langle \delta u^4 \rangle$", "xy"),
 }
+_DISTRIBUTIONS = ("vorticity", "increment")
 _COLUMNS = ("run", "statistic", "at", "value", "margin", "reference", "reference_margin")
 _RUNS = {"samples": "beside_data", "free_samples": "long"}
 
 
+def _estimate(name: str, samples: list[Any]) -> Estimate:
+    mean, margin = estimate(samples)
+    if name in _DISTRIBUTIONS:
+        # Where some trajectory leaves a bin empty, its rare events are too few for an interval.
+        margin = np.where(np.mean(samples, 0).all(0), margin, np.nan)
+    return Estimate(mean, margin)
+
+
 def _estimates(entry: Entry, key: str) -> dict[str, Estimate]:
     """Empty if a seed's run did not get so far."""
-    seeds = [row.get(key) for row in entry.rows]
-    if not all(seeds):
+    if not all(row.get(key) for row in entry.rows):
         return {}
-    return {name: estimate([s[name] for s in entry.values(key)]) for name in entry.first[key]}
+    return {
+        name: _estimate(name, [row[key][name] for row in entry.rows]) for name in entry.first[key]
+    }
 
 
-def _band(plot: Axes, at: list[float], found: Estimate, line: dict[str, Any]) -> None:
+def _band(plot: Axes, at: list[float], found: Estimate, line: dict[str, Any], floor: float) -> None:
+    """A logarithmic axis has no place for what lies under zero, so a band ends at its `floor`."""
     mean, margin = plottable(found.mean), plottable(found.margin)
     plot.plot(at, mean, **line)
-    plot.fill_between(at, mean - margin, mean + margin, color=line["color"], alpha=0.15, lw=0)
+    low, high = (np.maximum(end, floor) for end in (mean - margin, mean + margin))
+    plot.fill_between(at, low, high, color=line["color"], alpha=0.15, lw=0)
 
 
 def _panel(plot: Axes, name: str, case: Case, key: str, style: Style) -> None:
     at, (title, x, y, logarithmic) = case.baseline.first["sample_axes"][name], _PANELS[name]
     reference = _estimates(case.baseline, "reference_samples").get(name)
+    truth = np.array([0, 1]) if reference is None else reference.mean
+    is_logarithmic = "y" in logarithmic and truth.max() > 0
+    floor = max(truth[truth > 0].min(), 1e-12 * truth.max()) / 10 if is_logarithmic else -np.inf
     for entry in case.entries:
         if found := _estimates(entry, key).get(name):
-            _band(plot, at, found, {**style.line(entry.first), "label": entry.title})
-    truth = np.array([0, 1]) if reference is None else reference.mean
+            _band(plot, at, found, {**style.line(entry.first), "label": entry.title}, floor)
     if reference:
-        _band(plot, at, reference, REFERENCE)
+        _band(plot, at, reference, REFERENCE, floor)
     # A run that blows up, or a wide band, would hide all the others.
-    if "y" in logarithmic and truth.max() > 0:
-        low = max(truth[truth > 0].min(), 1e-12 * truth.max())
+    if is_logarithmic:
         plot.set_yscale("log", nonpositive="mask")
-        plot.set_ylim(low / 10, truth.max() * 10)
+        plot.set_ylim(floor, truth.max() * 10)
         plot.yaxis.set_minor_locator(NullLocator())
     elif size := np.abs(truth).max() * (3 if reference else 1.05):
         plot.set_ylim(*np.clip(plot.get_ylim(), -size, size))
@@ -95,9 +108,9 @@ def long_run(case: Case, style: Style) -> Figure:
 
 
 def _rows(entry: Entry, references: dict[str, Estimate]) -> Iterator[Row]:
-    for name, key in (("error_mean", "window_means"), ("correlation_time", "correlation_times")):
-        if samples := entry.values(key):
-            found = {"value": entry.mean(name), "margin": estimate(samples).margin}
+    for name in ("error_mean", "correlation_time"):
+        if entry.values(name):
+            found = {"value": entry.mean(name), "margin": entry.margin(name)}
             yield {"run": _RUNS["samples"], "statistic": name, **found}
     for key, run in _RUNS.items():
         for name, own in _estimates(entry, key).items():

@@ -1,10 +1,10 @@
 """An experiment's results, grouped and ranked."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,16 @@ Row: TypeAlias = Mapping[str, Any]
 STAGE_WORDS = {"prior": "a-priori", "posterior": "a-posteriori"}
 # The rows that share these differ only by their seed.
 ENTRY = ("model", "stage", "from_grid")
+# Where an evaluation keeps a measure's value for each trajectory.
+_SAMPLES = {"error_mean": "error_samples", "correlation_time": "correlation_time_samples"}
 # More curves than this cannot be told apart.
 _MOST_CURVES = 10
 _MOST_WARNINGS = 6
 _LARGEST_ROUNDING = 0.1
+# A run follows the data until its error is this share of the level at which it saturates.
+_FOLLOWING = 0.5
+# Up to this ratio, two errors along one run differ by chance.
+_WORSE = 1.1
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -57,6 +63,15 @@ class Entry:
     def mean(self, key: str) -> float:
         return float(np.mean(self.values(key))) if self.values(key) else math.nan
 
+    def margin(self, key: str) -> float:
+        """Half the width of the 95% interval of `error_mean` or `correlation_time`."""
+        return float(intervals.estimate(self.values(_SAMPLES[key])).margin)
+
+    @property
+    def has_one_seed(self) -> bool:
+        """Whether it was trained from a random seed, and only once."""
+        return len(self.rows) == 1 and self.first.get("seed") is not None
+
     @property
     def survives(self) -> bool:
         return min(self.values("survival_time")) >= self.first["duration"]
@@ -67,15 +82,16 @@ class Case:
     """Entries that ran on the same data in the same formulation, best first."""
 
     entries: list[Entry]
+    too_few_samples: ClassVar[str] = "that takes two or more test trajectories."
 
     @property
     def baseline(self) -> Entry:
         return next(entry for entry in self.entries if entry.first["model"] == "none")
 
-    def leading(self) -> "Case":
+    def leading(self) -> Self:
         """The best entries, and the run without closure."""
         best = self.entries[:_MOST_CURVES]
-        return Case(best if self.baseline in best else [*best, self.baseline])
+        return replace(self, entries=best if self.baseline in best else [*best, self.baseline])
 
     @property
     def slug(self) -> str:
@@ -93,27 +109,62 @@ class Case:
         if len(self.entries) == 1:
             return "No model was evaluated."
         if not best.mean("error_mean") < plain:
-            return "No model beats the run without closure."
+            return "No model has a lower error than the run without closure."
         if math.isinf(plain):
-            return f"Best: {best.title}. The run without closure blows up."
-        ratio = best.mean("error_mean") / plain
-        verdict = f"Best: {best.title}, with {ratio:.2f} times the error of no closure."
-        ours, tied = best.values("window_means"), []
-        for rival in self.leading().entries[1:]:
-            if intervals.differ(ours, rival.values("window_means")) is False:
+            opening = f"Best: {best.title}. The run without closure blows up."
+        else:
+            ratio = best.mean("error_mean") / plain
+            opening = f"Best: {best.title}, with {ratio:.2f} times the error of no closure."
+        return " ".join([opening, *self.doubts("error_mean")])
+
+    def difference(self, first: Entry, second: Entry) -> intervals.Estimate:
+        """Of the error that ranks the entries."""
+        samples = (entry.values("error_samples") for entry in (first, second))
+        return intervals.paired_difference(*samples)
+
+    def doubts(self, measure: str) -> Iterator[str]:
+        """Sentences on how far the best entry's lead in this measure can be trusted."""
+        best, *rivals = self.leading().entries
+        untested, tied, by_weights = False, [], []
+        for rival in (rival for rival in rivals if math.isfinite(rival.mean(measure))):
+            gap, margin = self.difference(rival, best)
+            if math.isnan(margin):
+                untested = True
+            elif gap <= margin:
                 tied.append(rival.title)
-        return verdict + f" Its lead is within the noise over: {'; '.join(tied)}." * bool(tied)
+            elif best.has_one_seed or rival.has_one_seed:
+                by_weights.append(rival.title)
+        if untested:
+            yield f"Its lead is not tested against noise, since {self.too_few_samples}"
+        if tied:
+            yield f"Its lead is within the noise over: {'; '.join(tied)}."
+        if by_weights:
+            yield (
+                "One training seed shows a lead for these weights, and not for their recipe, "
+                f"over: {'; '.join(by_weights)}."
+            )
 
     def _falls_behind(self) -> list[str]:
-        """Where along the whole run the best model does worse than none."""
+        """Where the best model does worse than none, while that still follows the data."""
         best, plain = self.entries[0], self.baseline.first
-        behind = np.mean(best.values("error"), 0) > np.multiply(plain["error"], 1 + 1e-4)
+        errors = np.array(plain["error"])
+        saturated = min(errors[np.isfinite(errors)].max(), 1)
+        following = np.logical_and.accumulate(errors < _FOLLOWING * saturated)
+        behind = following & (np.mean(best.values("error"), 0) > _WORSE * errors)
         if best is self.baseline or not behind.any():
             return []
+        times = np.array(plain["times"])[behind]
         return [
-            f"{best.title} is worse than no closure along {behind.mean():.0%} of the test "
-            f"trajectories, first at t = {plain['times'][behind.argmax()]:.3g}."
+            f"{best.title} is worse than no closure along the whole test trajectories, first at "
+            f"t = {times[0]:.3g} and last at t = {times[-1]:.3g}, before either has lost the flow."
         ]
+
+    def _loses(self, entry: Entry) -> bool:
+        """Whether its error is above that of no closure, and not known to be so by chance."""
+        if not entry.mean("error_mean") > self.baseline.mean("error_mean") * (1 + 1e-4):
+            return False
+        gap, margin = self.difference(entry, self.baseline)
+        return not gap <= margin
 
     def _rounded(self) -> list[str]:
         noisy = [
@@ -128,7 +179,7 @@ class Case:
 
     def cautions(self) -> list[str]:
         plain, found = self.baseline.mean("error_mean"), self._falls_behind() + self._rounded()
-        losers = [entry for entry in self.entries if entry.mean("error_mean") > plain * (1 + 1e-4)]
+        losers = list(filter(self._loses, self.entries))
         if len(losers) > _MOST_WARNINGS:
             found.append(f"{len(losers)} models lose to no closure: those ranked below it.")
         else:
@@ -222,7 +273,8 @@ class Study:
 
     @property
     def own_metrics(self) -> list[str]:
-        return list(dict.fromkeys(name for row in self.rows for name in row["own_metrics"]))
+        """In the config's order."""
+        return [metric["name"] for metric in self.config["evaluation"].get("metrics", [])]
 
     def flows(self) -> dict[str, Entry]:
         """The DNS of each flow, with a row for each trajectory."""

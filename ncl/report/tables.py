@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ncl.config.columns import CHANNEL, LONG_RUN, MEASURES, TRAINED_ON
-from ncl.report.intervals import estimate
 from ncl.report.study import STAGE_WORDS, Case, Entry, Row, Study, grouped, title_of
 from ncl.store.files import write_bytes
 
@@ -25,9 +24,10 @@ RANKING = {
     "backscatter": "Back\u00adscatter",
     "symmetry_error": "Symmetry error",
     "parameters": "Para\u00admeters",
+    "constant": "Constant",
     "step_ms": "ms per step",
 }
-_HEADLINE = ("error_mean", "survival_time", "step_ms")
+_HEADLINE = ("error_mean", "survival_time", "step_ms", "constant")
 _SWEEP_LINES = 5
 FILTER_ANALYSIS = {
     "divergence": "Divergence",
@@ -97,13 +97,22 @@ def number(value: float) -> str:
     return "blows up" if math.isinf(value) else f"{value:.3g}"
 
 
-def _margin(samples: Sequence[Sequence[float]]) -> str:
-    margin = estimate(samples).margin
-    return f" \u00b1\u00a0{margin:.2g}" if math.isfinite(margin) else ""
+def with_margin(text: str, margin: float) -> str:
+    return f"{text} \u00b1\u00a0{margin:.2g}" if math.isfinite(margin) else text
+
+
+def constant_of(row: Row) -> str:
+    """A classical closure's constant, with the C_s that the literature would call it."""
+    if row["constant"] is None:
+        return ""
+    text = f"{row['constant']:.3g}"
+    return text if row["c_s"] is None else f"{text} (C_s {row['c_s']:.3g})"
 
 
 def _cell(entry: Entry, key: str) -> str:
     values = entry.values(key)
+    if key == "constant":
+        return constant_of(entry.first)
     if key == "parameters":
         return f"{values[0]:,}"
     if key == "survival_time":
@@ -111,19 +120,19 @@ def _cell(entry: Entry, key: str) -> str:
     if key == "correlation_time" and values:
         if min(values) >= entry.first["duration"]:
             return f"over {entry.first['duration']:.3g}"
-        return number(entry.mean(key)) + _margin(entry.values("correlation_times"))
+        return with_margin(number(entry.mean(key)), entry.margin(key))
     if key in ("backscatter", "symmetry_error"):
         return f"{entry.mean(key):.3f}"
     text = number(entry.mean(key))
     if key == "error_mean":
-        text += _margin(entry.values("window_means"))
+        text = with_margin(text, entry.margin(key))
     if key in ("error_mean", "error_first_window") and len(values) > 1:
         text += f" ({number(min(values))} to {number(max(values))})"
     return text
 
 
-def ranking(case: Case, swept: Row) -> list[list[str]]:
-    own = list(case.baseline.first["own_metrics"])
+def ranking(case: Case, swept: Row, own: Sequence[str]) -> list[list[str]]:
+    """`own` names the user's metrics."""
     values = [swept.get(entry.first["model"], {}).get("values", {}) for entry in case.entries]
     settings = list(dict.fromkeys(path for member in values for path in member))
     rows = [["Model", *settings, *RANKING.values(), *own]]

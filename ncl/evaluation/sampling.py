@@ -1,0 +1,46 @@
+"""Independent samples of a measure, from which the report takes its confidence intervals."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+# Means over spans of so many correlation times are as good as independent.
+_MEMORIES_PER_SPAN = 5
+
+
+def jackknife(measure: Callable[[np.ndarray], float], count: int) -> list[float]:
+    """Pseudo-values of a measure that is no plain mean. They scatter as samples of it would.
+
+    `measure` takes the indices of those of the `count` samples that it may use.
+    """
+    everything = np.arange(count)
+    whole = measure(everything)
+    if count < 2:
+        return [whole]
+    others = (measure(np.delete(everything, index)) for index in everything)
+    return [count * whole - (count - 1) * value for value in others]
+
+
+def memory(series: np.ndarray) -> float:
+    """How many values of a `(time, run)` series are worth one independent value.
+
+    That is the integrated autocorrelation time, summed until the correlation first ends.
+    """
+    fluctuations, length = series - series.mean(), len(series)
+    power = np.abs(np.fft.rfft(fluctuations, 2 * length, axis=0)) ** 2
+    covariances = np.fft.irfft(power.sum(1))[:length]
+    if not covariances[0] > 0:
+        return 1.0
+    lasting = np.logical_and.accumulate(covariances > 0)
+    return float(2 * covariances[lasting].sum() / covariances[0] - 1)
+
+
+def independent_spans(series: np.ndarray, most: int) -> int:
+    """Into how many spans each run of `(time, run, quantity)` can be cut.
+
+    Never fewer than two: the runs that seem to forget quickly are those that scatter little by
+    chance, so intervals for those alone would be too narrow. Two spans give a wide one.
+    """
+    longest = max(memory(quantity) for quantity in np.moveaxis(series, -1, 0))
+    return max(2, min(most, math.floor(len(series) / (_MEMORIES_PER_SPAN * longest))))
