@@ -1,6 +1,7 @@
 """Keys last: users' results are found by them."""
 
 import json
+from collections import defaultdict
 
 import pytest
 import torch
@@ -21,6 +22,7 @@ from ncl.pipeline.plan import plan
 from ncl.store.files import digest
 
 PINNED = json.loads((ROOT / "tests" / "fixtures" / "keys_1.json").read_text())
+PINNED_2 = json.loads((ROOT / "tests" / "fixtures" / "keys_2.json").read_text())
 
 
 @pytest.mark.parametrize("name", PINNED)
@@ -32,6 +34,17 @@ def test_released_configs_keep_their_keys(name, monkeypatch):
     keys = {stage: key for stage, key in PINNED[name]["keys"].items() if stage != "plots"}
     for stage, pinned in keys.items():
         assert digest(sorted(job.key for job in jobs if job.stage == stage)) == pinned, stage
+
+
+@pytest.mark.parametrize("name", PINNED_2)
+def test_configs_of_the_second_release_keep_the_keys_of_their_data_and_trainings(name):
+    keys = defaultdict(list)
+    for job in plan(Config.model_validate(PINNED_2[name]["config"])):
+        if job.stage in ("dns", "filter"):
+            keys[job.stage].append(job.key)
+        elif job.stage in ("prior", "posterior"):
+            keys[f"{job.stage} {job.label.partition(f'_{job.stage}_')[0]}"].append(job.key)
+    assert {group: digest(sorted(own)) for group, own in keys.items()} == PINNED_2[name]["keys"]
 
 
 @pytest.mark.parametrize("default", [0.5, None, [1, 2], Section()])
