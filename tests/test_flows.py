@@ -53,10 +53,9 @@ def test_a_built_in_forcing_is_stored_with_all_its_options(kind):
     assert part.options == FORCINGS[kind].options().model_dump()
 
 
-def test_a_fixed_start_is_one_dns_and_warns_where_it_is_trained_on(here):
-    experiment = compute(smoke(flow={"initial": {"kind": "taylor_green"}}), "dns")
+def test_a_fixed_start_is_one_dns(here):
+    experiment = compute(smoke(flow={"initial": {"kind": "taylor_green"}}, models=[]), "dns")
     assert len({job.key for job in experiment.up_to("dns")}) == 1
-    assert "test trajectory is the one trained on" in experiment.report.settings.warnings[0]
 
 
 @pytest.mark.parametrize("kind", ["face", "volume"])

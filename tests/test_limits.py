@@ -3,11 +3,14 @@
 import pytest
 import torch
 from experiments import smoke
+from support import ROOT
 
 import ncl
 from ncl.closures.building import build_closure
 from ncl.config.closures import BUILT_INS
+from ncl.config.loading import load_config
 from ncl.config.parts import Recipe
+from ncl.config.schema import merge
 from ncl.errors import InputError
 from ncl.pipeline import capacity, costs
 from ncl.pipeline.experiment import Experiment
@@ -30,6 +33,15 @@ OVERSIZED = {
     "convective steps": ({"flow": {"initial": {"energy": 1e20}}}, "Slow the flow down"),
     "cells": ({"dns": {"resolution": 2**18}, "flow": {"reynolds": 1e9}}, "dns.resolution"),
     "batch": ({"prior": {"batch_size": 10**10}}, "prior.batch_size"),
+    "updates": ({"prior": {"iterations": 1e9}}, "prior.iterations"),
+    "rollouts": ({"posterior": {"iterations": 5e7}}, "posterior.iterations"),
+    "substeps": ({"les": {"substeps": 1e8}}, "les.substeps"),
+    "history": ({"prior": {"optimizer": "lbfgs", "history": 1e9}}, "prior.history"),
+    "drag": ({"flow": {"forcing": {"drag": 1e12}}}, "flow.forcing.drag"),
+    "amplitude": ({"flow": {"forcing": {"amplitude": 1e20}}}, "Slow the flow down"),
+    "horizon": ({"evaluation": {"horizon": 1e308}}, "evaluation.horizon"),
+    "long box": ({"flow": {"lengths": 1e308}}, "flow.lengths"),
+    "short box": ({"flow": {"lengths": 1e-300}}, "flow.lengths"),
 }
 
 
@@ -44,6 +56,34 @@ def test_it_is_refused_with_its_cause(case, here):
 
     with pytest.raises(InputError, match=cause):
         start()
+
+
+PROFILE = {"name": "a", "friction_reynolds": 180, "columns": {"y": [0, 0.1, 1], "U": [0, 11, 18]}}
+ROWS = [[8, 10**8, 4]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"posterior": {"statistics": {"skip": 1e9}}}, "posterior.statistics.skip"),
+        ({"posterior": {"statistics": {"burn_in": 1e308}}}, "posterior.statistics"),
+        ({"evaluation": {"statistics": {"until": 1e308}}}, "evaluation.statistics"),
+        ({"dns": {"burn_in": 1e9}}, "dns.burn_in"),
+        ({"les": {"resolutions": ROWS}}, "les.resolutions"),
+        ({"evaluation": {"finer_resolutions": ROWS}}, "evaluation.finer_resolutions"),
+        ({"dns": {"scheme": "staggered", "resolution": ROWS[0]}}, "dns.resolution"),
+    ],
+)
+def test_an_oversized_channel_is_refused_with_its_cause(settings, cause, here):
+    def planned(changes):
+        on_profiles = {"dns": {"scheme": "none"}, "evaluation": {"profiles": [PROFILE]}}
+        return Experiment(
+            load_config([ROOT / "config/channel_small.yaml"], merge(on_profiles, changes))
+        )
+
+    planned({})
+    with pytest.raises(InputError, match=cause):
+        planned(settings)
 
 
 def test_too_many_jobs_are_refused_while_they_are_counted(monkeypatch):

@@ -152,6 +152,28 @@ def test_an_edit_changes_the_keys_from_the_parts_stage_on(role, here):
     assert ({job.stage for job in changed} & {"dns"} == set()) == (stage != "dns")
 
 
+@pytest.mark.parametrize("edited", [*ROLES, "comment"])
+@pytest.mark.parametrize("role", ROLES)
+def test_an_edit_to_another_part_in_the_same_file_changes_no_key(role, edited, here):
+    text = (ROOT / FILE).read_text()
+    (here / "mine.py").write_text(text)
+    before = [job.key for job in Experiment(smoke(**ROLES[role][0])).jobs]
+    if edited == "comment":
+        (here / "mine.py").write_text(text.replace("A steady", "One steady") + "# The end.\n")
+    else:
+        break_part(here, edited, "nan")
+    after = [job.key for job in Experiment(smoke(**ROLES[role][0])).jobs]
+    assert (after == before) == (edited != role)
+
+
+def test_the_example_parts_pass_their_trials(here):
+    copy_parts(here)
+    jobs = Experiment(smoke(**ALL_FIVE)).jobs
+    trials = trials_for(jobs, jobs, 1e9)
+    list(map(try_out, trials))
+    assert {trial.role for trial in trials} == set(ROLES)
+
+
 @pytest.mark.parametrize("scheme", ["staggered", "spectral"])
 def test_a_dns_applies_the_users_filter_as_it_runs(scheme, device, here):
     copy_parts(here)

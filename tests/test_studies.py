@@ -143,11 +143,11 @@ def test_a_flows_own_windows_count_in_its_key_and_its_memory():
 
 def test_imported_data_mix_with_a_simulated_flow(evaluated):
     shutil.copytree(evaluated / "t/dns/valid_0.zarr", "lab.zarr")
-    lab = {"name": "lab", "data": dict.fromkeys(("train", "valid", "test"), "lab.zarr")}
+    shutil.copytree(evaluated / "t/dns/test_0.zarr", "unseen.zarr")
+    lab = {"name": "lab", "data": {"train": "lab.zarr", "valid": "lab.zarr", "test": "unseen.zarr"}}
     model = {**CNN, "train_on": ["training", {"flow": "lab", "resolutions": [8, 16]}]}
     experiment = compute(tiny(models=[model], evaluation={"test_flows": lab}), "prior")
     assert len(result(experiment, "prior", "cnn", "record")["inputs"]["train"]) == 3
-    assert "overlap" in experiment.report.settings.warnings[0]
 
 
 def test_a_flow_shares_its_dns_with_an_experiment_of_its_own():

@@ -15,13 +15,14 @@ from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.flows.building import build_flow
+from ncl.parts.data_files import reading_copies, write_copies
 from ncl.parts.loading import write_sources
 from ncl.solver.equations import NavierStokes
 from ncl.store.files import write_bytes
 from ncl.store.layout import STAGGERING
 from ncl.store.weights import WEIGHTS, checksum, read_description, recipe_of, shipped, weights_file
 
-_SOURCE = "source"
+_SOURCE, _DATA = "source", "data"
 
 
 def save_closure(
@@ -32,7 +33,7 @@ def save_closure(
         "format_version": Physics(**details["physics"]).format_version,
         "closure": recipe.kind,
         "options": recipe.options,
-        **recipe.model_dump(include={"network_precision"}, exclude_defaults=True),
+        **recipe.model_dump(include={"files", "network_precision"}, exclude_defaults=True),
         "staggering": STAGGERING,
         **details,
     }
@@ -42,6 +43,7 @@ def save_closure(
     }
     description["checksum"] = checksum(description, save(state))
     write_sources(recipe, folder / _SOURCE)
+    write_copies(recipe, folder / _DATA)
     write_bytes(folder / WEIGHTS, save(state, {"ncl": json.dumps(description)}))
 
 
@@ -54,12 +56,13 @@ def load_closure(
     """A trained closure on the CPU, built on its own flow or on another.
 
     A closure from a user's file runs the code in the `source` folder beside its weights.
+    It reads the copy in the `data` folder of any file that has changed since it was trained.
     """
     file, description = weights_file(path), read_description(path)
     flow = flow or build_flow(Physics(**description["physics"]))
     state = load_file(file)
     chosen = {"network_precision": network_precision} if network_precision else {}
-    recipe = recipe_of(description | chosen)
+    recipe = reading_copies(recipe_of(description | chosen), file.parent / _DATA)
     # Building draws starting weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         closure = build_closure(recipe, flow, file.parent / _SOURCE)

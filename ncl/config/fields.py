@@ -75,7 +75,7 @@ Name = Annotated[str, BeforeValidator(_safe_name)]
 Listed = Annotated[list[Item], BeforeValidator(_listed)]
 Some = Annotated[list[Item], Field(min_length=1), BeforeValidator(_listed)]
 Distinct = Annotated[Some[Item], AfterValidator(_distinct)]
-Resolution = Some[Annotated[Count, Field(ge=4)]]
+Resolution = Some[Annotated[Count, Field(ge=4, le=2**16)]]
 Precision = Literal["float32", "float64"]
 
 

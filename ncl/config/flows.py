@@ -4,7 +4,7 @@ import math
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from ncl.config.fields import Count, NonNegative, Number, Positive, Section, Some, parse_scalar
 from ncl.config.parts import BuiltIn, built_in_or_own
@@ -18,7 +18,13 @@ def _multiple_of_pi(value: Any) -> Any:
     return float(match[1] or 1) * math.pi / int(match[2] or 1) if match else value
 
 
-Length = Annotated[Positive, BeforeValidator(_multiple_of_pi)]
+def _within_range(length: float) -> float:
+    if not 1e-30 <= length <= 1e30:
+        raise ValueError(f"must be from 1e-30 to 1e30, not {length:g}. Use other units.")
+    return length
+
+
+Length = Annotated[Positive, AfterValidator(_within_range), BeforeValidator(_multiple_of_pi)]
 
 
 class LinearOptions(Section):

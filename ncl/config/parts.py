@@ -10,6 +10,10 @@ from pydantic import AfterValidator, ConfigDict, Field
 from ncl.config.fields import Name, Record, Section, suggestion
 
 NetworkPrecision = Literal["float32", "bfloat16"]
+# Among a part's sources, this marks code of a package elsewhere, which is imported where it lies.
+IN_PLACE = "in-place/"
+# And this marks code from a folder that the part adds to `sys.path`.
+ON_PATH = "on-path/"
 
 
 def built_in_or_own(noun: str, choices: Iterable[str]) -> AfterValidator:
@@ -44,12 +48,22 @@ class BuiltIn:
 
 
 class Part(Record):
-    """`kind` is a built-in's name or `place:Name`. `sources` holds the user's code by file."""
+    """`kind` is a built-in's name or `place:Name`. `sources` holds the user's code by file.
+
+    `files` holds the fingerprint of each file or folder that its options name.
+    """
 
     kind: str
     options: dict[str, Any]
     sources: dict[str, str] = {}
+    files: dict[str, str] = {}
     version: int = 1
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it holds all that it needs, and reads no code or data where they lie."""
+        is_module = self.sources and not self.kind.rpartition(":")[0].endswith(".py")
+        return not (self.files or is_module or any(n.startswith(IN_PLACE) for n in self.sources))
 
 
 class Recipe(Part):
@@ -70,4 +84,7 @@ def parts_in(value: Any) -> Iterator[Part]:
         yield value
     elif isinstance(value, Record | dict):
         for item in dict(value).values():
+            yield from parts_in(item)
+    elif isinstance(value, list):
+        for item in value:
             yield from parts_in(item)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.flows.channel import channel_start
 from ncl.flows.initial import random_field
+from ncl.parts.data_files import check_files
 from ncl.parts.loading import load
 from ncl.solver.equations import Kolmogorov, NavierStokes
 from ncl.solver.grid import Grid
@@ -46,7 +48,16 @@ class _OwnForcing:
         return self._copies[place](u)
 
 
+def _refuse(reason: str, u: Tensor) -> Tensor:
+    raise InputError(reason)
+
+
 def _forcing(part: Part, grid: Grid) -> Callable[[Tensor], Tensor]:
+    try:
+        check_files(part)
+    except InputError as error:
+        # Weights that were trained under this forcing seldom apply it, and so still load.
+        return _OwnForcing(part.kind, partial(_refuse, str(error)))
     forcing: Callable[[Tensor], Tensor] = load(part, FORCINGS)(grid, **part.options)
     return forcing if part.kind in FORCINGS else _OwnForcing(part.kind, forcing)
 

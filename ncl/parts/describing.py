@@ -13,6 +13,7 @@ from ncl.config.parts import BuiltIn, Named, Part, Recipe
 from ncl.config.physics import Sinusoid
 from ncl.config.schema import Model
 from ncl.errors import InputError
+from ncl.parts.data_files import fingerprints
 from ncl.parts.sources import read_source, source_files
 
 
@@ -35,15 +36,13 @@ def describe(
         settings = validate(built_ins[kind].options, options, f"{key}.options")
         return Part(kind=kind, options=identity(settings), version=built_ins[kind].version)
     place, name = kind.rsplit(":", 1)
+    typed = _typed(options or {}, f"{key}.options")
     try:
+        files = fingerprints(typed)
         sources = {file: read_source(path) for file, path in source_files(place).items()}
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
-    return Part(
-        kind=f"{Path(place).name}:{name}",
-        options=_typed(options or {}, f"{key}.options"),
-        sources=sources,
-    )
+    return Part(kind=f"{Path(place).name}:{name}", options=typed, sources=sources, files=files)
 
 
 def describe_forcing(forcing: Forcing, key: str) -> Sinusoid | Part:

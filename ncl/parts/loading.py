@@ -15,10 +15,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ncl.config.parts import BuiltIn, Part
+from ncl.config.parts import IN_PLACE, ON_PATH, BuiltIn, Part
 from ncl.errors import InputError
-from ncl.parts.sources import IN_PLACE, read_source
+from ncl.parts.data_files import check_files
+from ncl.parts.sources import read_source
 from ncl.store.files import digest, write_bytes
+
+_PACKAGE = "ncl_part_"
 
 
 class _Folder:
@@ -29,9 +32,10 @@ class _Folder:
 
     def __init__(self, folder: Path, package: str) -> None:
         self.package = package
-        self.names = {path.stem for path in folder.iterdir()}
+        places = [folder, folder / ON_PATH]
+        self.names = {path.stem for place in places for path in place.glob("*")}
         spec = ModuleSpec(package, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
+        spec.submodule_search_locations = list(map(str, places))
         sys.modules[package] = module_from_spec(spec)
         sys.meta_path.insert(0, self)
 
@@ -66,7 +70,7 @@ class _Loader(SourceFileLoader):
 
 @cache
 def _folder(path: Path, content: str) -> _Folder:
-    return _Folder(path, f"ncl_part_{digest([str(path), content])}")
+    return _Folder(path, f"{_PACKAGE}{digest([str(path), content])}")
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -96,14 +100,26 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="ncl-parts-")
 
 
+def scratch_folder() -> Path:
+    """Where this process keeps the frozen code that it runs."""
+    return Path(_scratch().name)
+
+
+def forget_modules() -> None:
+    """Has the files that parts import run again at the next load, as they would in a new job."""
+    for name in [name for name in sys.modules if name.startswith(_PACKAGE) and "." in name]:
+        del sys.modules[name]
+
+
 def load(part: Part, built_ins: Mapping[str, BuiltIn], folder: Path | None = None) -> Any:
     """The class or function. `folder` holds its files where the part itself does not."""
     path = built_ins[part.kind].path if part.kind in built_ins else part.kind
     place, _, name = path.rpartition(":")
     if not place:
         raise InputError(f"this ncl has no part named '{part.kind}'. Upgrade ncl.")
+    check_files(part)
     if place.endswith(".py"):
-        folder = folder or write_sources(part, Path(_scratch().name, digest(part.sources)))
+        folder = folder or write_sources(part, scratch_folder() / digest(part.sources))
         module = _import_file(folder / Path(place).name)
     else:
         module = import_module(place)
@@ -118,22 +134,25 @@ def blamed(part: Part, role: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The user's code may raise anything.
-        names = sorted((name.removeprefix(IN_PLACE) for name in part.sources), key=len)
+        texts = {_unmarked(name): text for name, text in part.sources.items()}
         places = [
             f" ({name}, line {frame.lineno})"
             for frame in traceback.extract_tb(error.__traceback__)
-            for name in names
+            for name in sorted(texts, key=len)
             if frame.filename.endswith(f"/{name}")
-            and frame.line == _line(part, name, frame.lineno or 0)
+            and frame.line == _line(texts[name], frame.lineno or 0)
         ]
         place = places[-1] if places else _definition(part)
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(f"{role} {part.kind}: {kind}{error}{place}") from None
 
 
-def _line(part: Part, name: str, number: int) -> str:
-    lines = part.sources.get(name, part.sources.get(IN_PLACE + name, "")).split("\n")
-    return "".join(lines[number - 1 : number]).strip()
+def _unmarked(name: str) -> str:
+    return name.removeprefix(IN_PLACE).removeprefix(ON_PATH)
+
+
+def _line(text: str, number: int) -> str:
+    return "".join(text.split("\n")[number - 1 : number]).strip()
 
 
 def _definition(part: Part) -> str:
@@ -142,5 +161,5 @@ def _definition(part: Part) -> str:
     for file, text in part.sources.items():
         for number, line in enumerate(text.split("\n"), 1):
             if re.match(rf"((def|class) +)?{name}\b", line):
-                return f" ({file.removeprefix(IN_PLACE)}, line {number})"
+                return f" ({_unmarked(file)}, line {number})"
     return ""

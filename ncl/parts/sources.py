@@ -9,11 +9,10 @@ from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from ncl.config.parts import Part
+from ncl.config.parts import IN_PLACE, ON_PATH, Part
 from ncl.errors import InputError
 
-# Marks code that belongs to a package elsewhere. It counts in the key, and is never copied.
-IN_PLACE = "in-place/"
+_PATH_METHODS = ("sys.path.append", "sys.path.insert", "sys.path.extend")
 
 
 def read_source(path: Path) -> str:
@@ -26,11 +25,23 @@ def read_source(path: Path) -> str:
         raise InputError(f"{path} is not valid Python: {error}.") from None
 
 
-def _imported_names(path: Path, package: str) -> Iterator[str]:
+def _parse(path: Path) -> ast.Module:
     try:
-        tree = ast.parse(read_source(path), path.name)
+        return ast.parse(read_source(path), path.name)
     except SyntaxError as error:
         raise InputError(f"{path} is not valid Python: {error}.") from None
+
+
+def _added_folders(tree: ast.Module) -> Iterator[tuple[Path, bool]]:
+    """Each that the code adds to `sys.path` as plain text, and whether it goes to the front."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in _PATH_METHODS:
+            for item in getattr(node.args[-1], "elts", node.args[-1:]):
+                if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                    yield Path(item.value).resolve(), len(node.args) > 1
+
+
+def _imported_names(tree: ast.Module, package: str) -> Iterator[str]:
     depth = package.count(".") + bool(package)
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -48,7 +59,7 @@ def find_module(name: str) -> ModuleSpec | None:
 
 
 @cache
-def _holds_installed_packages(folder: Path) -> bool:
+def holds_installed_packages(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
 
 
@@ -64,22 +75,31 @@ class _Search:
     def __init__(self, homes: list[Path], own_package: str = "") -> None:
         self.homes, self.own_package = homes, own_package
         self.files: dict[str, Path] = {}
+        # The folders that the code puts before and after those of `sys.path`.
+        self.first: list[Path] = []
+        self.last: list[Path] = []
 
     def _own_roots(self, top: str) -> list[Path]:
         if top == "ncl":
             return []
-        folders = [*self.homes[:1], *sys.path, *self.homes[1:]]
+        folders = [*self.homes[:1], *self.first, *sys.path, *self.homes[1:], *self.last]
         roots = _roots(PathFinder.find_spec(top, list(map(str, folders))) or find_module(top))
         return [
             root
             for root in roots
             if root in self.homes
             or top == self.own_package
-            or not (top in sys.stdlib_module_names or _holds_installed_packages(root))
+            or not (top in sys.stdlib_module_names or holds_installed_packages(root))
         ]
 
-    def follow(self, path: Path, package: str) -> None:
-        for name in _imported_names(path, package):
+    def follow(self, path: Path, package: str, may_add_folders: bool = True) -> None:
+        tree = _parse(path)
+        for folder, is_first in _added_folders(tree) if may_add_folders else ():
+            if is_first:
+                self.first.insert(0, folder)
+            else:
+                self.last.append(folder)
+        for name in _imported_names(tree, package):
             steps = name.split(".")
             for root in self._own_roots(steps[0]):
                 for depth in range(1, len(steps) + 1):
@@ -88,10 +108,16 @@ class _Search:
                     self._add(root, f"{stem}.py")
 
     def _add(self, root: Path, relative: str) -> None:
-        path, name = root / relative, relative if root in self.homes else IN_PLACE + relative
+        path, mark = root / relative, IN_PLACE
+        if root in self.homes:
+            mark = ""
+        elif root in (*self.first, *self.last):
+            mark = ON_PATH
         if path.is_file() and path not in self.files.values():
-            self.files[name] = path
-            self.follow(path, ".".join(relative.split("/")[:-1]))
+            self.files[mark + relative] = path
+            # Code that runs where it lies would not import a frozen copy.
+            may_add_folders = mark != IN_PLACE or not self.homes
+            self.follow(path, ".".join(relative.split("/")[:-1]), may_add_folders)
 
 
 def source_files(place: str) -> dict[str, Path]:
@@ -110,6 +136,16 @@ def source_files(place: str) -> dict[str, Path]:
     search.files[path.name] = path
     search.follow(path, package)
     return search.files
+
+
+def modules_on_path(part: Part) -> list[Path]:
+    """Where the files lie that a part reaches through the folders that it adds to `sys.path`."""
+    names = [name.removeprefix(ON_PATH) for name in part.sources if name.startswith(ON_PATH)]
+    trees = map(ast.parse, part.sources.values() if names else ())
+    paths = (
+        folder / name for tree in trees for folder, _ in _added_folders(tree) for name in names
+    )
+    return [path for path in paths if path.is_file()]
 
 
 def check_unchanged(part: Part) -> None:

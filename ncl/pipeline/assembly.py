@@ -7,10 +7,11 @@ from ncl.config.schema import Config, Runtime
 from ncl.errors import InputError
 from ncl.pipeline import costs
 from ncl.pipeline.cases import Case
-from ncl.pipeline.job import Cost, Job
+from ncl.pipeline.job import PLAN, RESULTS, VERSIONS, Cost, Job, key_of
 from ncl.pipeline.settings import Settings
 from ncl.pipeline.sources import Imported, Source
 from ncl.pipeline.splits import Splits, split_of
+from ncl.store.migrations import EarlierKeys
 
 _MOST_JOBS = 30_000
 
@@ -25,6 +26,10 @@ class Assembly:
         }
         self._runtime = Runtime(**config.model_dump(include={*Runtime.model_fields}))
         self._data: dict[tuple[str, str], list[Job]] = {}
+        self._earlier = {
+            stage: EarlierKeys(stage, version, RESULTS / config.name / PLAN, key_of)
+            for stage, version in VERSIONS.items()
+        }
 
     def add(
         self,
@@ -37,7 +42,10 @@ class Assembly:
         **outside: Any,
     ) -> Job:
         job = Job.create(
-            *(stage, settings, inputs),
+            stage,
+            settings,
+            inputs,
+            self._earlier[stage],
             label=label,
             cost=cost,
             links=links,

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ncl.config.parts import Recipe
+from ncl.config.physics import Physics, Sinusoid
 from ncl.config.training import UNROLLED
 from ncl.errors import InputError
 from ncl.pipeline.flows import expected_flow
@@ -35,7 +36,8 @@ _GPU_SECONDS_PER_PASS = 1e-3
 # Closures for channels are small, and a free run needs no gradient.
 _PASS_IN_FREE_STEPS = 10
 _DISK_BYTES_PER_SECOND = 2e7
-_MOST_DNS_STEPS = 1e8
+_MOST_STEPS = 1e8
+_LONGEST_HISTORY = 10_000
 
 
 def dns(settings: Simulate) -> Cost:
@@ -47,7 +49,10 @@ def dns(settings: Simulate) -> Cost:
     if starts := settings.start_shape:
         output += START_COUNT * len(shape) * math.prod(starts) * itemsize
 
-    steps = _dns_steps(settings)
+    energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
+    duration = settings.burn_in + settings.snapshots * settings.save_interval
+    remedy = "lower dns.resolution, or shorten dns.burn_in or dns.duration"
+    steps = _solver_steps(physics, duration, settings.cfl, energy, remedy)
     # The spectral scheme works on 3/2 as many points per side, in four stages.
     work = scalar * (2 * 1.5 ** len(shape) if settings.scheme == "spectral" else 1)
     cpu, gpu = (
@@ -58,25 +63,42 @@ def dns(settings: Simulate) -> Cost:
     return Cost(fields + (work * len(shape) if work > scalar else 0), output, cpu, gpu)
 
 
-def _dns_steps(settings: Simulate) -> float:
-    physics = settings.physics
+def _check_steps(steps: float, work: str, remedy: str) -> None:
+    """Steps follow one another, so no machine is large enough for too many."""
+    if not steps <= _MOST_STEPS:
+        limit = f"the limit is {_MOST_STEPS:.0g}"
+        raise InputError(f"{work} would take about {steps:.2g} steps, and {limit}. {remedy}.")
+
+
+def _forced_speed(physics: Physics, duration: float) -> float:
+    """Roughly the speed to which a built-in forcing drives a periodic flow."""
+    forcing, side = physics.forcing, min(physics.lengths)
+    if isinstance(forcing, Sinusoid):
+        return min(math.sqrt(abs(forcing.amplitude) * side), abs(forcing.amplitude) * duration)
+    if forcing.kind == "band":
+        return math.cbrt(forcing.options["power"] * side)
+    return max(0, forcing.options["rate"]) * side if forcing.kind == "linear" else 0
+
+
+def _solver_steps(
+    physics: Physics, duration: float, cfl: float, energy: float, remedy: str
+) -> float:
     spacing = min(side / n for side, n in zip(physics.lengths, physics.shape, strict=True))
-    energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
-    convection = 4 * math.sqrt(energy) / spacing
+    convection = max(4 * math.sqrt(energy), _forced_speed(physics, duration)) / spacing
     diffusion = 2 * len(physics.shape) * physics.viscosity / spacing**2
     if physics.faces:
         bulk, _ = expected_flow(physics) or (1, 0)
         convection = 1.5 * abs(bulk) * physics.shape[0] / physics.lengths[0]
         diffusion += 2 * physics.viscosity / np.diff(physics.faces).min() ** 2
-    duration = settings.burn_in + settings.snapshots * settings.save_interval
-    steps = duration * max(convection, diffusion) / settings.cfl
-    if steps > _MOST_DNS_STEPS:
-        remedy = "Raise flow.reynolds" if diffusion > convection else "Slow the flow down"
-        remedy += ", weaken the stretching" * bool(physics.faces)
-        raise InputError(
-            f"dns: a trajectory would take about {steps:.1g} steps, and the limit is "
-            f"{_MOST_DNS_STEPS:.0g}. {remedy}, lower dns.resolution, or shorten dns.duration."
-        )
+    rates = {
+        "Slow the flow down": convection,
+        "Raise flow.reynolds": diffusion,
+        "Lower flow.forcing.drag": getattr(physics.forcing, "drag", 0) / 2,
+    }
+    cause = max(rates, key=rates.__getitem__)
+    steps = duration * rates[cause] / cfl
+    remedies = [cause, "weaken the stretching", remedy] if physics.faces else [cause, remedy]
+    _check_steps(steps, "dns: a trajectory", ", ".join(remedies))
     return steps
 
 
@@ -110,7 +132,12 @@ def kept_fields(recipe: Recipe, dimension: int) -> float:
 
 
 def _free_runs(runs: FreeRuns, shape: Sequence[int], substeps: int, times: float = 1) -> Cost:
-    return _network(shape, runs.count, times * runs.total * substeps / _PASS_IN_FREE_STEPS, 50)
+    steps, start_steps = runs.total * substeps, 0.0
+    _check_steps(steps, "a free run", "Lower les.substeps, or shorten the statistics' duration")
+    if start := runs.spin_up:
+        remedy = "lower les.resolutions, or shorten dns.burn_in"
+        start_steps = _solver_steps(start.physics, start.burn_in, start.cfl, 1, remedy)
+    return _network(shape, runs.count, (times * steps + start_steps) / _PASS_IN_FREE_STEPS, 50)
 
 
 def _both(first: Cost, second: Cost) -> Cost:
@@ -130,9 +157,16 @@ def training(settings: Train, shape: Sequence[int], index: int = 0) -> Cost:
     fields = kept_fields(settings.recipe, len(shape))
     if isinstance(settings, FitConstant):
         passes = 10 * settings.fit.unroll * settings.substeps
+        _check_steps(passes, "fitting a constant", "Lower les.substeps")
         return _network(shape, settings.fit.windows, passes, 20)
     if isinstance(settings, FitToProfiles):
         return _free_runs(settings.target.runs, shape, settings.substeps, 21)
+    stage = "prior" if isinstance(settings, TrainPrior) else "posterior"
+    if settings.training.optimizer == "lbfgs" and settings.training.history > _LONGEST_HISTORY:
+        raise InputError(
+            f"{stage}.history: lbfgs keeps up to {_LONGEST_HISTORY:,} steps. Lower it."
+        )
+    _check_steps(settings.training.iterations, "a training", f"Lower {stage}.iterations")
     if isinstance(settings, TrainPrior):
         return _network(shape, settings.training.batch_size, settings.training.iterations, fields)
     plan = (
@@ -140,16 +174,23 @@ def training(settings: Train, shape: Sequence[int], index: int = 0) -> Cost:
     )
     stages = 3 if plan.solver in UNROLLED else 6
     steps = plan.unroll * (plan.substeps or 1)
+    remedy = "Lower posterior.iterations, unroll or substeps"
+    _check_steps(plan.iterations * steps, "a training", remedy)
     kept = steps * fields if plan.gradient == "direct" else fields
     cost = _network(shape, plan.windows, 1.5 * plan.iterations * steps * stages, 3 * kept)
     if isinstance(settings, TrainOnProfiles):
+        assert plan.statistics
+        skipped = plan.iterations * plan.statistics.skip * (plan.substeps or 1)
+        _check_steps(skipped, "a training", "Lower posterior.statistics.skip or the iterations")
+        cost = _both(cost, _network(shape, plan.windows, skipped / _PASS_IN_FREE_STEPS, 0))
         validations = 1 + plan.iterations / (plan.validate_every or max(10, plan.iterations // 20))
         return _both(cost, _free_runs(settings.target.runs, shape, settings.substeps, validations))
     return cost
 
 
 def evaluation(settings: Evaluate, shape: Sequence[int], trajectories: int, intervals: int) -> Cost:
-    steps = (settings.windows * settings.horizon + intervals) * settings.substeps
+    steps = (min(settings.windows, intervals) * settings.horizon + intervals) * settings.substeps
+    _check_steps(steps, "an evaluation", "Lower les.substeps, evaluation.windows or its horizon")
     cost = _network(shape, trajectories, steps, 50)
     return (
         _both(cost, _free_runs(settings.runs, shape, settings.substeps)) if settings.runs else cost

@@ -6,19 +6,20 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from ncl.config.identity import identity
 from ncl.config.schema import Config
 from ncl.errors import InputError
 from ncl.pipeline import views
-from ncl.pipeline.job import FROZEN, LOG, RESULTS, STAGES, Entry, Job
+from ncl.pipeline.job import FROZEN, LOG, PLAN, RESULTS, STAGES, Entry, Job, key_of
+from ncl.pipeline.named_paths import NamedPaths
 from ncl.pipeline.plan import plan
-from ncl.store import locks
+from ncl.store import locks, migrations
 from ncl.store.artifact import STORE
 from ncl.store.files import read_json, write_bytes, write_json
 from ncl.store.ledger import Damaged
 
-PLAN, LOCK = Path(".jobs", "plan.json"), Path(".jobs", "holder")
+LOCK = Path(".jobs", "holder")
 _LINK_FOLDERS = ("dns", "data", "models", "metrics")
-_COPY_FOLDERS = ("figures", "tables")
 
 
 class Experiment:
@@ -26,6 +27,8 @@ class Experiment:
         self.config, self.folder = config, RESULTS / config.name
         self.jobs = plan(config)
         self.report = self.jobs[-1]
+        self.named = NamedPaths(config, self.jobs)
+        self.named.check()
 
     def up_to(self, stage: str) -> list[Job]:
         return [job for job in self.jobs if STAGES.index(job.stage) <= STAGES.index(stage)]
@@ -55,8 +58,11 @@ class Experiment:
         for job in due:
             job.freeze()
             views.make_room(job)
+        for job in self.jobs:
+            if (key := key_of(job.stage, identity(job.settings), job.inputs)) != job.key:
+                migrations.note_present_key(job.artifact().folder, key)
         entries = [job.model_dump(include={*Entry.model_fields}) for job in self.jobs]
-        write_json(self.folder / PLAN, {"jobs": entries}, "plan")
+        write_json(self.folder / PLAN, {"jobs": entries, "named": self.named.addresses()}, "plan")
         resolved = yaml.safe_dump(
             self.config.model_dump(), sort_keys=False, default_flow_style=None
         )
@@ -69,17 +75,17 @@ class Experiment:
             self._remove_leftovers()
 
     def _remove_leftovers(self) -> None:
-        """Drop what earlier configs showed here. Their results stay in the store."""
+        """Drop what earlier configs showed here, unless this one reads it. The store keeps all."""
         shown = {place for job in self.jobs for place in views.views(job)}
         for name in _LINK_FOLDERS:
             for path in views.links_under(self.folder / name):
-                if path not in shown and STORE in path.readlink().parts:
+                is_needed = path in shown or self.named.name_for(path)
+                if not is_needed and STORE in path.readlink().parts:
                     path.unlink()
                     if not any(path.parent.iterdir()):
                         path.parent.rmdir()
-        for path in (path for name in _COPY_FOLDERS for path in (self.folder / name).glob("*")):
-            if path not in shown and path.is_file() and _is_generated(path):
-                path.unlink()
+        for path in set(views.report_copies(self.folder)) - shown:
+            path.unlink()
         planned = {Path(job.file(FROZEN)) for job in self.jobs}
         frozen = {path for stage in STAGES for path in (self.folder / ".jobs" / stage).glob("*")}
         for path in frozen - planned:
@@ -89,21 +95,16 @@ class Experiment:
                 Path(log).unlink(missing_ok=True)
 
 
-def _is_generated(copy: Path) -> bool:
-    """Tells a report's files from any that a person has edited, or put beside them."""
-    reports = (RESULTS / STORE / "plots").glob("*/output")
-    originals = (report / copy.parent.name / copy.name for report in reports)
-    return any(path.is_file() and path.read_bytes() == copy.read_bytes() for path in originals)
-
-
 def read_plan(folder: Path) -> list[Entry]:
     """The jobs of the config that last ran in an experiment's folder."""
     stored = read_json(folder / PLAN, "plan")
     try:
-        # Version 1 lists a marker for each job, with the job's file beside it.
-        jobs = stored.get("jobs") or [
-            read_json((folder / name).with_suffix(".json"), "plan") for name in stored["markers"]
-        ]
+        jobs = migrations.planned_jobs(stored, folder)
         return [Entry(**{name: job[name] for name in Entry.model_fields}) for job in jobs]
     except (KeyError, TypeError, ValidationError):
         raise Damaged(f"{folder / PLAN} is damaged.") from None
+
+
+def read_named(folder: Path) -> list[str]:
+    """The addresses of other results, which that config names by a path."""
+    return list(read_json(folder / PLAN, "plan").get("named", []))

@@ -8,17 +8,23 @@ from pydantic import ValidationError
 
 from ncl.config.fields import Record
 from ncl.config.identity import identity
+from ncl.config.parts import Part, Recipe, parts_in
 from ncl.config.schema import Runtime
+from ncl.parts.code_digest import with_code_digests
+from ncl.parts.data_files import as_path, files_of
+from ncl.parts.sources import modules_on_path
 from ncl.pipeline.settings import Settings
+from ncl.store import RESULTS
 from ncl.store.artifact import STORE, Artifact
 from ncl.store.files import digest, read_json, write_json
 from ncl.store.ledger import Damaged
+from ncl.store.migrations import EarlierKeys
 
-RESULTS = Path("results")
 # Snakemake deletes and recreates what it knows as a job's output, so that is only a marker.
 # The markers mirror the store, and are made afresh whenever the workflow is read.
 MARKER = ".snakemake/ncl/{experiment}/{stage}/{job}.done"
 FROZEN = "results/{experiment}/.jobs/{stage}/{job}.json"
+PLAN = Path(".jobs", "plan.json")
 LOG = "results/{experiment}/logs/{stage}/{job}.log"
 # Raise a stage's version when its results change for the same settings.
 VERSIONS = {
@@ -31,6 +37,18 @@ VERSIONS = {
     "plots": 4,
 }
 STAGES = tuple(VERSIONS)
+
+
+def key_of(stage: str, settings: Any, inputs: Mapping[str, Sequence[str]]) -> str:
+    """`settings` are given as JSON, and `inputs` by their addresses."""
+    return digest([stage, VERSIONS[stage], with_code_digests(settings), inputs])
+
+
+def _files_read_by(part: Part) -> list[Path]:
+    data = (
+        path for name in part.files for path in (as_path(name), *files_of(as_path(name)).values())
+    )
+    return [*filter(Path.exists, data), *modules_on_path(part)]
 
 
 class Cost(NamedTuple):
@@ -81,18 +99,33 @@ class Job(Entry):
     outside: str | None = None
     # Likewise, an outside weights file.
     weights: str | None = None
+    # The parts of this job and of those before it that read code or data where these lie.
+    unfrozen: tuple[Part, ...] = ()
     # Where parts of the output appear in the experiment's folder.
     links: dict[str, str]
 
     @classmethod
     def create(
-        cls, stage: str, settings: Settings, inputs: Mapping[str, Sequence["Job"]], **details: Any
+        cls,
+        stage: str,
+        settings: Settings,
+        inputs: Mapping[str, Sequence["Job"]],
+        earlier: EarlierKeys,
+        **details: Any,
     ) -> Self:
         addresses = {role: [job.address for job in jobs] for role, jobs in inputs.items()}
         upstream = [job for jobs in inputs.values() for job in jobs]
+        stated = identity(settings)
+        key = key_of(stage, stated, addresses)
+        own = [part.part if isinstance(part, Recipe) else part for part in parts_in(settings)]
+        if any(part.sources for part in own):
+            files = [path for part in own for path in _files_read_by(part)]
+            key = earlier.find(key, stated, addresses, files)
+        parts = [*own, *(part for job in upstream for part in job.unfrozen)]
         return cls(
             stage=stage,
-            key=digest([stage, VERSIONS[stage], identity(settings), addresses]),
+            key=key,
+            unfrozen=tuple({repr(part): part for part in parts if not part.is_frozen}.values()),
             settings=settings,
             inputs=addresses,
             ancestors=sorted({name for job in upstream for name in (job.address, *job.ancestors)}),

@@ -9,7 +9,7 @@ from ncl.config.identity import identity
 from ncl.config.schema import SPLITS, TRAINING_FLOW, Config, Runtime
 from ncl.errors import InputError
 from ncl.parts.describing import describe_named
-from ncl.pipeline import costs
+from ncl.pipeline import costs, leaks
 from ncl.pipeline.assembly import Assembly
 from ncl.pipeline.cases import Candidate, Case, Test
 from ncl.pipeline.channels import Channels
@@ -138,7 +138,7 @@ class _Planner:
             config={key: value for key, value in stated.items() if key not in Runtime.model_fields},
             rows=[test.labels for test, _ in self.evaluations.values()],
             trainings=[labels for labels, _ in self.trainings.jobs],
-            warnings=self.splits.leaks(),
+            warnings=leaks.check(list(self.assembly.jobs.values())),
             test_flows=[name for name, _ in others],
             worth=[labels for labels, _ in prices],
             swept={

@@ -18,6 +18,7 @@ from ncl.config.physics import Physics
 from ncl.config.schema import FILTERS, SPLITS, Dns, Stored
 from ncl.config.walls import check_symmetric
 from ncl.errors import InputError
+from ncl.parts.code_digest import with_code_digests
 from ncl.pipeline.flows import check_start, named_start, per_axis, physics_of
 from ncl.pipeline.settings import (
     Coarsen,
@@ -47,7 +48,8 @@ def check_divides(coarse: Sequence[int], fine: Sequence[int], key: str, fine_key
 
 
 def whole_intervals(span: float, interval: float) -> int:
-    return math.floor(span / interval * (1 + 1e-6))
+    """The count stays finite, so that a limit can refuse it."""
+    return math.floor(min(span / interval * (1 + 1e-6), sys.maxsize))
 
 
 @dataclass(frozen=True)
@@ -279,35 +281,10 @@ def check_same_flow(sources: Sequence[Source]) -> None:
     """Imported trajectories are batched together, so they must obey one equation."""
     headers = [source.header for source in sources if isinstance(source, Imported)]
     for first, header in pairwise(headers):
-        mine, theirs = header.physics.attributes(), first.physics.attributes()
+        mine, theirs = (with_code_digests(each.physics.attributes()) for each in (header, first))
         for name in {**mine, **theirs}:
             if (value := mine.get(name)) != (other := theirs.get(name)):
                 raise InputError(
                     f"data: {header.path} has {name} {value}, but {first.path} has {other}. "
                     "List trajectories of one flow, and any other under evaluation.test_flows."
                 )
-
-
-def leaks(splits: dict[str, list[Source]]) -> list[str]:
-    """Reasons why the test data are not independent of the training data."""
-    found = set()
-    used = [s for s in (*splits["train"], *splits["valid"]) if isinstance(s, Imported)]
-    for test in splits["test"]:
-        if isinstance(test, Simulated):
-            if not test.settings.seed and (splits["train"] or splits["valid"]):
-                found.add(
-                    "The start is fixed, so the test trajectory is the one trained on. "
-                    "Train on another flow, and list this one under evaluation.test_flows."
-                )
-            if test.start and splits["train"]:
-                found.add(
-                    "Every trajectory starts from one perturbed snapshot. The test data are "
-                    "independent only if the burn-in is long enough for them to drift apart."
-                )
-        elif any(
-            test.fingerprint == seen.fingerprint
-            and max(test.first, seen.first) < min(test.end, seen.end) - 1
-            for seen in used
-        ):
-            found.add("The test data overlap the training or validation data.")
-    return sorted(found)

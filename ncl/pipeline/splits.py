@@ -146,13 +146,6 @@ class Splits:
         """A flow's own grids or else the usual ones, and their key."""
         return self.own_grids.get(flow, (usual, _GRIDS))
 
-    def leaks(self) -> list[str]:
-        by_flow = (
-            {role: self.sources.get(split_of(role, flow), []) for role in SPLITS}
-            for flow in self.test_flows
-        )
-        return sorted({text for splits in by_flow for text in sources.leaks(splits)})
-
     def _check_spectra(self) -> None:
         for index, given in enumerate(self.config.evaluation.spectra):
             key = f"evaluation.spectra[{index}]"

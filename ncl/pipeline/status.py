@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ncl.errors import InputError
-from ncl.pipeline import experiment
+from ncl.pipeline import experiment, views
 from ncl.pipeline.job import RESULTS, STAGES, Entry
 from ncl.store import locks
 from ncl.store.artifact import LOCK, STORE
@@ -64,6 +64,11 @@ class _Survey:
         """Addresses in the store, or whole stages of it."""
         for folder, jobs in self.plans.items():
             yield from (job.address for job in jobs or [])
+            if jobs is not None:
+                yield from experiment.read_named(folder)
+            # Only its original shows that a later run may remove the copy of a report's file.
+            if (page := folder / "report.html").is_file():
+                yield from (f"plots/{report.name}" for report in views.reports_behind(page, folder))
             if jobs is None:
                 # No link leads to a paused job or to a report, but their logs name them.
                 for file in (*folder.glob("logs/*/*"), *folder.glob(".jobs/*/*")):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from ncl.config.closures import BUILT_INS
 from ncl.config.fields import Precision, Record
 from ncl.config.parts import NetworkPrecision, Part
 from ncl.config.physics import Physics
+from ncl.config.training import ADAPTIVE
 from ncl.pipeline.job import Job
+from ncl.pipeline.leaks import apart_by_seed
 from ncl.pipeline.settings import (
     Adopt,
     Coarsen,
@@ -20,6 +22,7 @@ from ncl.pipeline.settings import (
     Simulate,
     SpinUp,
     Train,
+    TrainOnProfiles,
     TrainPosterior,
     TrainPrior,
     mixed,
@@ -30,6 +33,8 @@ from ncl.pipeline.settings import (
 _MOST_CELLS = 2**24
 # Up to this multiple of its default options, a built-in closure fits in any memory.
 _SAFE_GROWTH = 4
+_MOST_SEEDS = 8
+Seed: TypeAlias = tuple[int, ...]
 
 
 class Trial(Record):
@@ -43,6 +48,11 @@ class Trial(Record):
     coarse_shape: Shape = ()
     # What the weights were made on.
     origin: Physics | None = None
+    # The setting, if any, by which a closure's training must not draw random numbers.
+    forbids_dropout: str = ""
+    # Of a start: the seeds of test trajectories, and of those trained or validated on.
+    test_seeds: tuple[Seed, ...] = ()
+    training_seeds: tuple[Seed, ...] = ()
 
 
 class Trials(Record):
@@ -84,13 +94,32 @@ def _of_filter(settings: Coarsen) -> Iterator[Trial]:
         yield Trial(role="filter", part=own.part, physics=fine, coarse_shape=physics.shape)
 
 
-def _of_model(settings: Train | Evaluate, physics: Physics, memory: float) -> Iterator[Trial]:
+def _forbids_dropout(job: Job) -> str:
+    """These evaluate the closure twice at one state, and count on the same answer."""
+    if not isinstance(job.settings, TrainPosterior | TrainOnProfiles):
+        return ""
+    training = job.settings.training
+    if training.solver in ADAPTIVE:
+        return f"solver: {training.solver}"
+    if training.gradient == "checkpointed" and job.wants_gpu:
+        return "gradient: checkpointed, unless with device: cpu"
+    return "gradient: adjoint" if training.gradient == "adjoint" else ""
+
+
+def _of_model(job: Job, physics: Physics, memory: float) -> Iterator[Trial]:
+    settings = job.settings
+    assert isinstance(settings, Train | Evaluate)
     trial = partial(Trial, physics=physics, precision=settings.precision)
     if settings.recipe:
         closure, trains = settings.recipe.part, isinstance(settings, Train)
         if closure.sources:
-            precision = settings.recipe.network_precision
-            yield trial(role="closure", part=closure, trains=trains, network_precision=precision)
+            yield trial(
+                role="closure",
+                part=closure,
+                trains=trains,
+                network_precision=settings.recipe.network_precision,
+                forbids_dropout=_forbids_dropout(job),
+            )
         elif _may_be_huge(closure):
             yield trial(role="size", part=closure, trains=trains, memory=memory)
     if isinstance(settings, TrainPrior | TrainPosterior) and settings.own_loss:
@@ -130,13 +159,42 @@ def _trials(job: Job, planned: Mapping[str, Job], memory: float) -> Iterator[Tri
         if spin_up := spin_up_of(job.settings):
             yield from _of_flow(spin_up, job.settings.precision)
         for physics in _physics_of(job, planned):
-            yield from _of_model(job.settings, physics, memory)
+            yield from _of_model(job, physics, memory)
         yield from _transfers(job, planned)
+
+
+def _of_seeds(planned: Sequence[Job]) -> Iterator[Trial]:
+    """A user's start may ignore its seed, and so make the test data the training data."""
+    groups: dict[str, tuple[Trial, set[Seed]]] = {}
+    for test, others in apart_by_seed(planned):
+        if isinstance(test.initial, Part) and test.initial.sources:
+            seeds = tuple(sorted({other.seed for other in others})[:_MOST_SEEDS])
+            trial = Trial(
+                role="start", part=test.initial, physics=test.physics, training_seeds=seeds
+            )
+            groups.setdefault(repr(trial), (trial, set()))[1].add(test.seed)
+    for trial, own in groups.values():
+        yield trial.model_copy(update={"test_seeds": tuple(sorted(own)[:_MOST_SEEDS])})
+
+
+def _around(due: Sequence[Job], planned: Mapping[str, Job], memory: float) -> Iterator[Trial]:
+    """Stored results may rest on parts that were never tried, and a DNS may be too large to try."""
+    own, before = {job.address for job in due}, {name for job in due for name in job.ancestors}
+    for address, job in planned.items():
+        if address in before and address not in own:
+            yield from (trial for trial in _trials(job, planned, memory) if trial.part.sources)
+        elif isinstance(job.settings, Coarsen) and own.intersection(job.ancestors):
+            yield from (
+                t for t in _of_filter(job.settings) if t.role == "forcing" and t.part.sources
+            )
+    if due:
+        yield from _of_seeds(list(planned.values()))
 
 
 def trials_for(due: Sequence[Job], planned: Sequence[Job], memory: float) -> list[Trial]:
     """Forcings come first, since every other trial builds the flow."""
     jobs = {job.address: job for job in planned}
-    found = {repr(trial): trial for job in due for trial in _trials(job, jobs, memory)}.values()
+    trials = [trial for job in due for trial in _trials(job, jobs, memory)]
+    found = {repr(trial): trial for trial in (*trials, *_around(due, jobs, memory))}.values()
     small = (t for t in found if t.role == "closure" or math.prod(t.physics.shape) <= _MOST_CELLS)
     return sorted(small, key=lambda trial: trial.role != "forcing")

@@ -1,10 +1,14 @@
 """The paths that people browse: links into the store, and copies of the report's files."""
 
+import filecmp
 import os
 from pathlib import Path
 
 from ncl.pipeline.job import RESULTS, Job
+from ncl.store.artifact import STORE
 from ncl.store.files import replacing, write_bytes
+
+_COPY_FOLDERS = (".", "figures", "tables")
 
 
 def views(job: Job) -> dict[Path, Path]:
@@ -20,10 +24,14 @@ def link_target(place: Path, source: Path) -> Path:
     return Path(os.path.relpath(source, place.parent))
 
 
+def is_linked(place: Path, source: Path) -> bool:
+    return place.is_symlink() and place.readlink() == link_target(place, source)
+
+
 def _is_shown(job: Job, place: Path, source: Path) -> bool:
     if job.stage == "plots":
         return place.is_file() and place.read_bytes() == source.read_bytes()
-    return place.is_symlink() and place.readlink() == link_target(place, source)
+    return is_linked(place, source)
 
 
 def is_shown(job: Job) -> bool:
@@ -48,6 +56,25 @@ def show(job: Job) -> None:
         elif not _is_shown(job, place, source):
             with replacing(place) as draft:
                 draft.symlink_to(link_target(place, source))
+
+
+def reports_behind(copy: Path, folder: Path) -> list[Path]:
+    """The stored reports that a file in an experiment's folder is an unedited copy of."""
+    originals = {
+        report: report / "output" / copy.relative_to(folder)
+        for report in (RESULTS / STORE / "plots").glob("*")
+    }
+    return [
+        report
+        for report, path in originals.items()
+        if path.is_file() and filecmp.cmp(path, copy, shallow=False)
+    ]
+
+
+def report_copies(folder: Path) -> list[Path]:
+    """Tells a report's files from any that a person has edited, or put beside them."""
+    paths = (path for name in _COPY_FOLDERS for path in (folder / name).glob("*"))
+    return [path for path in paths if path.is_file() and reports_behind(path, folder)]
 
 
 def links_under(folder: Path) -> list[Path]:

@@ -11,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ncl.config.parts import parts_in
 from ncl.errors import InputError
+from ncl.parts.data_files import check_files
 from ncl.parts.sources import check_unchanged
 from ncl.pipeline.job import RESULTS, Job
 from ncl.pipeline.views import show
@@ -112,6 +112,8 @@ def _guard(job: Job, lock: locks.Lock) -> Callable[[], None]:
             raise InputError(f"{error} The same command makes that input again.") from None
         if outside() != fingerprint:
             raise InputError(f"{job.outside} has changed since this run began. Start it again.")
+        for part in job.unfrozen:
+            check_files(part)
 
     return guard
 
@@ -130,7 +132,7 @@ def _compute(
     stage: Stage, job: Job, artifact: Artifact, guard: Callable[[], None], handle_signals: bool
 ) -> None:
     started = time.perf_counter()
-    for part in parts_in(job.settings):
+    for part in job.unfrozen:
         check_unchanged(part)
     with keeping_ledger(artifact.draft) as ledger:
         checkpoints = Checkpoints(artifact.partial, job.runtime.checkpoint_seconds, ledger, guard)

@@ -24,7 +24,7 @@ from ncl.store.trajectory import Trajectory
 def own_start(part: Part, grid: Grid, seed: Sequence[int]) -> Tensor:
     # One number, since that is what every generator takes.
     number = int(np.random.SeedSequence(seed).generate_state(1)[0])
-    with blamed(part, "flow.initial:"), torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(number)
         np.random.seed(number)
         u = load(part, STARTS)(grid, number, **part.options)
@@ -37,7 +37,8 @@ def named_start(
 ) -> Tensor:
     if part.kind in STARTS:
         return load(part, STARTS)(grid, **part.options, seed=seed, dtype=dtype, device=device)
-    return own_start(part, grid, seed).to(device, dtype)
+    with blamed(part, "flow.initial:"):
+        return own_start(part, grid, seed).to(device, dtype)
 
 
 def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.device) -> Tensor:

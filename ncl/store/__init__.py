@@ -1,1 +1,5 @@
 """What ncl keeps on disk. Nothing here imports torch."""
+
+from pathlib import Path
+
+RESULTS = Path("results")

@@ -1,6 +1,5 @@
 """Identifies a store that a config names by what it holds now, whatever it says of itself."""
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -9,28 +8,10 @@ from ncl.errors import InputError
 from ncl.store.files import digest
 from ncl.store.layout import Header, content_checksum, read_header
 from ncl.store.ledger import checksum_of
+from ncl.store.migrations import first_fingerprint
 from ncl.store.notes import NOTES, remembered
 
 EDITED = "edited-"
-
-
-def _as_first_imported(header: Header) -> str:
-    """The fingerprint that `ncl import` gave these values, before stores had a checksum."""
-    stated = {
-        key: header.attributes.get(key) for key in ("lengths", "viscosity", "forcing", "filter")
-    }
-    content = hashlib.sha256(json.dumps([header.shape, stated]).encode())
-    content.update(header.times.tobytes())
-    names = [name for name in ("u", "commutator", "tendency") if name in header.arrays]
-    left, per_chunk = len(header.times), header.arrays["u"]["chunks"][0]
-    for chunk in zip(*map(header.chunks, names), strict=False):
-        blocks = [memoryview((header.path / name).read_bytes()) for name in chunk]
-        for index in range(min(left, per_chunk)):
-            for block in blocks:
-                size = len(block) // per_chunk
-                content.update(block[index * size : (index + 1) * size])
-        left -= per_chunk
-    return content.hexdigest()[:16]
 
 
 def true_fingerprint(header: Header) -> str:
@@ -43,7 +24,7 @@ def true_fingerprint(header: Header) -> str:
     else:
         # What the first release's own jobs wrote has nothing to be checked against.
         is_intact = "key" in attributes.get("provenance", {}) or (
-            _as_first_imported(header) == stated
+            first_fingerprint(header) == stated
         )
     return stated if is_intact else EDITED + found
 

@@ -58,7 +58,7 @@ def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def recipe_of(description: Mapping[str, Any]) -> Recipe:
-    names = ("closure", "options", "network_precision")
+    names = ("closure", "options", "files", "network_precision")
     return validate(Recipe, {name: description[name] for name in names if name in description})
 
 
