@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +46,12 @@ def _seeded_origin(dns: dict[str, Any]) -> str:
     return _origin(dns["physics"], [dns["initial"], *seeded])
 
 
+@cache
+def _growth_rate(path: Path, fingerprint: str) -> float:
+    """Many trajectories start from one snapshot, which is read once for each content."""
+    return steepest_gradient(read_header(path))
+
+
 class Simulation:
     """A trajectory that a planned DNS gives."""
 
@@ -68,7 +74,7 @@ class Simulation:
         found = [self._stretch(_seeded_origin(stated))]
         if isinstance(initial, SnapshotStart):
             header = read_header(Path(self.job.outside or ""))
-            growth = steepest_gradient(header) * self.settings.burn_in
+            growth = _growth_rate(header.path, initial.snapshot) * self.settings.burn_in
             if not initial.perturbation or math.log(initial.perturbation / _ALIKE) + growth < 0:
                 origin = _origin(stated["physics"], initial.snapshot)
                 found.append(self._stretch(origin, header.times[0]))

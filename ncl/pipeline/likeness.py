@@ -6,7 +6,7 @@ Face averages on nested grids agree exactly, so both stores are averaged onto a 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class Snapshots:
             number, within = divmod(index, chunks[0])
             file = header.path / "u" / (str(number) + ".0" * (len(chunks) - 1))
             yield np.memmap(file, header.dtype, "r", shape=tuple(chunks))[within]
+
+    @cached_property
+    def peak_speed(self) -> float:
+        """Of the first and the last snapshot."""
+        ends = self.fields(self.indices[:: len(self.indices) - 1])
+        return max(float(np.abs(field).max()) for field in ends)
 
     def _face_average(self, field: np.ndarray, axis: int, shape: tuple[int, ...]) -> np.ndarray:
         """Of the component along an axis."""
@@ -73,7 +79,7 @@ class Likeness:
         if len(mine.header.shape) != len(theirs.header.shape) or min(common) < 2:
             return
         own, other = (self._sketches(s, tuple(map(_small_divisor, common))) for s in (mine, theirs))
-        slack = _TOLERANCE * np.abs(mine.whole(0, common)).max()
+        slack = _TOLERANCE * mine.peak_speed
         # Sorting by the entry that varies most leaves few pairs to compare.
         entry = other.std(0).argmax()
         order = np.argsort(other[:, entry])

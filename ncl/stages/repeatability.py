@@ -52,7 +52,12 @@ def _differ(found: Tensor, expected: Tensor, tolerance: float = 1e-6) -> bool:
     return bool((found - expected).norm() > tolerance * expected.norm())
 
 
-def _fault(build: Callable[[], Function], fields: Fields, torch_may_draw: bool = False) -> str:
+def _fault(
+    build: Callable[[], Function],
+    fields: Fields,
+    torch_may_draw: bool = False,
+    most_calls: int = _MOST_CALLS,
+) -> str:
     """What else than its input a function's answer depends on, if anything."""
     first, second = fields
 
@@ -71,7 +76,7 @@ def _fault(build: Callable[[], Function], fields: Fields, torch_may_draw: bool =
         return "it draws random numbers"
     if _differ(answer(built_by=1), expected):
         return _BUILT_AT_RANDOM
-    calls = min(_MOST_CALLS, _VALUES_IN_ALL_CALLS // first.numel())
+    calls = min(most_calls, _VALUES_IN_ALL_CALLS // first.numel())
     if any(_differ(answer(earlier=[second] * count), expected) for count in {1, max(1, calls)}):
         return "it keeps a state from call to call, as a memory or its own random generator does"
     return ""
@@ -135,14 +140,16 @@ def check_closure(trial: Trial, flow: NavierStokes, fields: Fields) -> None:
                 f"{fault}, and does not save them with its weights, so a later job would build "
                 "another closure. Keep them with register_buffer."
             )
-        if fault or (trial.trains and (fault := _fault(in_training, pairs, torch_may_draw=True))):
+        if trial.trains and not fault:
+            fault = _fault(in_training, pairs, torch_may_draw=True, most_calls=1)
+        if fault:
             raise InputError(
                 f"{fault}. ncl calls a closure on shuffled batches, on unrelated windows and at "
                 "each stage of a step, so it must be a function of u alone. Only in training "
                 "may it draw from torch's generator, as dropout does."
             )
         _check_batch(loaded(), fields)
-        if trial.forbids_dropout and _fault(in_training, pairs):
+        if trial.forbids_dropout and _fault(in_training, pairs, most_calls=1):
             raise InputError(
                 "it draws random numbers in training, as dropout does, which spoils the gradient "
                 f"with {trial.forbids_dropout}. Use gradient: direct and a fixed step."
