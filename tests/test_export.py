@@ -1,8 +1,11 @@
 import json
+import math
+import re
 import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from experiments import compute, result, smoke
@@ -15,7 +18,12 @@ from ncl.closures.weights import save_closure
 from ncl.config.closures import BUILT_INS
 from ncl.config.parts import Recipe
 from ncl.config.physics import Physics
-from ncl.flows.building import build_flow
+from ncl.config.walls import stretched_faces
+from ncl.errors import InputError
+from ncl.exchange.export_check import compare
+from ncl.exchange.exporting import export_closure
+from ncl.flows.building import build_flow, trial_fields
+from ncl.store.weights import shipped
 
 # Importing a name that maps to None fails, so these processes cannot reach ncl.
 STRANGERS = {
@@ -47,16 +55,18 @@ def exported(model, suffix, u):
     return json.loads(printed)
 
 
-def untrained(folder, shape, closure, **recipe):
+def untrained(folder, shape, closure, walls=False, **recipe):
     """Saves a closure, and returns a field for it."""
     physics = {"shape": shape, "lengths": [2, 1, 1][: len(shape)], "viscosity": 0.01, "forcing": {}}
+    if walls:
+        physics["faces"] = stretched_faces(shape[1], 1, 1.5)
     flow, recipe = (
         build_flow(Physics(**physics)),
         Recipe(**{"closure": closure, "options": {}, **recipe}),
     )
     module = build_closure(recipe, flow)
     save_closure(folder, module, recipe, {"physics": physics})
-    return ncl.random_field(flow.grid, seed=9)
+    return trial_fields(flow.grid, torch.float32, 9)
 
 
 @pytest.mark.parametrize(
@@ -78,15 +88,138 @@ def test_a_trained_closure_runs_without_ncl_and_describes_itself(name, suffix, c
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", STRANGERS)
 @pytest.mark.parametrize(
-    ("name", "shape"), [*((name, [12, 10]) for name in BUILT_INS), ("stress", [6, 8, 5])], ids=str
+    ("name", "shape", "walls"),
+    [
+        (name, shape, walls)
+        for name, built_in in BUILT_INS.items()
+        for shape, walls in (([12, 10], False), ([6, 10, 5], False), ([6, 10, 5], True))
+        if len(shape) in built_in.dimensions and (built_in.walls or not walls)
+    ],
+    ids=str,
 )
-def test_every_built_in_exports_or_is_refused(name, shape, suffix, here):
-    u = untrained(here / "model", shape, name)
+def test_every_built_in_exports_or_is_refused(name, shape, walls, suffix, here):
+    u = untrained(here / "model", shape, name, walls)
     if (name, suffix) == ("fno", "onnx"):
         with pytest.raises(SystemExit, match=r"cannot hold the closure 'fno'.* Try \.pt2"):
             exported(here / "model", suffix, u)
     else:
         exported(here / "model", suffix, u)
+
+
+def loaded(path):
+    if path.suffix == ".pt2":
+        return torch.export.load(path).module()
+    session = onnxruntime.InferenceSession(path)
+    return lambda u: torch.from_numpy(session.run(None, {"u": u.numpy()})[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        pytest.param(n, s, marks=() if (n, s) == ("stress_2d_64", "onnx") else pytest.mark.slow)
+        for n in shipped()
+        for s in STRANGERS
+    ],
+)
+def test_shipped_weights_give_the_same_force_where_the_fluid_is_still(name, suffix, here):
+    main(["export", name, "--out", f"model.{suffix}"])
+    closure = ncl.load_pretrained(name, network_precision="float32")
+    from_file, u = loaded(here / f"model.{suffix}"), trial_fields(closure.grid, torch.float32, 7)
+    u[:, :, 4:] = 0
+    for scale in (1, 1e-7, 1e4):
+        assert distance(from_file(scale * u), closure(scale * u)) < 1e-4
+    assert not from_file(0 * u).any()
+
+
+def own_closure(folder, *lines):
+    """Saves a closure whose `forward` is these lines, the first of which is line 6 of own.py."""
+    code = (
+        "import torch\n"
+        "class Own(torch.nn.Module):\n"
+        "    def __init__(self, flow):\n"
+        "        super().__init__()\n"
+        "    def forward(self, u):\n"
+    ) + "".join(f"        {line}\n" for line in lines)
+    untrained(folder, [12, 10], "own.py:Own", sources={"own.py": code})
+    return folder
+
+
+@pytest.mark.parametrize("suffix", STRANGERS)
+def test_an_einsum_of_three_and_a_small_guard_come_through(suffix, here):
+    model = own_closure(
+        here / "model",
+        "s = u[:, :, None] * u[:, None].roll(1, 3)",
+        "trace = torch.einsum('nab...,nbc...,nca...->n...', s, s, s)",
+        "return u * trace[:, None].cos() / (u.abs() + 1e-9)",
+    )
+    export_closure(model, out := here / f"model.{suffix}")
+    from_file = loaded(out)
+    for batch, scale in ((1, 0.5), (5, 1e-9)):
+        u = scale * torch.randn(batch, 2, 12, 10).double()
+        cubed = (u * u.roll(1, 2)).sum(1, keepdim=True) ** 3
+        assert distance(from_file(u.float()), u * cubed.cos() / (u.abs() + 1e-9)) < 1e-5
+
+
+BRANCH = (
+    "return u if u.sum() > 0 else -u",
+    r"data-dependent.* line 6 of own\.py: return u if.*-u\.$",
+)
+OTHER_RESULT = "return u / u.abs() if torch.compiler.is_exporting() else u.sign()"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause", "suffix"),
+    [
+        (*BRANCH, "pt2"),
+        pytest.param(*BRANCH, "onnx", marks=pytest.mark.slow),
+        ("return u * torch.ones(len(u), 1, 1, 1)", "fixes the size of the batch", "pt2"),
+        *((OTHER_RESULT, "on still fluid, its result is not finite", s) for s in STRANGERS),
+    ],
+    ids=range(5),
+)
+def test_a_failed_export_gives_its_cause(line, cause, suffix, here):
+    with pytest.raises(InputError, match=cause):
+        export_closure(own_closure(here / "model", line), here / f"model.{suffix}")
+    assert not (here / f"model.{suffix}").exists()
+
+
+GRID = ncl.Grid((12, 10))
+FIELDS = trial_fields(GRID, torch.float32, 0, 1, 2)
+
+
+@pytest.mark.parametrize("fault", [lambda force: force + math.nan, lambda force: 2 * force + 1e-3])
+@pytest.mark.parametrize(
+    ("field", "is_hit"),
+    [
+        ("ordinary fields", lambda u: True),
+        ("still fluid", lambda u: not u.any()),
+        ("partly still fluid", lambda u: u.any() and not u.all()),
+        ("a uniform flow", lambda u: u.any() and torch.equal(u, u.roll(1, 2))),
+        ("a tiny field", lambda u: 0 < u.abs().max() < 1e-4),
+        ("a huge field", lambda u: u.abs().max() > 1e4),
+    ],
+)
+def test_the_check_finds_a_fault_that_only_one_kind_of_field_shows(field, is_hit, fault):
+    def faulty(u):
+        return fault(u.square()) if is_hit(u) else u.square()
+
+    with pytest.raises(InputError, match=f"^on {field}"):
+        compare(faulty, torch.square, FIELDS, GRID)
+
+
+def test_the_check_of_tiny_fields_is_relative():
+    def doubled_if_tiny(u):
+        return u.square() * (2 if u.abs().max() < 1e-4 else 1)
+
+    with pytest.raises(InputError, match=re.escape("tiny field (times 1e-05)")):
+        compare(doubled_if_tiny, torch.square, FIELDS, GRID)
+
+
+def test_fields_on_which_the_closure_itself_fails_are_reported():
+    def direction(u):
+        return u / u.abs()
+
+    assert compare(direction, direction, FIELDS, GRID) == (0, ["still fluid", "partly still fluid"])
 
 
 @pytest.mark.parametrize("suffix", STRANGERS)
