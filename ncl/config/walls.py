@@ -113,13 +113,22 @@ def _column(value: Any) -> Any:
 
 
 class GivenProfiles(Section):
-    """One table in wall units. Each column is a number, counted from 1, or the values."""
+    """One table in wall units. Each column is a number, counted from 1, or the values.
+
+    `first_line` chooses among the tables of one file.
+    """
 
     name: Name
     flow: Name = "training"
     path: str | None = None
     columns: dict[str, Annotated[int | list[float], BeforeValidator(_column)]]
     friction_reynolds: Positive | None = None
+    first_line: Count | None = None
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """The columns that are read from the file, counted from 0."""
+        return {name: n - 1 for name, n in self.columns.items() if isinstance(n, int)}
 
     @model_validator(mode="after")
     def _is_a_table(self) -> Self:
@@ -132,6 +141,8 @@ class GivenProfiles(Section):
             raise ValueError("give a path and each column's number, or no path and their values.")
         if not self.path and len({len(c) for c in columns.values() if isinstance(c, list)}) > 1:
             raise ValueError("the columns must be equally long.")
+        if self.first_line and not self.path:
+            raise ValueError("first_line counts the lines of a file, so it needs a path.")
         if self.path and len(set(columns.values())) < len(columns):
             raise ValueError("two quantities have the same column.")
         return self

@@ -1,134 +1,130 @@
 """Reads the profiles that a config gives, from tables as people download them."""
 
-import math
+import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from ncl.config.walls import PLACES, VARIANCES, GivenProfiles
+from ncl.config.walls import GivenProfiles
 from ncl.errors import InputError
 from ncl.pipeline.settings import Profiles
+from ncl.pipeline.wall_units import check_column, profiles_of
 
 # A spreadsheet's `#DIV/0!` or `#N/A` is a bad value, and no comment.
 _COMMENT = r"(?:^|\s+)(?!#[A-Z/0]+[!?]|#N/A)(?:[%#!]|//).*"
-# In wall units: the mean velocity of any turbulent channel exceeds the first, and no rms the last.
-_LEAST_PEAK_VELOCITY, _MOST_RMS = 5, 4.5
+# A minus sign, a decimal comma and Fortran's exponent, as Python spells them.
+_SPELLINGS = str.maketrans("\u2212,dD", "-.ee", "'")
+# A first row is no part of a table if it breaks an order that so many rows below it keep.
+_ORDERED = 8
+# The words of each row, by the number of its line.
+Rows = dict[int, list[str]]
+Columns = dict[str, list[float]]
 
 
-def _number(word: str) -> float | None:
-    try:
-        return float(word.strip("\"' ").replace("\u2212", "-").lower().replace("d", "e"))
-    except ValueError:
-        return None
+def _numbers(words: Sequence[str]) -> list[float]:
+    found = []
+    for word in words:
+        with suppress(ValueError):
+            found.append(float(word.translate(_SPELLINGS)))
+    return found
 
 
 def _words(line: str) -> list[str]:
-    """Where semicolons or tabs part the columns, a comma is a decimal point."""
-    if ";" in line or ("\t" in line and not re.search(r",\s", line)):
-        words = line.replace(",", ".").split(";" if ";" in line else "\t")
-        return words if any(len(word.split()) < 2 for word in words) else " ".join(words).split()
-    return line.split(",") if "," in line else line.split()
+    """The separator is the one that leaves the most numbers."""
+    line = re.sub(_COMMENT, "", line).replace("\xa0", " ").strip(" ")[: csv.field_size_limit()]
+    splits = (next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in ";\t, ")
+    return max(splits, key=lambda words: (len(_numbers(words)), -len(words)))
 
 
-def _read_columns(path: Path, numbers: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """Lines above the first row of numbers are the header. Below it, all but comments are rows."""
+def _tables(text: str, table: GivenProfiles) -> list[Rows]:
+    """A table ends at a gap after which y turns back, or the number of columns changes."""
+    rows: Rows = {}
+    y, start = [], table.first_line or 1
+    place = table.numbers["y" if "y" in table.numbers else "y_plus"]
+    for line, words in enumerate(map(_words, text.splitlines()[start - 1 :]), start):
+        numbers, distance = _numbers(words), _numbers(words[place : place + 1])
+        is_numeric = 2 * len(numbers) > sum(map(bool, words))
+        counts_columns = numbers in ([*range(n, n + len(numbers))] for n in (0, 1))
+        is_header = counts_columns or any(word.startswith("y") for word in words[place : place + 1])
+        if (is_numeric or distance) if line - 1 in rows else (is_numeric and not is_header):
+            rows[line] = words
+            y.append(distance[0] if distance else np.nan)
+    steps = np.sign(np.diff(y))
+    turns, resizes = steps != np.sign(np.nansum(steps)), np.diff([*map(len, rows.values())]) != 0
+    ends = (np.diff([*rows]) > 1) & (turns | resizes)
+    # A row of parameters may stand directly above the table.
+    is_ordered = len(y) > _ORDERED and np.isfinite(y[0]) and not turns[1:_ORDERED].any()
+    ends[:1] |= resizes[:1] | (turns[:1] & is_ordered)
+    parts = np.split(np.array([*rows]), np.flatnonzero(ends) + 1)
+    wide = (p for p in parts if len(p) > 1 and len(rows[p[0]]) > max(table.numbers.values()))
+    return [{line: rows[line] for line in part} for part in wide][: 1 if table.first_line else None]
+
+
+def _checked_columns(rows: Rows, table: GivenProfiles) -> Columns:
+    width, columns = len(rows[min(rows)]), Columns({name: [] for name in table.numbers})
+    for line, words in rows.items():
+        if len(words) != width:
+            raise InputError(
+                f"{table.path}, line {line} has {len(words)} columns, and the rows above have "
+                f"{width}. If it is no row of the table, start it with #."
+            )
+        for name, number in table.numbers.items():
+            value = _numbers([words[number]])
+            if not (value and np.isfinite(value[0])):
+                raise InputError(
+                    f"{table.path}, line {line}: column {number + 1}, {words[number]!r}, "
+                    "is no number."
+                )
+            columns[name] += value
+    for name, values in columns.items():
+        check_column(name, np.array(values))
+    return columns
+
+
+def _size(columns: Columns) -> int:
+    return sum(map(len, columns.values()))
+
+
+def _read_columns(table: GivenProfiles, path: Path) -> Columns:
+    """Those of the file's first table, provided that no other reading of the file fits as well."""
     try:
-        lines = path.expanduser().read_text("utf-8-sig", "replace").splitlines()
+        text = path.expanduser().read_text("utf-8-sig", "replace")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    rows: list[list[float]] = []
-    width = 0
-    for index, line in enumerate(lines, 1):
-        words = [word.strip() for word in _words(re.sub(_COMMENT, "", line))]
-        values = [_number(word) for word in words if word]
-        if not values or (not rows and 2 * values.count(None) >= len(values)):
-            continue
-        width, place = width or len(words), f"{path}, line {index}"
-        if len(words) != width or width < max(numbers.values()):
-            wanted = (
-                f"the rows above have {width}" if rows else f"{max(numbers.values())} are needed"
-            )
-            raise InputError(
-                f"{place} has {len(words)} columns, and {wanted}. If it is no row of the table, "
-                "start it with #."
-            )
-        rows.append([])
-        for number in numbers.values():
-            value = _number(words[number - 1])
-            if value is None or not math.isfinite(value):
-                raise InputError(f"{place}: column {number}, {words[number - 1]!r}, is no number.")
-            rows[-1].append(value)
-    if not rows:
-        raise InputError(f"{path} has no rows of numbers. Save it as plain text, in UTF-8.")
-    return dict(zip(numbers, np.transpose(rows), strict=True))
-
-
-def _columns(table: GivenProfiles) -> dict[str, np.ndarray]:
-    if table.path is None:
-        return {name: np.array(values) for name, values in table.columns.items()}
-    numbers = {name: number for name, number in table.columns.items() if isinstance(number, int)}
-    return _read_columns(Path(table.path), numbers)
-
-
-def _friction_reynolds(tables: Sequence[tuple[GivenProfiles, Mapping[str, np.ndarray]]]) -> float:
-    found = [table.friction_reynolds for table, _ in tables if table.friction_reynolds]
-    for _, columns in tables:
-        if columns.keys() >= {*PLACES} and columns["y"].max() > 0:
-            found.append(float(columns["y_plus"][columns["y"].argmax()] / columns["y"].max()))
-    if not found:
-        raise InputError("give friction_reynolds, or the columns of both y and y_plus.")
-    if max(found) > 1.02 * min(found) or min(found) <= 1:
+    first: list[Columns] = []
+    later, refusals = set(), []
+    # Two tabs may enclose an empty column, or may only align the next.
+    for version in dict.fromkeys([text.expandtabs(), text]):
+        for order, rows in enumerate(_tables(version, table)):
+            try:
+                columns = _checked_columns(rows, table)
+            except InputError as error:
+                refusals.append(str(error))
+                continue
+            if order:
+                later.add(f"{min(rows)}")
+            elif columns not in first:
+                first.append(columns)
+    # A reading that loses a row is wrong.
+    first = [columns for columns in first if _size(columns) == max(map(_size, first))]
+    if len(first) > 1:
+        raise InputError(f"{path} has empty columns, which may count or not. Remove them.")
+    if later:
+        cause = f"{path} holds several tables." if first else refusals[0]
         raise InputError(
-            f"the friction Reynolds number comes to {' and '.join(f'{n:.4g}' for n in found)}. "
-            "Check friction_reynolds, and the columns y and y_plus."
+            f"{cause} The columns fit the table at line {' or '.join(sorted(later, key=int))}. "
+            "Choose a table by its first_line, which may be 1."
         )
-    return found[0]
-
-
-def _lower_half(y: np.ndarray) -> np.ndarray:
-    """The rows from the wall to the middle, in that order."""
-    rows = np.argsort(y, kind="stable")
-    rows = rows[y[rows] <= 1.001]
-    if y.min() < -1e-6 or y.max() > 2.01 or len(rows) < 2:
-        raise InputError(
-            f"y / h runs from {y.min():.4g} to {y.max():.4g}. It must be the distance from a wall, "
-            "in half heights, at two or more places up to 1. Check y, y_plus and friction_reynolds."
-        )
-    if (np.diff(y[rows]) == 0).any():
-        raise InputError(f"y / h = {y[rows][np.diff(y[rows]).argmin()]:.4g} has two rows.")
-    return rows
-
-
-def _curve(name: str, values: np.ndarray) -> np.ndarray:
-    if name == "U" and not _LEAST_PEAK_VELOCITY <= values[-1] >= values[0]:
-        raise InputError(
-            f"U goes from {values[0]:.3g} to {values[-1]:.3g}, away from the wall. "
-            "Check its column, and that it is in wall units."
-        )
-    if name == "uv":
-        # Tables give it with either sign, and in the lower half it is negative.
-        return -values if values.sum() > 0 else values
-    if name != "U" and (values.min() < -1e-6 or not values.any()):
-        raise InputError(f"{name} is negative, or zero throughout. Check its column.")
-    if name.endswith("_rms") and values.max() > _MOST_RMS:
-        raise InputError(
-            f"{name} reaches {values.max():.3g}, which no rms does in wall units. "
-            f"If it is a variance, call it {name[0] * 2}."
-        )
-    return values.clip(min=0) ** 0.5 if name in VARIANCES else values
+    if not first:
+        needed = f"{max(table.numbers.values()) + 1} are needed. Save it as plain text, in UTF-8."
+        raise InputError([*refusals, f"{path} has no table with enough columns: {needed}"][0])
+    return first[0]
 
 
 def read_profiles(tables: Sequence[GivenProfiles]) -> Profiles:
     """Tables of one name are the parts of one set of profiles."""
-    read = [(table, _columns(table)) for table in tables]
-    reynolds, curves = _friction_reynolds(read), {}
-    for _, columns in read:
-        y = columns["y"] if "y" in columns else columns["y_plus"] / reynolds
-        rows = _lower_half(y)
-        for name in (name for name in columns if name not in PLACES):
-            if (quantity := VARIANCES.get(name, name)) in curves:
-                raise InputError(f"{quantity} is given twice.")
-            curves[quantity] = (y[rows].tolist(), _curve(name, columns[name][rows]).tolist())
-    return Profiles(friction_reynolds=reynolds, curves=dict(sorted(curves.items())))
+    read = [_read_columns(t, Path(t.path)) if t.path else t.columns for t in tables]
+    return profiles_of(tables, [{name: np.array(c[name]) for name in c} for c in read])
