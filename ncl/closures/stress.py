@@ -81,6 +81,7 @@ class Stress(nn.Module):
         return differentiable.scaled_inflow(flux.tanh() if self.bound else flux, scales, self.grid)
 
     def forward(self, u: Tensor) -> Tensor:
+        self.grid.check_velocity(u)
         differences = differentiable.velocity_gradient(u, self._cells)
         if self.units:
             return self._between_walls(self.units, u, differences)

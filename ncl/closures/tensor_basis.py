@@ -53,6 +53,7 @@ class TensorBasis(nn.Module):
 
     def forward(self, u: Tensor) -> Tensor:
         grid = self.grid
+        grid.check_velocity(u)
         slopes = centred_gradient(u.unbind(1), grid)
         gradient = torch.stack([torch.stack(row, 1) for row in slopes], 1)
         square = gradient.square().sum((1, 2), keepdim=True)

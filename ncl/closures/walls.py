@@ -63,6 +63,7 @@ class WallUnits:
     def velocity(self, u: Tensor) -> Tensor:
         """From the mean size of the stress on the walls, which needs no mean flow."""
         grid = self.grid
+        grid.check_velocity(u)
         first_and_last = u[:, :, :, :: grid.shape[1] - 1]
         speeds = safe_sqrt(
             total(mean_down(first_and_last[:, a], a).square() for a in grid.axes[::2])

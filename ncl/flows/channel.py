@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver import diagnostics, differentiable
+from ncl.solver import checks, diagnostics, differentiable
 from ncl.solver.equations import ConstantFlux, PressureGradient
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, check_grid
 
 # Between independent values of the noise, per axis and in units of the half height.
 _NOISE_SPACING = (0.4, 0.125, 0.2)
@@ -63,6 +63,8 @@ def start(
 
     A seed gives the same flow on every device, and on every grid that resolves the noise.
     """
+    check_grid(grid)
+    checks.check_dtype(dtype)
     if not grid.walls:
         raise InputError("a channel's start needs a grid with walls")
     if not (math.isfinite(bulk_velocity) and 0 <= noise < math.inf):
@@ -70,7 +72,7 @@ def start(
             "bulk_velocity and noise must be finite, and noise not negative, "
             f"not {bulk_velocity} and {noise}"
         )
-    u = unit_noise(grid, np.random.default_rng(seed), torch.empty(0, dtype=dtype, device=device))
+    u = unit_noise(grid, checks.seeded(seed), torch.empty(0, dtype=dtype, device=device))
     profile = 1 - (2 * grid.points(0)[1] / grid.lengths[1] - 1) ** 8
     profile *= grid.lengths[1] / (profile * grid.heights).sum()
     u *= noise

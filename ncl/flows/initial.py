@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver.grid import Grid
+from ncl.solver import checks
+from ncl.solver.grid import Grid, check_grid
 from ncl.solver.operators import total
 
 # At this multiple of the peak wavenumber a mode's energy has fallen by 1e-21.
@@ -16,6 +17,7 @@ _REACH = 3
 
 
 def _check_periodic(grid: Grid, name: str) -> None:
+    check_grid(grid)
     if grid.walls:
         raise InputError(f"{name} needs a periodic box. With walls, use channel_start.")
 
@@ -34,10 +36,11 @@ def random_field(
     A seed gives the same flow on every device, and on every grid that resolves it.
     """
     _check_periodic(grid, "random_field")
+    checks.check_dtype(dtype)
     for name, value in (("peak_wavenumber", peak_wavenumber), ("energy", energy)):
         if not 0 <= value < math.inf:
             raise InputError(f"{name} must be finite and not negative, not {value}")
-    waves, modes = _random_modes(grid, peak_wavenumber, np.random.default_rng(seed))
+    waves, modes = _random_modes(grid, peak_wavenumber, checks.seeded(seed))
     unscaled = np.sum(np.abs(modes) ** 2) / 2
     if not unscaled > 0:
         raise InputError(f"the grid {grid.shape} holds no wave near wavenumber {peak_wavenumber}")

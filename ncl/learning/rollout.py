@@ -14,7 +14,8 @@ from ncl.config.training import ADAPTIVE, UNROLLED, Integration
 from ncl.errors import InputError
 from ncl.kernels.graphs import upload
 from ncl.learning.dependencies import Dependencies
-from ncl.solver.equations import Equation
+from ncl.solver import checks
+from ncl.solver.equations import Equation, checked_force, checked_projection, is_equation
 from ncl.solver.stepping import step
 
 
@@ -25,7 +26,7 @@ class _Ode:
         self.function = force
 
     def force(self, u: Tensor) -> Tensor:
-        return self.function(u)
+        return checks.checked_result(self.function(u), u, "equation", self.function)
 
     def project(self, u: Tensor) -> Tensor:
         return u
@@ -40,28 +41,32 @@ def rollout(
     any device. `equation` has `force` and `project`, or is a function or module `f(u)`.
     `settings` are `solver`, `gradient`, `substeps`, `rtol`, `atol` and `max_steps`.
     """
-    if not isinstance(u, Tensor) or not (u.is_floating_point() or u.is_complex()):
-        found = u.dtype if isinstance(u, Tensor) else type(u).__name__
-        raise InputError(f"u must be a tensor of floating-point numbers, not {found}")
+    if not (is_equation(equation) or callable(equation)):
+        raise InputError(
+            f"equation must have force and project, or be a function, unlike {equation!r}"
+        )
+    checks.check_state(u)
+    if not u.ndim:
+        raise InputError("u has no axes, but its first axis must be the batch")
     stamps = _as_stamps(times)
     if stamps.ndim not in (1, 2) or (stamps.ndim == 2 and len(stamps) not in (1, len(u))):
         raise InputError(f"times must be (time,) or ({len(u)}, time), not {tuple(stamps.shape)}")
     if not stamps.shape[-1]:
         raise InputError("times is empty, but must start with the time of u")
     intervals = upload(torch.atleast_2d(stamps).diff(), u.device).to(u.dtype)
-    is_equation = hasattr(equation, "force") and hasattr(equation, "project")
-    system: Any = equation if is_equation else _Ode(equation)  # type: ignore[arg-type]
+    system: Any = equation if is_equation(equation) else _Ode(equation)  # type: ignore[arg-type]
     return torch.stack([u, *integrate(system, u, intervals, validate(Integration, settings))], 1)
 
 
 def _as_stamps(times: Any) -> Tensor:
     if isinstance(times, Tensor):
+        checks.check_values("times", times)
         # Differences of unsigned integers would wrap around.
         return times if times.is_floating_point() else times.double()
     if isinstance(times, list | tuple) and any(isinstance(t, Tensor | list | tuple) for t in times):
         # Converting the list as a whole would detach the tensors in it.
         return torch.stack([_as_stamps(time).to("cpu", torch.float64) for time in times])
-    return torch.as_tensor(times, dtype=torch.float64)
+    return _as_stamps(torch.as_tensor(times, dtype=torch.float64))
 
 
 def _parameters(equation: Any) -> list[nn.Parameter]:
@@ -79,14 +84,15 @@ def _solver(equation: Equation, u: Tensor, how: Integration) -> Callable[[Tensor
     from ncl.learning.ode import solve_unit_interval
 
     def slope(state: Tensor) -> Tensor:
-        return equation.project(equation.force(state))
+        return checked_projection(equation, checked_force(equation, state))
 
     by_adjoint = how.gradient == "adjoint" and torch.is_grad_enabled()
     found = Dependencies(slope, u, _parameters(equation)) if by_adjoint else None
 
     def solve(state: Tensor, dt: Tensor) -> Tensor:
         # In units of each member's own span, the whole batch runs from 0 to 1.
-        start, span = equation.project(state), dt.reshape(-1, *[1] * (state.ndim - 1))
+        start = checked_projection(equation, state)
+        span = dt.reshape(-1, *[1] * (state.ndim - 1))
         if found is None:
             return equation.project(solve_unit_interval(lambda v: span * slope(v), start, how))
         return equation.project(Adjoint.apply(slope, found, how, start, span, *found.tensors))

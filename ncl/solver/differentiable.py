@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from ncl.errors import InputError
 from ncl.kernels.compiler.backends import (
     Stencil,
     available,
@@ -196,7 +197,7 @@ class _Combine(Function):
 def per_member(dt: Tensor, u: Tensor) -> Tensor:
     """Step sizes that broadcast against `u`."""
     if dt.numel() not in (1, len(u)):
-        raise ValueError(f"got {dt.numel()} step sizes for a batch of {len(u)}")
+        raise InputError(f"dt holds {dt.numel()} step sizes for a batch of {len(u)}")
     return dt.reshape(-1, *[1] * (u.ndim - 1))
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -12,8 +11,8 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import diagnostics, differentiable, operators
-from ncl.solver.grid import Grid
+from ncl.solver import checks, diagnostics, differentiable, operators
+from ncl.solver.grid import Grid, check_grid
 from ncl.solver.stencils import Terms
 
 
@@ -25,6 +24,18 @@ class Equation(Protocol):
     def project(self, u: Tensor) -> Tensor: ...
 
 
+def is_equation(value: object) -> bool:
+    return hasattr(value, "force") and hasattr(value, "project")
+
+
+def checked_force(equation: Equation, u: Tensor) -> Tensor:
+    return checks.checked_result(equation.force(u), u, "force of", equation)
+
+
+def checked_projection(equation: Equation, u: Tensor) -> Tensor:
+    return checks.checked_result(equation.project(u), u, "projection of", equation)
+
+
 @dataclass(frozen=True)
 class Kolmogorov:
     """The force `amplitude * sin(2 pi wavenumber y / L_y)` along x, and `-drag * u`."""
@@ -33,10 +44,23 @@ class Kolmogorov:
     wavenumber: int = 4
     drag: float = 0.0
 
+    def __post_init__(self) -> None:
+        checks.check_coefficient("the amplitude of a Kolmogorov", self.amplitude)
+        checks.check_coefficient("the drag of a Kolmogorov", self.drag)
+        # A drag that is being learned may pass below zero.
+        if not torch.is_tensor(self.drag) and self.drag < 0:
+            raise InputError(f"the drag of a Kolmogorov must not be negative, not {self.drag}")
+        if not checks.is_whole(self.wavenumber) or (self.drives and self.wavenumber < 1):
+            raise InputError(
+                "the wavenumber of a Kolmogorov counts the waves across the box, so it must be "
+                f"a positive whole number, not {self.wavenumber!r}"
+            )
+        object.__setattr__(self, "wavenumber", int(self.wavenumber))
 
-def _check_number(name: str, value: object) -> None:
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        raise InputError(f"{name} must be a finite number, not {value!r}")
+    @property
+    def drives(self) -> bool:
+        """Whether it is more than a drag, as it may become if its amplitude is learned."""
+        return torch.is_tensor(self.amplitude) or self.amplitude != 0
 
 
 @dataclass(frozen=True)
@@ -46,7 +70,7 @@ class PressureGradient:
     force: float
 
     def __post_init__(self) -> None:
-        _check_number("the force of a PressureGradient", self.force)
+        checks.check_number("the force of a PressureGradient", self.force)
 
 
 @dataclass(frozen=True)
@@ -56,7 +80,7 @@ class ConstantFlux:
     bulk_velocity: float
 
     def __post_init__(self) -> None:
-        _check_number("the bulk velocity of a ConstantFlux", self.bulk_velocity)
+        checks.check_number("the bulk velocity of a ConstantFlux", self.bulk_velocity)
 
 
 BuiltInForcing: TypeAlias = Kolmogorov | PressureGradient | ConstantFlux
@@ -95,6 +119,8 @@ class NavierStokes:
     forcing: BuiltInForcing | Callable[[Tensor], Tensor] | None = None
 
     def __post_init__(self) -> None:
+        check_grid(self.grid)
+        checks.check_coefficient("viscosity", self.viscosity)
         if not 0 <= self.viscosity < math.inf:
             raise InputError(f"viscosity must be finite and not negative, not {self.viscosity}")
         known = self.forcing is None or isinstance(self.forcing, BuiltInForcing)
@@ -135,10 +161,7 @@ class NavierStokes:
         assert callable(self.forcing)
         force = self.forcing(u)
         if not (isinstance(force, Tensor) and _fits(force, u) and not force.is_complex()):
-            name = getattr(self.forcing, "__name__", type(self.forcing).__name__)
-            found = type(force).__name__
-            if isinstance(force, Tensor):
-                found = f"{force.dtype} of shape {tuple(force.shape)}"
+            name, found = checks.name_of(self.forcing), checks.described(force)
             raise InputError(
                 f"the forcing {name} must return a real tensor of the shape of u, "
                 f"{tuple(u.shape)}, not {found}. Any axis but the component's may have length 1."
@@ -156,6 +179,24 @@ class NavierStokes:
         return differentiable.project(u, self.grid)
 
 
+def _check_les(flow: object, closure: object) -> None:
+    if not is_equation(flow):
+        raise InputError(f"flow must be an equation, such as a NavierStokes, not {flow!r}")
+    if not callable(closure) or isinstance(closure, type):
+        raise InputError(f"closure must be a function of u, or a module, not {closure!r}")
+    own, grid = getattr(closure, "grid", None), getattr(flow, "grid", None)
+    if isinstance(own, Grid) and isinstance(grid, Grid) and own.only_looks_like(grid):
+        raise InputError(
+            f"the closure {checks.name_of(closure)} was built on {own}, but the flow is on {grid}. "
+            "Build or load the closure with this flow."
+        )
+
+
+def _closure_force(closure: Callable[[Tensor], Tensor], u: Tensor) -> Tensor:
+    """What a closure gives, checked, in the dtype and on the device of `u`."""
+    return checks.checked_result(closure(u), u, "closure", closure).to(u)
+
+
 @dataclass(frozen=True)
 class LES:
     """`dv/dt = P(F(v) + m(v))`: the closure `m` acts inside the projection."""
@@ -163,11 +204,14 @@ class LES:
     flow: NavierStokes
     closure: Callable[[Tensor], Tensor]
 
+    def __post_init__(self) -> None:
+        _check_les(self.flow, self.closure)
+
     def added_force(self, u: Tensor) -> Tensor:
-        return _balanced(self, self.closure(u))
+        return _balanced(self, _closure_force(self.closure, u))
 
     def force(self, u: Tensor) -> Tensor:
-        return self.flow.force(u) + self.added_force(u)
+        return checked_force(self.flow, u) + self.added_force(u)
 
     def project(self, u: Tensor) -> Tensor:
         return self.flow.project(u)
@@ -181,7 +225,7 @@ class InconsistentLES:
     closure: Callable[[Tensor], Tensor]
 
     def force(self, u: Tensor) -> Tensor:
-        resolved, added = self.flow.project(self.flow.force(u)), self.closure(u)
+        resolved, added = self.flow.project(self.flow.force(u)), _closure_force(self.closure, u)
         if self.flow.grid.walls:
             added = torch.stack(operators.seal(added.unbind(1), self.flow.grid), 1)
         return resolved + _balanced(self, added)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
+from ncl.solver.checks import cell_counts, check_floating
 from ncl.solver.grid import SAME_FACE, Grid
 from ncl.solver.operators import shift
 
@@ -17,14 +18,15 @@ Coarse: TypeAlias = Sequence[int] | Grid
 
 
 def _cells(shape: Coarse) -> Sequence[int]:
-    return shape.shape if isinstance(shape, Grid) else shape
+    return shape.shape if isinstance(shape, Grid) else cell_counts(shape)
 
 
 def _ratios(u: Tensor, shape: Sequence[int]) -> list[int]:
+    check_floating("a velocity", u)
     fine = tuple(u.shape[2:])
     if u.ndim < 4 or u.shape[1] != len(fine):
         raise InputError(f"a velocity has shape (batch, component, *grid), not {tuple(u.shape)}")
-    if len(shape) != len(fine) or any(m < 1 or n % m for n, m in zip(fine, shape, strict=True)):
+    if len(shape) != len(fine) or any(n % m for n, m in zip(fine, shape, strict=True)):
         raise InputError(f"the coarse grid {tuple(shape)} does not divide the fine grid {fine}")
     return [n // m for n, m in zip(fine, shape, strict=True)]
 

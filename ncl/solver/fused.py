@@ -49,8 +49,7 @@ def _pushes(equation: NavierStokes | LES, u: Tensor) -> list[Tensor]:
     """The forces that a stage's kernel takes as fields."""
     if not isinstance(equation, LES):
         return [equation.body_force(u)]
-    body_force = equation.flow.body_force(u)
-    return [body_force, torch.as_tensor(equation.added_force(u)).to(u).expand_as(u)]
+    return [equation.flow.body_force(u), equation.added_force(u)]
 
 
 def fused_step(equation: NavierStokes | LES, u: Tensor, dt: Tensor) -> Tensor:

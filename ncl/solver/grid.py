@@ -16,9 +16,21 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
+from ncl.solver.checks import cell_counts, check_floating
 
 # Relative to the box's height, faces this close are the same. They may have been through float32.
 SAME_FACE = 1e-6
+
+
+def _checked_lengths(lengths: Any, dimension: int) -> tuple[float, ...]:
+    wanted = f"lengths must be one positive number per axis, not {lengths!r}"
+    try:
+        sides = np.array(lengths.tolist() if isinstance(lengths, Tensor) else lengths, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(wanted) from error
+    if sides.shape not in ((), (dimension,)) or not (np.isfinite(sides) & (sides > 0)).all():
+        raise InputError(wanted)
+    return tuple(np.broadcast_to(sides, dimension).tolist())
 
 
 def _checked_faces(faces: Any, cells: int, height: float) -> tuple[float, ...]:
@@ -56,13 +68,8 @@ class Grid:
         walls: bool = False,
         faces: Sequence[float] | np.ndarray | Tensor | None = None,
     ) -> None:
-        if len(shape) not in (2, 3) or any(n != int(n) or n < 1 for n in shape):
-            raise InputError(f"shape must be two or three positive whole numbers, not {shape}")
-        sides = [lengths] * len(shape) if isinstance(lengths, int | float) else lengths
-        if len(sides) != len(shape) or not all(0 < side < math.inf for side in sides):
-            raise InputError(f"lengths must be one positive number per axis, not {lengths}")
-        object.__setattr__(self, "shape", tuple(int(n) for n in shape))
-        object.__setattr__(self, "lengths", tuple(float(side) for side in sides))
+        object.__setattr__(self, "shape", cell_counts(shape))
+        object.__setattr__(self, "lengths", _checked_lengths(lengths, self.dimension))
         if walls not in (True, False):
             raise InputError(f"walls must be True or False, not {walls!r}")
         if faces is not None and not walls:
@@ -106,6 +113,13 @@ class Grid:
         y = self.face_positions(1)
         return bool(np.abs(y + y[::-1] - y[-1]).max() <= SAME_FACE * y[-1])
 
+    def only_looks_like(self, other: "Grid") -> bool:
+        """Whether the fields of both have one shape, although their cells or walls differ."""
+        if self.shape != other.shape:
+            return False
+        gaps = (np.abs(self.face_positions(a) - other.face_positions(a)).max() for a in self.axes)
+        return self.walls != other.walls or max(gaps) > SAME_FACE * max(self.lengths)
+
     def is_periodic(self, axis: int) -> bool:
         return not (self.walls and axis == 1)
 
@@ -121,12 +135,9 @@ class Grid:
 
     def coarsened(self, shape: Sequence[int]) -> "Grid":
         """The same box, with cells that each join equally many of these."""
-        if len(shape) != self.dimension or any(
-            m < 1 or n % m for n, m in zip(self.shape, shape, strict=True)
-        ):
-            raise InputError(
-                f"the coarse grid {tuple(shape)} does not divide the fine grid {self.shape}"
-            )
+        shape = cell_counts(shape)
+        if len(shape) != self.dimension or np.remainder(self.shape, shape).any():
+            raise InputError(f"the coarse grid {shape} does not divide the fine grid {self.shape}")
         faces = self.faces and self.faces[:: self.shape[1] // shape[1]]
         return Grid(shape, self.lengths, self.walls, faces)
 
@@ -150,11 +161,15 @@ class Grid:
         self.check_field(u, "a velocity", rank=1)
 
     def check_field(self, field: Tensor, name: str, rank: int) -> None:
+        check_floating(name, field)
         expected = (*[self.dimension] * rank, *self.shape)
         if tuple(field.shape[1:]) != expected:
             raise InputError(
                 f"{name} on this grid has shape (batch, {str(expected)[1:]}, "
                 f"not {tuple(field.shape)}"
             )
-        if not field.is_floating_point():
-            raise InputError(f"{name} must hold floating-point numbers, not {field.dtype}")
+
+
+def check_grid(grid: object) -> None:
+    if not isinstance(grid, Grid):
+        raise InputError(f"grid must be a Grid, such as Grid((64, 64)), not {grid!r}")

@@ -7,8 +7,16 @@ from torch import Tensor
 
 from ncl import kernels
 from ncl.errors import InputError
-from ncl.solver import differentiable
-from ncl.solver.equations import LES, Equation, NavierStokes, hold_flux
+from ncl.solver import checks, differentiable
+from ncl.solver.equations import (
+    LES,
+    Equation,
+    NavierStokes,
+    checked_force,
+    checked_projection,
+    hold_flux,
+    is_equation,
+)
 from ncl.solver.fused import FusedStepper, fused_step
 from ncl.solver.limits import stable_step as stable_step
 
@@ -31,8 +39,8 @@ def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray"
         return fused_step(cast(_Known, equation), u, differentiable.per_member(sizes, u))
     stage, slopes = u, []
     for row in TABLEAUS[method]:
-        slopes.append(equation.force(stage))
-        stage = equation.project(differentiable.combine(u, dt, row, slopes))
+        slopes.append(checked_force(equation, stage))
+        stage = checked_projection(equation, differentiable.combine(u, dt, row, slopes))
     return stage
 
 
@@ -70,11 +78,18 @@ def advance(
     """The state after `steps` steps of size `dt`. Differentiable; leaves `u` intact."""
     if method not in TABLEAUS:
         raise InputError(f"method must be one of {', '.join(TABLEAUS)}, not {method!r}")
-    if steps < 0:
-        raise InputError(f"steps must not be negative, not {steps}")
+    if not is_equation(equation):
+        raise InputError(f"equation must have force and project, unlike {equation!r}")
+    if not checks.is_whole(steps) or steps < 0:
+        raise InputError(f"steps must be a whole number and not be negative, not {steps!r}")
+    checks.check_state(u)
+    steps = int(steps)
     if isinstance(dt, Tensor):
+        checks.check_values("dt", dt)
         dt = dt.to(u)
-    elif method == "wray" and _can_fuse(equation, u, steps):
+    else:
+        checks.check_number("dt", dt)
+    if not isinstance(dt, Tensor) and method == "wray" and _can_fuse(equation, u, steps):
         stepper = make_stepper(equation, u.clone(memory_format=torch.contiguous_format))
         stepper.advance(dt, steps)
         return stepper.u

@@ -44,14 +44,13 @@ def check_reach(reach: tuple[int, ...], modes: Modes) -> None:
 
 
 def _kolmogorov(forcing: Kolmogorov, modes: Modes, like: Tensor) -> ModalForcing:
-    waves, dimension = abs(forcing.wavenumber), modes.grid.dimension
-    if not (forcing.amplitude and waves):
+    waves, dimension = forcing.wavenumber, modes.grid.dimension
+    if not forcing.amplitude:
         return ModalForcing((0,) * dimension, -forcing.drag)
     reach = (0, waves, 0)[:dimension]
     check_reach(reach, modes)
     sine = np.zeros(2 * waves + 1, complex)
-    sine[waves + forcing.wavenumber] = -0.5j * forcing.amplitude
-    sine[waves - forcing.wavenumber] = 0.5j * forcing.amplitude
+    sine[0], sine[-1] = 0.5j * forcing.amplitude, -0.5j * forcing.amplitude
     profile = sine[waves:] if dimension == 2 else sine[:, None]
     steady = like.new_zeros(1, dimension, 1, *profile.shape)
     steady[0, 0, 0] = torch.from_numpy(profile)
