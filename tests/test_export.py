@@ -215,6 +215,20 @@ def test_the_check_of_tiny_fields_is_relative():
         compare(doubled_if_tiny, torch.square, FIELDS, GRID)
 
 
+def test_a_force_that_is_all_round_off_is_checked_where_it_is_not():
+    def divergence(u):
+        return u * ncl.operators.divergence(u, GRID)[:, None]
+
+    assert compare(lambda u: divergence(u.double()), divergence, FIELDS, GRID).gap > 0.1
+    with pytest.raises(InputError, match="off by"):
+        compare(lambda u: 1.001 * divergence(u.double()), divergence, FIELDS, GRID)
+
+
+def test_random_numbers_do_not_pass_for_round_off():
+    with pytest.raises(InputError, match="two answers for one field"):
+        compare(torch.randn_like, torch.randn_like, FIELDS, GRID)
+
+
 def test_fields_on_which_the_closure_itself_fails_are_reported():
     def direction(u):
         return u / u.abs()

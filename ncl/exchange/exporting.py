@@ -16,7 +16,7 @@ from torch.backends import opt_einsum
 from ncl.closures.weights import load_closure
 from ncl.config.physics import Physics
 from ncl.errors import InputError
-from ncl.exchange.export_check import Closure, compare
+from ncl.exchange.export_check import TOLERANCE, Closure, compare
 from ncl.flows.building import build_flow, trial_fields
 from ncl.store.files import read_json, replacing
 from ncl.store.weights import read_description, weights_file
@@ -137,7 +137,11 @@ def export_closure(model: Path, out: Path) -> str:
                 f"a {suffix} file cannot hold the closure '{description['closure']}': "
                 f"{_cause(error, closure)}.{remedy}"
             ) from None
-    written = f"Wrote {out}. Run from that file, it is within {gap:.1g} of the closure"
+    sentences = [f"Wrote {out}. Run from that file, it is within {gap:.1g} of the closure."]
+    if gap > TOLERANCE:
+        sentences.append("The closure's own round-off is that large, so check what cancels in it.")
     if undefined:
-        return f"{written}. The closure itself is not finite on {', '.join(undefined)}."
-    return f"{written}, and agrees with it on still, uniform, tiny and huge fields."
+        sentences.append(f"The closure itself is not finite on {', '.join(undefined)}.")
+    else:
+        sentences.append("They also agree on still, uniform, tiny and huge fields.")
+    return " ".join(sentences)
