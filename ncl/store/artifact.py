@@ -17,7 +17,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ncl.store.files import digest, file_sizes, read_json, write_bytes, write_json
+from ncl.store.files import digest, file_sizes, read_json, rename, write_bytes, write_json
 from ncl.store.ledger import Damaged, Ledger, checksum_of
 from ncl.store.notes import NOTES, remembered
 
@@ -113,8 +113,16 @@ class Artifact:
         content = digest({n: crc for n, crc in sums.items() if not n.endswith(_PROVENANCE)})
         self._outdate_followers_unless(content)
         if self.output.exists():
+            self._set_output_aside()
+        rename(self.draft, self.output)
+
+    def _set_output_aside(self) -> None:
+        try:
             self.output.rename(self.partial / f"replaced-{uuid.uuid4().hex}")
-        self.draft.rename(self.output)
+        except PermissionError:
+            # Someone reads it on a Windows file system. Without its record it is no result.
+            (self.output / RECORD).unlink(missing_ok=True)
+            shutil.rmtree(self.output)
 
     def _outdate_followers_unless(self, content: str) -> None:
         """A result that is made again on other hardware may differ from the one they used."""

@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ncl.store.files import FORMAT_VERSIONS, check_version, digest, replacing
+from ncl.store.files import FORMAT_VERSIONS, check_version, digest, rename, replacing
 from ncl.store.ledger import Damaged, Ledger
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Checkpoints:
             except SafetensorError as error:
                 raise OSError(f"cannot write a checkpoint: {error}") from None
             if self.latest.exists():
-                self.latest.replace(self.previous)
+                rename(self.latest, self.previous)
         self._saved_at = time.monotonic()
         if self.stop_requested:
             raise Interrupted

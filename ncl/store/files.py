@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,28 @@ from ncl.store.ledger import Checksum, Damaged, ledger_over
 
 # `store` covers the JSON files of results; `plan` those in an experiment's `.jobs` folder.
 FORMAT_VERSIONS = {"trajectory": 2, "weights": 2, "checkpoint": 1, "store": 1, "plan": 2}
+_RENAME_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
 
 
 def digest(value: Any) -> str:
     """A short hash of JSON data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def rename(source: Path, target: Path) -> None:
+    """Waits a little if it is refused, as on Windows' file systems while a file is being read."""
+    for pause in _RENAME_PAUSES:
+        with suppress(PermissionError):
+            source.rename(target)
+            return
+        time.sleep(pause)
+    try:
+        source.rename(target)
+    except PermissionError as error:
+        raise PermissionError(
+            f"{source} cannot be renamed to {target}: {error.strerror}. On WSL and SMB shares, "
+            "this happens while a program has a file open there"
+        ) from None
 
 
 @contextmanager
@@ -31,7 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
         if not draft.is_symlink():
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
-        draft.replace(path)
+        rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

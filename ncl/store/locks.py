@@ -3,6 +3,12 @@
 A lock is a folder with one file, named after its holder. It appears in one rename, which every
 file system makes atomic, and is broken by removing that file, which can hit no later holder.
 `flock` would not do: on GPFS, BeeGFS and some Lustre mounts it excludes only within a node.
+
+On the holder's own machine, an `flock` on that file shows that it lives. Windows' file systems do
+not rename a folder with an open file, so until the rename is done a stand-in carries the `flock`:
+
+    .holder.TOKEN/stand-in
+    .holder.TOKEN/bid/MACHINE@PROCESS@HOST@TOKEN      `bid` is renamed to `holder`
 """
 
 import errno
@@ -13,11 +19,12 @@ import socket
 import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from ncl.errors import InputError
+from ncl.store.files import rename
 
 # A holder on another machine counts as dead once its file has not been touched for this long.
 LEASE_SECONDS = 60.0
@@ -44,10 +51,18 @@ def _is_flocked(path: Path) -> bool | None:
     return False
 
 
+def _stand_in(lock: Path, token: str) -> Path:
+    return lock.with_name(f".{lock.name}.{token}") / "stand-in"
+
+
 def _is_alive(holder: Path, now: float) -> bool:
+    machine, *_, token = holder.name.split("@")
     # On the holder's own machine, the kernel knows at once.
-    if holder.name.partition("@")[0] == _machine() and (held := _is_flocked(holder)) is not None:
-        return held
+    if machine == _machine():
+        # The stand-in comes first, since it is given up only once the file itself is locked.
+        held = _is_flocked(_stand_in(holder.parent, token)) or _is_flocked(holder)
+        if held is not None:
+            return held
     try:
         return now - holder.stat().st_mtime < LEASE_SECONDS
     except FileNotFoundError:
@@ -103,40 +118,58 @@ class Lock:
             self._file.parent.rmdir()
 
 
-def acquire(path: Path) -> Lock | None:
-    """None if another process has it."""
-    token = uuid.uuid4().hex
-    bid = path.with_name(f".{path.name}.{token}")
-    name = f"@{os.getpid()}@{socket.gethostname()}@{token}"
-    bid.mkdir(parents=True)
-    descriptor = None
+def _win(bid: Path, path: Path, now: float) -> bool:
+    """Renames the bid to the lock, unless that has a living holder."""
     try:
-        descriptor = os.open(bid / name, os.O_CREAT | os.O_WRONLY, 0o666)
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        # Where `flock` succeeds without excluding anyone, it must not testify to a death.
-        if _is_flocked(bid / name):
-            name = (bid / name).rename(bid / f"{_machine()}{name}").name
-        # The file system's own clock, since those of two nodes may differ.
-        now = os.fstat(descriptor).st_mtime
         for file in _holders(path):
             if "@" in file.name and _is_alive(file, now):
-                return None
+                return False
             file.unlink(missing_ok=True)
         with suppress(OSError):
             path.rmdir()
-        bid.rename(path)
-        lock, descriptor = Lock(path.absolute() / name, descriptor), None
-        return lock
+        rename(bid, path)
     except OSError as error:
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY):
-            return None
+        # Windows denies access to a folder that is in the way.
+        is_in_the_way = isinstance(error, PermissionError) and holder(path)
+        if is_in_the_way or error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY):
+            return False
         raise
+    return True
+
+
+def _hold(file: Path, with_flock: bool) -> Lock | None:
+    with ExitStack() as unless_held:
+        try:
+            descriptor = os.open(file, os.O_WRONLY)
+        except FileNotFoundError:  # It was taken for dead meanwhile.
+            return None
+        unless_held.callback(os.close, descriptor)
+        if with_flock:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        unless_held.pop_all()
+    return Lock(file, descriptor)
+
+
+def acquire(path: Path) -> Lock | None:
+    """None if another process has it."""
+    token = uuid.uuid4().hex
+    stand_in = _stand_in(path, token)
+    bid = stand_in.with_name("bid")
+    try:
+        bid.mkdir(parents=True)
+        with stand_in.open("wb") as file:
+            with suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX)
+            # Where `flock` succeeds without excluding anyone, it must not testify to a death.
+            machine = _machine() if _is_flocked(stand_in) else ""
+            name = f"{machine}@{os.getpid()}@{socket.gethostname()}@{token}"
+            (bid / name).write_bytes(b"")
+            # The file system's own clock, since those of two nodes may differ.
+            if not _win(bid, path, now=os.fstat(file.fileno()).st_mtime):
+                return None
+            return _hold(path.absolute() / name, with_flock=bool(machine))
     finally:
-        if descriptor is not None:
-            os.close(descriptor)
-            (bid / name).unlink(missing_ok=True)
-        shutil.rmtree(bid, ignore_errors=True)
+        shutil.rmtree(stand_in.parent, ignore_errors=True)
 
 
 def wait_for(path: Path) -> Lock:
