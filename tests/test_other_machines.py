@@ -1,6 +1,9 @@
 """Fast paths on machines unlike this one: by compiling for other targets, and by mocks."""
 
+import ctypes
+import errno
 import functools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import ncl
 from ncl import kernels
 from ncl.kernels.compiler import backends, c_backend, cache, triton_backend
+from ncl.kernels.compiler.failures import PassingError
 from ncl.kernels.layers import fallback
 from ncl.store.checkpoint import Interrupted
 
@@ -34,12 +38,24 @@ def fresh_toolchain(tmp_path, monkeypatch):
         (backends, "_backend"),
         (backends, "_compile"),
         (c_backend, "_toolchain"),
+        (c_backend, "_target"),
         (cache, "cache_folder"),
     ]:
         monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
     monkeypatch.setattr(c_backend, "library", c_backend.library.__wrapped__)
     monkeypatch.setattr(triton_backend, "cache_folder", cache.cache_folder)
     monkeypatch.setenv("NCL_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def tritons_cache_restored():
+    try:
+        from triton import knobs
+    except ImportError:
+        yield
+    else:
+        with knobs.cache.scope():
+            yield
 
 
 def launches_on(card, size, monkeypatch, gated=False, dtype=torch.float32, channels=(64, 64)):
@@ -231,6 +247,112 @@ def test_c_kernels_run_without_openmp(refusal, fresh_toolchain, tmp_path, monkey
     with kernels.reference_path():
         truth = flow.force(u)
     assert distance(flow.force(u), truth) < 1e-12
+
+
+def chosen_anew():
+    """The path and the compiler's command that a new process would take."""
+    for found in (backends._backend, c_backend._toolchain, c_backend._target, cache.cache_folder):
+        found.cache_clear()
+    return kernels.path_name(torch.ones(1)), c_backend._toolchain()
+
+
+def fail_at(monkeypatch, owner, name, calls, code):
+    """Has a function raise this error at the calls with these numbers, and counts its calls."""
+    original, made = getattr(owner, name), []
+
+    def flaky(*arguments, **options):
+        made.append(arguments)
+        if len(made) in calls:
+            raise OSError(code, os.strerror(code))
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, flaky)
+    return made
+
+
+@pytest.mark.parametrize("code", [errno.ESTALE, errno.EACCES])
+@pytest.mark.parametrize(
+    ("owner", "name", "calls"),
+    [
+        *((ctypes, "CDLL", [number]) for number in (1, 2, 3, 4)),
+        (ctypes, "CDLL", [1, 2, 3]),
+        (Path, "replace", [1]),
+        (Path, "mkdir", [1]),
+        (subprocess, "run", [1]),
+        (subprocess, "run", [2]),
+    ],
+)
+def test_a_passing_error_changes_neither_flags_nor_path(
+    owner, name, calls, code, monkeypatch, request
+):
+    undisturbed = "c", c_backend._toolchain()
+    request.getfixturevalue("fresh_toolchain")
+    made = fail_at(monkeypatch, owner, name, calls, code)
+    assert chosen_anew() == undisturbed
+    assert len(made) >= max(calls)
+
+
+def test_a_damaged_cache_is_mended_and_changes_nothing(fresh_toolchain, tmp_path, monkeypatch):
+    undisturbed = chosen_anew()
+    # In another folder, since this process has the sound files open.
+    (damaged := tmp_path / "damaged").mkdir()
+    for file in (tmp_path / "cache").iterdir():
+        (damaged / file.name).touch()
+    monkeypatch.setenv("NCL_CACHE_DIR", str(damaged))
+    assert chosen_anew() == undisturbed
+    assert [file.stat().st_size > 0 for file in damaged.iterdir()] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "failure", ["echo No space left on device >&2; exit 1", "kill -9 $$"], ids=["disk", "killed"]
+)
+def test_a_compiler_that_is_short_of_room_stops_the_job_and_keeps_its_flags(
+    failure, fresh_toolchain, tmp_path, monkeypatch
+):
+    script = tmp_path / "compiler"
+    script.write_text(f'case " $* " in *" -march=native "*) {failure};; esac\nexec cc "$@"\n')
+    monkeypatch.setenv("CC", f"sh {script}")
+    with pytest.raises(PassingError, match=r"No space left|Killed"):
+        kernels.path_name(torch.ones(1))
+    script.write_text('exec cc "$@"\n')
+    assert kernels.path_name(torch.ones(1)) == "c"
+    assert {"-march=native", "-fopenmp"} <= set(c_backend._toolchain())
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ImportError("launcher.so: cannot open shared object file: Stale file handle"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+        MemoryError(),
+    ],
+)
+def test_a_passing_error_under_another_name_does_not_change_the_path(
+    error, fresh_toolchain, monkeypatch
+):
+    def fail(*_):
+        raise error
+
+    with pytest.raises(PassingError):
+        fallback.attempt("layers", fail)
+    monkeypatch.setattr(backends, "_probe", fail)
+    with pytest.raises(PassingError):
+        kernels.path_name(torch.ones(1))
+
+
+def test_a_kernel_that_tritons_cache_spoils_is_compiled_elsewhere(tmp_path):
+    triton = pytest.importorskip("triton")
+    from triton.runtime.cache import FileCacheManager
+
+    def launch():
+        entry = FileCacheManager("key")
+        path = entry.get_file("kernel") or entry.put("code", "kernel", binary=False)
+        return {"code": "result"}[Path(path).read_text()]
+
+    triton.knobs.cache.dir = str(tmp_path)
+    FileCacheManager("key").put("", "kernel", binary=False)
+    assert fallback.attempt("layers", launch) == "result"
+    assert launch() == "result"
 
 
 @pytest.mark.parametrize("own_cache", [True, False])

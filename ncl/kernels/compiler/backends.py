@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ncl.kernels.compiler.failures import PassingError, tried_twice
 from ncl.kernels.compiler.trace import Shape
 from ncl.kernels.constants import is_tracing
 
@@ -47,6 +48,13 @@ def _probe(backend: ModuleType, device_type: str) -> None:
         raise ArithmeticError("a trial kernel gave wrong numbers")
 
 
+def _working_backend(name: str, device_type: str) -> ModuleType:
+    module = import_module(f"ncl.kernels.compiler.{name}_backend")
+    module.set_up()
+    _probe(module, device_type)
+    return module
+
+
 @cache
 def _backend(device_type: str) -> ModuleType | None:
     # Triton's interpreter runs the GPU kernels on a CPU, which is how they are tested without one.
@@ -55,13 +63,12 @@ def _backend(device_type: str) -> ModuleType | None:
     if name is None:
         return None
     try:
-        module = import_module(f"ncl.kernels.compiler.{name}_backend")
-        module.set_up()
-        _probe(module, device_type)
+        return tried_twice(_working_backend, name, device_type)
+    except (PassingError, torch.OutOfMemoryError):
+        raise
     except Exception as error:  # A broken toolchain fails in many ways, and none may stop a run.
         log.warning("Running the slower reference path: kernels cannot be compiled (%s).", error)
         return None
-    return module
 
 
 def backend_name(like: Tensor) -> str:

@@ -7,7 +7,9 @@ import ctypes
 import logging
 import os
 import shlex
+import signal
 import subprocess
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -16,7 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ncl.kernels.compiler.cache import cached_file
+from ncl.kernels.compiler.cache import load_cached
+from ncl.kernels.compiler.failures import PassingError, tried_twice
 from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 
 NAME = "c"
@@ -41,7 +44,11 @@ log = logging.getLogger(__name__)
 
 
 def _compile(command: Sequence[str], source: str) -> str:
-    result = subprocess.run(command, input=source, capture_output=True, text=True)
+    # In English, so that a cause which may pass is recognised.
+    variables = {**os.environ, "LC_ALL": "C"}
+    result = subprocess.run(command, input=source, capture_output=True, text=True, env=variables)
+    if result.returncode < 0:
+        raise OSError(f"{shlex.join(command)} failed: {signal.strsignal(-result.returncode)}")
     if result.returncode:
         raise OSError(f"{shlex.join(command)} failed: {result.stderr.strip()}")
     return result.stdout
@@ -54,10 +61,14 @@ def _target(command: tuple[str, ...]) -> str:
 
 
 def _load(command: tuple[str, ...], source: str) -> ctypes.CDLL:
-    def build(path: Path) -> None:
-        _compile([*command, "-shared", "-o", str(path)], source)
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "kernel.so")
+            _compile([*command, "-shared", "-o", str(path)], source)
+            return path.read_bytes()
 
-    return ctypes.CDLL(str(cached_file(f"{command}{_target(command)}{source}", ".so", build)))
+    identity = f"{command}{_target(command)}{source}"
+    return load_cached(identity, ".so", build, lambda path: ctypes.CDLL(str(path)))
 
 
 @cache
@@ -67,7 +78,9 @@ def _toolchain() -> tuple[str, ...]:
     for flags in _FLAGS:
         command = (*compiler, "-O3", "-fPIC", *_VECTOR_MATH, *flags, "-x", "c", "-")
         try:
-            _load(command, _THREADED_LOOP)
+            tried_twice(_load, command, _THREADED_LOOP)
+        except PassingError:
+            raise
         except OSError as error:
             failures.append(error)
             continue
@@ -79,7 +92,7 @@ def _toolchain() -> tuple[str, ...]:
 
 @cache
 def library(source: str) -> ctypes.CDLL:
-    return _load(_toolchain(), source)
+    return tried_twice(_load, _toolchain(), source)
 
 
 def set_up() -> None:

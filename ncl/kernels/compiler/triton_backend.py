@@ -7,6 +7,7 @@ axis, it loads and stores its cells together.
 import importlib.util
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.compiler.assembler import guard_assembler
-from ncl.kernels.compiler.cache import cache_folder, cached_file, is_writable
+from ncl.kernels.compiler.cache import cache_folder, is_writable, load_cached
+from ncl.kernels.compiler.failures import tried_twice
 from ncl.kernels.compiler.trace import Access, Program, Shape, trace
 
 NAME = "triton"
@@ -149,14 +151,17 @@ def _source(program: Program, patch: Sequence[int], block: int, real: str) -> st
     return f"{_HEADER}def stencil({', '.join(arrays)}):\n    " + "\n    ".join(lines) + "\n"
 
 
-def _load(source: str) -> Any:
-    # Triton reads a kernel's source from its file.
-    path = cached_file(source, ".py", lambda draft: draft.write_text(source))
+def _import_stencil(path: Path) -> Any:
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.stencil
+
+
+def _load(source: str) -> Any:
+    # Triton reads a kernel's source from its file.
+    return load_cached(source, ".py", source.encode, _import_stencil)
 
 
 class Kernel:
@@ -178,4 +183,5 @@ class Kernel:
 
     def __call__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         with torch.cuda.device_of(inputs[0]):
-            self.function[(self._blocks,)](*inputs, *outputs, num_warps=self._warps)
+            launch = partial(self.function[(self._blocks,)], num_warps=self._warps)
+            tried_twice(launch, *inputs, *outputs)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.compiler.backends import TRITON_DTYPES, backend_name, path_name
+from ncl.kernels.compiler.failures import tried_twice
 from ncl.kernels.layers.precision import working_dtype
 
 Result = TypeVar("Result")
@@ -59,7 +60,7 @@ def attempt(kind: str, launch: Callable[..., Result], *arguments: Any) -> Result
     if kind in abandoned:
         return None
     try:
-        return launch(*arguments)
+        return tried_twice(launch, *arguments)
     except (torch.OutOfMemoryError, OSError):
         # A full memory or disk may pass, and must not decide how a result is rounded.
         raise
