@@ -12,17 +12,13 @@ from typing import NamedTuple, TypeVarTuple
 
 import matplotlib
 from matplotlib.figure import Figure
-from tabulate import tabulate
 
+from ncl.report.latex import latex
 from ncl.report.tables import RANKING
 from ncl.store.files import write_bytes
 
 _Subjects = TypeVarTuple("_Subjects")
 _TIMED = RANKING["step_ms"]
-# What the page's cells hold beyond ASCII, in a form that any LaTeX takes.
-_LATEX = str.maketrans(
-    {"\u00b1": r"$\pm$", "\u00a0": "~", "\u00ad": "", "\u2011": "-", "\u2013": "--"}
-)
 
 
 class _Drawn(NamedTuple):
@@ -41,12 +37,6 @@ class Picture(NamedTuple):
     def source(self) -> str:
         kind, content = next(iter(self.drawn.result().files.items()))
         return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def latex(rows: list[list[str]]) -> str:
-    columns = ["left", *["right"] * (len(rows[0]) - 1)] if rows[1:] else None
-    text = tabulate(rows[1:], rows[0], "latex_booktabs", disable_numparse=True, colalign=columns)
-    return text.translate(_LATEX) + "\n"
 
 
 def _letter_panels(figure: Figure) -> list[str]:
