@@ -56,7 +56,7 @@ def test_a_retry_asks_for_more_time_only_if_it_starts_afresh():
 def test_sbatch_gets_all_threads_and_one_flag_for_the_gpu(device, resource, flags, tmp_path):
     pytest.importorskip("snakemake_executor_plugin_slurm")
     (programs := tmp_path / "bin").mkdir()
-    for name in ("sbatch", "sinfo", "sacct", "sacctmgr", "scontrol", "squeue", "scancel"):
+    for name in ("sbatch", "sinfo", "sacct", "sacctmgr", "scontrol", "squeue", "scancel", "sshare"):
         record = f'echo "$@" > {tmp_path}/flags; exit 1' if name == "sbatch" else "exit 0"
         (programs / name).write_text(f"#!/bin/sh\n{record}\n")
         (programs / name).chmod(0o755)

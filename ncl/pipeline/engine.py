@@ -1,4 +1,7 @@
-"""Every use of Snakemake's internals, for what a Snakefile has no words for."""
+"""Every use of Snakemake's internals, for what a Snakefile has no words for.
+
+Those of its Slurm executor are in `slurm.py`.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +13,7 @@ from snakemake.io import Mtime
 from snakemake.logging import logger
 
 from ncl.errors import InputError
+from ncl.pipeline import slurm
 
 _SCREEN = "DefaultStreamHandler"
 
@@ -67,6 +71,15 @@ class Engine:
             settings = self.workflow.resource_settings
             if not executor.common_settings.local_exec and (settings.cores or threads) < threads:
                 settings.cores = self.workflow.global_resources["_cores"] = threads
+
+        self._before_run(prepare)
+
+    def watch_slurm_jobs(self) -> None:
+        """A job that Slurm ends in any way then fails, and is retried like any other."""
+
+        def prepare(executor: Any) -> None:
+            if executor.name == "slurm":
+                slurm.notice_every_end()
 
         self._before_run(prepare)
 

@@ -38,3 +38,10 @@ def one_gpu_request(job: Job, stated: dict[str, Any]) -> dict[str, Any]:
     else:
         needless = ["gpu_model", "gres"] if gres else ["gpu_model"]
     return {name: value for name, value in resources.items() if name not in needless}
+
+
+def one_memory_request(stated: dict[str, Any]) -> dict[str, Any]:
+    """Slurm refuses the estimate's `--mem` beside a `--mem-per-gpu` of the user's."""
+    if "--mem-per-gpu" not in str(stated.get("slurm_extra")):
+        return stated
+    return {name: value for name, value in stated.items() if name != "mem_mb"}

@@ -14,7 +14,7 @@ from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
-from ncl.pipeline import capacity, resources, views
+from ncl.pipeline import capacity, memory, resources, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import FROZEN, LOG, MARKER, STAGES, Job
@@ -70,8 +70,11 @@ class Pipeline:
                 self.launch = Launch(experiment, self.engine)
             self.name = re.escape(experiment.config.name)
             self.engine.allow_remote_threads(experiment.config.threads)
+            self.engine.watch_slurm_jobs()
+        else:
+            memory.pass_on_slurm_limit()
         for stage in STAGES:
-            self.engine.adjust_resources(f"run_{stage}", partial(self._gpu_request, stage))
+            self.engine.adjust_resources(f"run_{stage}", partial(self._flags_for_slurm, stage))
 
     def marker(self, stage: str) -> str:
         return MARKER.format(experiment=f"{{experiment,{self.name}}}", stage=stage, job="{job}")
@@ -140,5 +143,8 @@ class Pipeline:
             "runtime": lambda wildcards, attempt: resources.minutes(job(wildcards), attempt),
         }
 
-    def _gpu_request(self, stage: str, wildcards: Any, stated: dict[str, Any]) -> dict[str, Any]:
-        return resources.one_gpu_request(self._job(stage, wildcards), stated)
+    def _flags_for_slurm(
+        self, stage: str, wildcards: Any, stated: dict[str, Any]
+    ) -> dict[str, Any]:
+        job = self._job(stage, wildcards)
+        return resources.one_memory_request(resources.one_gpu_request(job, stated))

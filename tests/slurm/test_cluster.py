@@ -24,6 +24,20 @@ class Dawdler(CNN):
         time.sleep(os.path.exists("drag") * self.training)
         return super().forward(u)
 """
+# An initial field that notes its job's memory, and keeps the job running while `drag` exists.
+LOITERER = """
+import os, time
+from pathlib import Path
+import ncl
+from ncl.pipeline import memory
+
+def start(grid, seed):
+    if job := os.environ.get("SLURM_JOB_ID"):
+        Path(f"granted-{job}").write_text(str(memory.granted()))
+        while os.path.exists("drag"):
+            time.sleep(0.1)
+    return ncl.random_field(grid, peak_wavenumber=2, seed=seed)
+"""
 MODELS = [
     {"name": "smagorinsky", "closure": "smagorinsky"},
     {**SMALL_CNN, "closure": "dawdler.py:Dawdler"},
@@ -79,3 +93,37 @@ def test_the_workflow_outlasts_a_time_limit_and_an_edit_of_its_config(tmp_path):
     assert "TIMEOUT" in (tmp_path / "log").read_text()
     assert re.search(r"Resuming from iteration [1-9]", prior_log())
     assert numbers(cluster) == numbers(local)
+
+
+def test_a_job_that_is_cancelled_and_then_preempted_is_retried_with_its_memory(tmp_path):
+    """The run asks `sacct`, which never answers on this cluster."""
+    (tmp_path / "loiterer.py").write_text(LOITERER)
+    (tmp_path / "drag").touch()
+    dns = {"trajectories": {"train": 0, "valid": 0}}
+    write_config(tmp_path, models=[], dns=dns, flow={"initial": {"kind": "loiterer.py:start"}})
+    options = [
+        *("--profile", "profiles/slurm", "--set-resources", "run_dns:mem_mb_per_cpu=2500"),
+        *("--slurm-init-seconds-before-status-checks", "2", "--slurm-no-account"),
+        *("--slurm-status-command", "sacct"),
+    ]
+    with (tmp_path / "log").open("w") as log:
+        process = subprocess.Popen(
+            command("dns", *options), cwd=tmp_path, env=child_environment(), stdout=log, stderr=log
+        )
+
+    def started():
+        return sorted(tmp_path.glob("granted-*"), key=lambda path: path.stat().st_mtime)
+
+    try:
+        wait_for(started, process, 300)
+        subprocess.run(["scancel", started()[0].name.removeprefix("granted-")], check=True)
+        wait_for(lambda: len(started()) == 2, process, 300)
+        urgent = ["sbatch", "--partition=urgent", "--cpus-per-task=2", "--wait", "--wrap=true"]
+        subprocess.run(urgent, cwd=tmp_path, check=True, timeout=300)
+        (tmp_path / "drag").unlink()
+        assert process.wait(timeout=300) == 0
+    finally:
+        process.kill()
+        print(printed := (tmp_path / "log").read_text())
+    assert re.findall(r"has ended as '(\w+)'", printed) == ["CANCELLED", "PREEMPTED"]
+    assert [float(path.read_text()) for path in started()] == 3 * [2500 * 2**20]
