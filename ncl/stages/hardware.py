@@ -8,7 +8,7 @@ import platform
 import tempfile
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import psutil
@@ -19,13 +19,16 @@ from ncl.config.parts import Recipe, parts_in
 from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import open_data
+from ncl.pipeline import memory
 from ncl.pipeline.job import Job
 from ncl.pipeline.settings import Evaluate, Price, PriceChannel, Settings, Train, mixed
 from ncl.stages import seats
 from ncl.stages.context import Context
+from ncl.stages.gpus import lacks_kernels, used_memory
+from ncl.stages.seats import SEAT_BYTES
 
 log = logging.getLogger(__name__)
-_SEAT_BYTES, _MOST_SEATS = 5e9, 16
+_MOST_SEATS = 16
 # A CUDA context, with its libraries' workspaces.
 _CONTEXT_BYTES = 3e9
 # Estimates of memory are lower bounds.
@@ -41,7 +44,8 @@ def unusable_gpu() -> str | None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         if torch.cuda.is_available():
-            return None
+            causes = [lacks_kernels(index) for index in range(torch.cuda.device_count())]
+            return causes[0] if causes and all(causes) else None
         # This asks the driver, and so counts GPUs that CUDA itself cannot start on.
         is_here = torch.cuda.device_count() or any(map(os.environ.get, _ALLOCATIONS))
     cause = str(caught[0].message) if caught else None
@@ -74,7 +78,11 @@ def usable_gpus(request: str) -> list[int]:
         )
         cause = cause or f"{seen}. Use device: auto or cpu."
         raise InputError(f"device: {request} was asked for, but {cause}")
-    return wanted
+    causes = {index: lacks_kernels(index) for index in wanted}
+    usable = [index for index in wanted if not causes[index]]
+    if request.startswith("cuda") and not usable:
+        raise InputError(f"device: {request} was asked for, but {causes[wanted[0]]}")
+    return usable
 
 
 def seats_needed(job: Job) -> int | None:
@@ -92,7 +100,7 @@ def seats_needed(job: Job) -> int | None:
         file for role in job.inputs for at in job.input_folders(role) for file in at.rglob("*")
     )
     data = sum(file.stat().st_size for file in files)
-    return math.ceil((_CONTEXT_BYTES + data + _MEMORY_MARGIN * job.cost.memory) / _SEAT_BYTES)
+    return math.ceil((_CONTEXT_BYTES + data + _MEMORY_MARGIN * job.cost.memory) / SEAT_BYTES)
 
 
 def _admits_several(index: int) -> bool:
@@ -108,8 +116,24 @@ def _admits_several(index: int) -> bool:
 def _card(index: int, most_jobs: int | None) -> seats.Card:
     properties = torch.cuda.get_device_properties(index)
     door = Path(tempfile.gettempdir(), f"ncl-{os.getuid()}", f"holder-of-{properties.uuid}")
-    count = most_jobs or min(_MOST_SEATS, int(properties.total_memory / _SEAT_BYTES))
-    return seats.Card(door, count if _admits_several(index) else 1)
+    total = properties.total_memory
+    count = most_jobs or min(_MOST_SEATS, int(total / SEAT_BYTES))
+    return seats.Card(
+        door,
+        count if _admits_several(index) else 1,
+        total,
+        partial(used_memory, index),
+        is_vouched_for=most_jobs is not None,
+    )
+
+
+def _least_memory(job: Job, card_bytes: float) -> float:
+    """The free memory with which a job starts beside other programs, if no card has more.
+
+    A generous estimate must not keep it from a card that it would be tried on if that were smaller.
+    """
+    generous = _CONTEXT_BYTES + _MEMORY_MARGIN * job.cost.memory
+    return max(min(generous, card_bytes / 2), job.cost.memory)
 
 
 def make_deterministic() -> None:
@@ -129,7 +153,8 @@ def set_up(context: Context[Settings]) -> torch.device:
         if job.deterministic:
             make_deterministic()
         cards = {index: _card(index, job.runtime.jobs_per_gpu) for index in gpus}
-        index = seats.claim(cards, seats_needed(job))
+        least = _least_memory(job, min(card.memory for card in cards.values()))
+        index = seats.claim(cards, seats_needed(job), least)
         torch.cuda.set_device(index)
         device, name = torch.device("cuda", index), torch.cuda.get_device_name(index)
     elif job.wants_gpu and (cause := unusable_gpu()):
@@ -146,12 +171,10 @@ def data_budget(context: Context[Settings], device: torch.device) -> float:
         return limit * 1e9
     if device.type == "cuda":
         # The job's seats were counted with its data, however full the others have made the card.
-        own = 0 if context.job.runtime.jobs_per_gpu else seats.taken() * _SEAT_BYTES
+        own = 0 if context.job.runtime.jobs_per_gpu else seats.taken() * SEAT_BYTES
         free = torch.cuda.mem_get_info(device)[0]
         return max(0.4 * free, min(own, free) - _CONTEXT_BYTES)
-    # A cluster grants a job less than the machine has free.
-    granted = float(os.environ.get("SLURM_MEM_PER_NODE", "inf")) * 1e6
-    return 0.25 * min(psutil.virtual_memory().available, granted)
+    return 0.25 * min(psutil.virtual_memory().available, memory.granted())
 
 
 def snapshots(
