@@ -20,7 +20,8 @@ ALPHA, NU, DELTA = "\u03b1", "\u03bd", "\u0394"
 def ranking():
     head = ["Model", "options.channels", "prior.learning_rate", *RANKING.values(), "my_metric"]
     spread = "0.0123 \u00b1\u00a00.0012 (0.0111 to 0.0145)"
-    cells = ["[24, 24, 24, 24]", f"{ALPHA}=0.001", spread, spread, *12 * ["1.23e-05"]]
+    cells = ["[24, 24, 24, 24]", f"{ALPHA}=0.001", spread, spread]
+    cells += (len(head) - 1 - len(cells)) * ["1.23e-05"]
     return [head, *([f"model_{n}, a-posteriori, from grid 128", *cells] for n in range(12))]
 
 
