@@ -51,9 +51,11 @@ def test_noise_is_the_error_of_profiles_that_are_off_by_their_sampling_errors():
 
 
 @pytest.mark.parametrize("blown", [np.inf, np.nan])
-@pytest.mark.parametrize(("stable", "accurate"), [(1, 1), (4, 4), (4, 7), (1, 9), (9, 9)])
+@pytest.mark.parametrize(
+    ("stable", "accurate", "steps"), [(1, 1, 2), (4, 4, 5), (4, 7, 7), (1, 9, 9), (9, 9, 9)]
+)
 def test_the_longest_good_step_is_found_and_in_one_whole_run_if_stability_limits_it(
-    blown, stable, accurate
+    blown, stable, accurate, steps
 ):
     whole_runs = set()
 
@@ -63,7 +65,7 @@ def test_the_longest_good_step_is_found_and_in_one_whole_run_if_stability_limits
         whole_runs.add(pace)
         return 1 if pace.steps >= accurate else 2
 
-    assert longest_free_pace(error, 1.05, paces(Pace(9), 1)) == Pace(accurate)
+    assert longest_free_pace(error, 1.05, paces(Pace(9), 1)) == Pace(steps)
     assert (len(whole_runs) == 1) == (stable == accurate)
 
 
@@ -117,7 +119,7 @@ def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):
         priced, scored = (table(experiment, file, model=name) for file in ("worth", "summary"))
         assert column(priced, "error_mean") == pytest.approx(column(scored, "profile_error"))
         assert all(float(row["gain"]) > 0 and not row["gain_spectral"] for row in priced)
-    assert "a finer grid (gain" in (output(experiment, "plots") / "summary.txt").read_text()
+    assert "over a finer grid" in (output(experiment, "plots") / "summary.txt").read_text()
 
 
 def test_a_channel_with_no_profiles_to_meet_has_no_ladder(here):

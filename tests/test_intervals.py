@@ -60,14 +60,6 @@ def test_leads_over_unpaired_samples(ours, theirs, ratio):
     assert 0.9 < coverage(*intervals.unpaired_difference(first, second), 0) < 0.99
 
 
-def test_plausible_errors_follow_students_distribution():
-    chance = np.random.default_rng(0)
-    values = chance.normal(size=(4, 2))
-    sums = intervals.plausible_errors(values, 40000, chance).sum(1)
-    margin = intervals.estimate([values.sum(1)]).margin
-    assert np.mean(np.abs(sums) < margin) == pytest.approx(0.95, abs=0.005)
-
-
 class Held:
     def __init__(self, u, flow):
         self.u, self.flow, self.times = u, flow, 0.02 * np.arange(len(u))

@@ -20,8 +20,9 @@ from ncl.evaluation.pricing import Course, Pace, Run, paces
 from ncl.evaluation.snapshots import Snapshots
 from ncl.pipeline.plan import plan
 from ncl.pipeline.settings import Simulate
+from ncl.report.gains import gain
+from ncl.report.study import Entry
 from ncl.report.style import Style
-from ncl.report.worth import gain
 from ncl.store import checkpoint
 
 FIXED = {"name": "smagorinsky", "closure": "smagorinsky", "options": {"constant": 0.05}}
@@ -31,10 +32,6 @@ ONLY_TESTS = {"trajectories": {"train": 0, "valid": 0}}
 def priced(**overrides):
     evaluation = {"worth": True, "windows": 1}
     return smoke(**{"models": [FIXED], "dns": ONLY_TESTS, "evaluation": evaluation, **overrides})
-
-
-def rungs(*pairs):
-    return [{"error_mean": error, "seconds_per_time_unit": seconds} for error, seconds in pairs]
 
 
 def table(folder):
@@ -55,30 +52,6 @@ def brief_timings():
 def finished(tmp_path_factory, brief_timings):
     with chdir(folder := tmp_path_factory.mktemp("worth")):
         return folder, compute(priced(dns={**ONLY_TESTS, "resolution": 128}), "plots")
-
-
-def test_the_gain_is_exact_on_a_ladder_that_follows_a_power_law():
-    found = gain(rungs(*((error, error**-1.5) for error in (0.1, 0.01, 0.001))), 0.03, 2)
-    assert found == (pytest.approx(0.03**-1.5 / 2), "")
-
-
-def test_a_rung_that_is_both_dearer_and_worse_does_not_flatter_a_closure():
-    sound = rungs((0.1, 1), (0.01, 10))
-    assert gain([*sound, *rungs((0.03, 50), (math.inf, 0.1))], 0.03, 1) == gain(sound, 0.03, 1)
-
-
-@pytest.mark.parametrize(
-    ("error", "seconds", "verdict"),
-    [
-        (0.001, 2, "is cheaper than it (gain at least 5)"),
-        (0.001, 20, "cannot be judged against it (gain at least 0.5)"),
-        (0.5, 2, "is dearer than it (gain at most 0.5)"),
-        (0.5, 0.5, "cannot be judged against it (gain at most 2)"),
-    ],
-)
-def test_past_the_ladder_the_gain_is_a_bound(error, seconds, verdict):
-    assert gain(rungs((0.1, 1), (0.01, 10)), error, seconds).compared_with("it") == verdict
-    assert gain(rungs((0.1, 1)), math.inf, seconds) is None
 
 
 @pytest.mark.parametrize(("steps", "horizon"), [(1, 1), (2, 54), (7, 3), (40, 200)])
@@ -103,13 +76,99 @@ def test_a_run_is_priced_at_the_longest_step_that_keeps_its_error(finished, monk
     truth = ncl.evaluate(None, data, horizon=0.3, windows=1, substeps=8)["error_mean"]
     assert course.scores(run, Pace(8))["error_mean"] == pytest.approx(truth, rel=1e-4)
 
-    monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: (3.0, 2.0))
-    price = course.price(run, Pace(8))
+    monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: ([3.0], [1.0, 2.0, 9.0]))
+    price = pricing.price(run, Pace(8), course, course)
     rate = 0.01 / price["step"]
-    longer = [pace for pace in paces(Pace(8), 30) if pace.rate < 0.999 * rate][-1]
-    assert price["error_mean"] <= 1.05 * truth < course.scores(run, longer)["error_mean"]
+    assert price["error_mean"] <= 1.05 * truth
+    assert course.scores(run, Pace(1, round(2 / rate)))["error_mean"] > 1.05 * truth
     assert price["seconds_per_time_unit"] == pytest.approx(200 * rate)
     assert price["seconds_alone"] == pytest.approx(300 * rate)
+
+
+@pytest.mark.parametrize(
+    ("tuning", "test", "steps"),
+    [
+        # The fewest steps an interval that are stable, and that are accurate.
+        ((5, 5), (1, 1), 6),
+        ((5, 8), (1, 1), 8),
+        ((5, 5), (1, 9), 6),
+        ((5, 5), (7, 7), 7),
+        ((9, 9), (1, 1), 10),
+    ],
+    ids=["a reserve", "accuracy", "blind to the test error", "a blow-up", "no room"],
+)
+def test_the_step_is_chosen_on_other_windows_with_a_reserve(tuning, test, steps, monkeypatch):
+    class Known(Course):
+        def __init__(self, stable, accurate):
+            self.limits, self.horizon, self.interval, self.first = (stable, accurate), 1, 1, None
+
+    def scores(course, run, pace):
+        stable, accurate = course.limits
+        return {
+            "error_mean": 1 if pace.rate >= accurate else 1.5 if pace.rate >= stable else np.inf
+        }
+
+    monkeypatch.setattr(Course, "scores", scores)
+    monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: ([1], [1]))
+    found = pricing.price(Run(lambda _: None, None), Pace(10), Known(*tuning), Known(*test))
+    assert found["step"] == 1 / steps
+
+
+@pytest.mark.parametrize(
+    ("valid", "tests", "tuned", "scored"),
+    [(1, 2, [0], [1, 2]), (0, 3, [0], [1, 2]), (0, 1, [0], [0])],
+)
+def test_no_trajectory_both_chooses_a_step_and_is_scored_unless_the_report_says_so(
+    cached, monkeypatch, valid, tests, tuned, scored
+):
+    seen, price = set(), pricing.price
+
+    def watched(run, finest, *courses):
+        owners = (np.unique(c.data.owners([w[0] for w in c.windows])) for c in courses)
+        seen.add(tuple(map(tuple, owners)))
+        return price(run, finest, *courses)
+
+    monkeypatch.setattr("ncl.stages.worth.price", watched)
+    monkeypatch.setattr(ladder, "price", watched)
+    compute(priced(dns={"trajectories": {"train": 0, "valid": valid, "test": tests}}), "plots")
+    assert seen == {(tuple(tuned), tuple(scored))}
+    text, [closure, *_] = (cached / "results/smoke/summary.txt").read_text(), table(cached)
+    assert ("were chosen on the one test trajectory" in text) == (tests == 1)
+    assert ("No win or loss is claimed" in text) == (tests == 1)
+    low, value, high = (float(closure[name]) for name in ("gain_low", "gain", "gain_high"))
+    assert math.isnan(low) if tests == 1 else low < value < high
+
+
+@pytest.mark.parametrize(
+    ("scheme", "kind"),
+    [
+        ("staggered", "volume"),
+        ("spectral", "gaussian"),
+        ("staggered", {"name": "own", "kind": "own.py:blur"}),
+    ],
+)
+def test_the_ladders_are_scored_through_the_closures_filter(here, scheme, kind):
+    (here / "own.py").write_text(
+        "import ncl\ndef blur(u, grid, shape):\n"
+        "    return ncl.volume_average(u + u.roll(3, 2), shape) / 2\n"
+    )
+    name = kind if isinstance(kind, str) else "own"
+    extra = [{"filter": name, "resolutions": [16]}]
+    dns = {**ONLY_TESTS, "scheme": scheme, "resolution": 128, "extra_filters": extra}
+    idle = {**FIXED, "options": {"constant": 0}}
+    les = {"filters": [kind], "formulations": ["consistent", "inconsistent"]}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ladder, "_FACTORS", (1, 4))
+        patch.setattr(ladder, "climb", lambda prices, _: list(filter(None, prices)))
+        found = result(
+            compute(priced(dns=dns, les=les, models=[idle]), "worth"), "worth", "", "worth"
+        )
+    for closure, formulation in zip(found["closures"], les["formulations"], strict=True):
+        rung = next(r for r in found["ladders"]["staggered"] if r["formulation"] == formulation)
+        assert closure["error_mean"] == pytest.approx(rung["error_mean"], rel=0.05)
+    # Through any other filter, the error would stay at the distance between the two.
+    for climbed in found["ladders"].values():
+        assert climbed[-1]["error_mean"] < 0.12 * found["closures"][0]["error_mean"]
 
 
 def test_a_run_on_trial_ends_where_it_blows_up(finished):
@@ -123,7 +182,7 @@ def test_a_run_on_trial_ends_where_it_blows_up(finished):
 
     run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u), observe)
     scores = course.scores(run, Pace(2))
-    assert scores == {"error_mean": math.inf, "correlation_time": pytest.approx(0.03)}
+    assert (scores["error_mean"], scores["correlation_time"]) == (math.inf, pytest.approx(0.03))
     assert len(stops) == 4
 
 
@@ -179,10 +238,13 @@ def test_the_table_and_the_verdict_agree_with_the_ladders(finished):
         ("staggered", "gain", "a finer grid"),
         ("spectral", "gain_spectral", "a spectral solver"),
     ):
-        steps = rungs(*([float(r[c]) for c in columns] for r in plain if r["scheme"] == scheme))
-        expected = gain(steps, *(float(closure[c]) for c in columns))
+        closure_run, *steps = (
+            {name: float(row[name]) for name in columns} | {"error_samples": [1]}
+            for row in (closure, *(row for row in plain if row["scheme"] == scheme))
+        )
+        expected = gain(Entry([closure_run]), steps)
         assert float(closure[column]) == pytest.approx(expected.value, rel=1e-4)
-        assert expected.compared_with(rival).partition("(")[0] in text
+        assert f"{expected} over {rival}" in text
     assert (finished[0] / "results/smoke/figures/worth_16_training.png").exists()
 
 
@@ -204,21 +266,24 @@ def test_a_dns_that_kept_no_starts_is_not_repeated_and_the_report_says_so(here, 
 
 def test_imported_data_give_the_rungs_that_they_can(finished, here):
     path = str(finished[0] / "results/smoke/dns/test_0.zarr")
-    compute(priced(data={"test": {"path": path, "start": 0.1}}), "plots")
+    spans = [{"path": path, "start": start, "stop": start + 0.1} for start in (0, 0.1, 0.2)]
+    found = result(compute(priced(data={"test": spans}), "plots"), "worth", "", "worth")
+    assert len(found["closures"][0]["error_samples"]) == 2
     assert {row["grid"] for row in table(here) if row["scheme"] == "staggered"} == {"16", "32"}
 
 
 @pytest.mark.parametrize(("device", "repeats"), [(None, 0), ("another", 2)])
 def test_pricing_resumes_after_its_last_run_on_the_same_device(here, monkeypatch, device, repeats):
-    config, price, calls = priced(), Course.price, []
+    config, price, calls = priced(), pricing.price, []
 
-    def stop_at_the_third(self, *arguments):
+    def stop_at_the_third(*arguments):
         calls.append(arguments)
         if len(calls) == 3:
             raise checkpoint.Interrupted
-        return price(self, *arguments)
+        return price(*arguments)
 
-    monkeypatch.setattr(Course, "price", stop_at_the_third)
+    monkeypatch.setattr("ncl.stages.worth.price", stop_at_the_third)
+    monkeypatch.setattr(ladder, "price", stop_at_the_third)
     with pytest.raises(checkpoint.Interrupted):
         compute(config, "worth")
     if device:

@@ -11,6 +11,10 @@ from ncl.solver.operators import Field, Vector, centred_gradient, total
 class Vreman(EddyViscosity):
     """`nu = constant * sqrt(B / A:A)`; `B` is the second invariant of Clark's tensor."""
 
+    def c_s(self) -> float:
+        """Vreman matches the two models with `constant = 2.5 C_s^2`."""
+        return (max(self.constant.item(), 0) / 2.5) ** 0.5
+
     @staticmethod
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
         gradient = centred_gradient(u, grid)

@@ -23,6 +23,10 @@ class WALE(EddyViscosity):
     largest_constant = 0.8
     options = WALEOptions
 
+    def c_s(self) -> float:
+        """Nicoud and Ducros match the two models with `constant^2 = 10.6 C_s^2`."""
+        return self.constant.item() / 10.6**0.5
+
     @staticmethod
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
         size, gradient = grid.dimension, centred_gradient(u, grid)

@@ -16,7 +16,7 @@ from ncl.errors import InputError
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.ladder import safe_step
-from ncl.evaluation.pricing import TOLERANCE, Pace, costs, longest_pace, paces
+from ncl.evaluation.pricing import TOLERANCE, Pace, costs, longest_pace, paces, with_reserve
 from ncl.evaluation.references import POWERS, Reference
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
@@ -37,6 +37,8 @@ _REACH = 4
 class _Measured(NamedTuple):
     error: float
     noise: float
+    samples: list[float]
+    ends: Tensor
 
 
 def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
@@ -66,9 +68,12 @@ def on_rows_of(grid: Grid, y: Sequence[float], columns: Mapping[str, Any]) -> di
     """Profiles at the heights `y`, which vanish on the wall, moved to a grid's lower half."""
     half = (grid.shape[1] + 1) // 2
     centres, faces = grid.centre_positions(1)[:half], grid.face_positions(1)[: half + 1]
-    moved = {
-        name: np.interp(centres, [0, *y], [0, *columns[name]]) for name in POWERS if name in columns
-    }
+
+    def interpolated(profile: np.ndarray) -> np.ndarray:
+        return np.interp(centres, [0, *y], [0, *profile])
+
+    names = [name for name in POWERS if name in columns]
+    moved = {name: np.apply_along_axis(interpolated, -1, columns[name]) for name in names}
     return {**moved, "height": np.diff(np.minimum(faces, grid.lengths[1] / 2))}
 
 
@@ -78,9 +83,10 @@ def _stable(error: Callable[[Pace], float], trials: Sequence[Pace]) -> list[Pace
 
 
 def longest_free_pace(error: Callable[[Pace], float], limit: float, trials: Sequence[Pace]) -> Pace:
-    """As `longest_pace`, in fewer whole runs."""
-    stable = _stable(error, trials)
-    return stable[0] if error(stable[0]) <= limit else longest_pace(error, limit, stable)
+    """The longest step that keeps a reserve of stability and its error, in few whole runs."""
+    longest = _stable(error, trials)[0]
+    safe = with_reserve(longest, trials)
+    return safe[0] if error(longest) <= limit else longest_pace(error, limit, safe)
 
 
 @dataclass(frozen=True)
@@ -100,35 +106,42 @@ class ChannelCourse:
         @cache
         def measured(pace: Pace) -> _Measured:
             times = (self.interval, pace.steps, burn_in, self.samples)
-            found = FreeRun(equation, flow, starts, *times).statistics()
+            found, ends = FreeRun(equation, flow, starts, *times).statistics_and_ends()
             moved = partial(on_rows_of, self.flow.grid, found["y"])
-            error = self.reference.errors(moved(found), self.flow)[0]
+            profiles = {**moved(found), "samples": moved(found["samples"])}
+            error = self.reference.errors(profiles, self.flow)[0]
             log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, pace.steps, error)
-            return _Measured(
-                error, self.reference.noise(moved(found["sampling_errors"]), self.flow)
-            )
+            noise = self.reference.noise(moved(found["scatter"]), self.flow)
+            return _Measured(error, noise, self.reference.error_samples(profiles, self.flow), ends)
 
         return measured
 
     def _price(
         self,
         equation: Equation,
+        flow: NavierStokes,
         starts: Tensor,
-        measured: Callable[[Pace], _Measured],
+        tuning: Callable[[Pace], _Measured],
         trials: Sequence[Pace],
-    ) -> dict[str, float]:
-        error, noise = measured(trials[-1])
-        # Two runs differ by chance too, which must not hold a step back.
-        limit = max(TOLERANCE * error, (math.sqrt(error) + math.sqrt(noise)) ** 2)
-        pace = longest_free_pace(lambda pace: measured(pace).error, limit, trials)
+    ) -> dict[str, Any]:
+        """The run that is scored goes on from the end of one that chose the step."""
+        pace, scored = trials[-1], tuning(trials[-1])
+        if len(trials) > 1 and math.isfinite(scored.error):
+            # Two runs differ by chance too, which must not hold a step back.
+            by_chance = (math.sqrt(scored.error) + math.sqrt(scored.noise)) ** 2
+            limit = max(TOLERANCE * scored.error, by_chance)
+            longest = longest_free_pace(lambda pace: tuning(pace).error, limit, trials)
+            test = self._measurer(equation, flow, scored.ends, 0)
+            pace = _stable(lambda pace: test(pace).error, trials[trials.index(longest) :])[0]
+            scored = test(pace)
         steps = (self.interval / each.steps for each in (pace, trials[-1]))
-        stepper = partial(fastest_stepper, equation)
-        return {"error_mean": measured(pace).error, **costs(stepper, starts[:1], *steps)}
+        timed = costs(partial(fastest_stepper, equation), starts[:1], *steps)
+        return {"error_mean": scored.error, "error_samples": scored.samples, **timed}
 
     @torch.no_grad()
-    def price(self, equation: Equation, substeps: int) -> dict[str, float]:
-        measured = self._measurer(equation, self.flow, self.starts, self.burn_in)
-        return self._price(equation, self.starts, measured, paces(Pace(substeps), 1))
+    def price(self, equation: Equation, substeps: int) -> dict[str, Any]:
+        tuning = self._measurer(equation, self.flow, self.starts, self.burn_in)
+        return self._price(equation, self.flow, self.starts, tuning, paces(Pace(substeps), 1))
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
         """They stay below the DNS, which would be its own reference."""
@@ -159,4 +172,4 @@ class ChannelCourse:
         measured = self._measurer(flow, flow, starts, 0)
         stable = _stable(lambda pace: measured(pace).error, hopeful)
         trials = [pace for pace in stable if pace.steps <= max(2 * stable[0].steps, safe / 2)]
-        return {"shape": flow.grid.shape, **self._price(flow, starts, measured, trials)}
+        return {"shape": flow.grid.shape, **self._price(flow, flow, starts, measured, trials)}

@@ -42,8 +42,8 @@ def warmed_up(stepper: Stepper, dt: float) -> Stepper:
     return stepper
 
 
-def step_seconds(stepper: Stepper, dt: float) -> float:
-    """The median of several rounds."""
+def _rounds(stepper: Stepper, dt: float) -> list[float]:
+    """The seconds of a step, in each of several rounds."""
     device = stepper.u.device
 
     def timed(steps: int) -> float:
@@ -57,14 +57,19 @@ def step_seconds(stepper: Stepper, dt: float) -> float:
     timed(1)
     # Each call ends on a pass that no step needs, so a round has several where it can.
     steps = min(_MOST_STEPS, max(2, round(_ROUND_SECONDS / timed(1))))
-    return statistics.median(timed(steps) for _ in range(_ROUNDS))
+    return [timed(steps) for _ in range(_ROUNDS)]
+
+
+def step_seconds(stepper: Stepper, dt: float) -> float:
+    return statistics.median(_rounds(stepper, dt))
 
 
 def seconds_alone_and_shared(
     start: Callable[[Tensor], Stepper], u: Tensor, dt: float
-) -> tuple[float, float]:
-    """A step of the one field `u`: alone, and as its share of a batch if that is less."""
-    alone, batch = step_seconds(start(u), dt), _FULL_CELLS[u.device.type] // u[0, 0].numel()
+) -> tuple[list[float], list[float]]:
+    """The rounds of a step of the one field `u`: alone, and as its share of a batch if less."""
+    alone, batch = _rounds(start(u), dt), _FULL_CELLS[u.device.type] // u[0, 0].numel()
     if batch < 2:
         return alone, alone
-    return alone, min(alone, step_seconds(start(u.repeat_interleave(batch, 0)), dt) / batch)
+    shared = [seconds / batch for seconds in _rounds(start(u.repeat_interleave(batch, 0)), dt)]
+    return alone, min(alone, shared, key=statistics.median)

@@ -58,8 +58,13 @@ class FreeRun:
         return channel.statistics(averaged, self.flow, self.samples * self.interval)
 
     def statistics(self) -> dict[str, Any]:
+        return self.statistics_and_ends()[0]
+
+    def statistics_and_ends(self) -> tuple[dict[str, Any], Tensor]:
+        """Also gives the fields at which the runs ended."""
         stepper = fastest_stepper(self.equation, self.starts)
-        return self._statistics(self._run(stepper, self.burn_in + self.samples, lambda: None))
+        moments = self._run(stepper, self.burn_in + self.samples, lambda: None)
+        return self._statistics(moments), stepper.u
 
     def step_too_long(self) -> str | None:
         return step_too_long_for(self.flow, self.starts, self.interval, self.substeps)

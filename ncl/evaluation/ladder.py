@@ -3,15 +3,18 @@
 import logging
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.pricing import Course, Pace, Run
+from ncl.evaluation.pricing import Course, Pace, Run, price
+from ncl.evaluation.scores import closed
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
@@ -19,6 +22,7 @@ from ncl.solver.schemes import SCHEMES
 from ncl.solver.spectral import SpectralStepper
 from ncl.solver.spectral.faces import from_faces, to_faces
 from ncl.solver.spectral.modes import Modes
+from ncl.solver.stepping import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +30,7 @@ Shape: TypeAlias = tuple[int, ...]
 _FACTORS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # The step from which longer ones are tried, as a share of the stable one.
 _SAFE_CFL = 0.5
-_FEWEST_RUNGS, _FEWEST_WAVES = 2, 8
+_FEWEST_WAVES = 8
 
 
 def rungs(scheme: str, coarse: Shape, fine: Shape, is_dns: bool) -> list[Shape]:
@@ -48,25 +52,74 @@ def rungs(scheme: str, coarse: Shape, fine: Shape, is_dns: bool) -> list[Shape]:
     ]
 
 
-def _rung(
-    scheme: str, flow: NavierStokes, fine: Callable[[np.ndarray], Tensor], coarse: Shape
-) -> Run:
-    shape = flow.grid.shape
-    if scheme == "staggered":
-        return Run(
-            lambda snapshots: face_average(fine(snapshots), shape),
-            partial(fastest_stepper, flow),
-            lambda stepper: face_average(stepper.u, coarse),
-        )
+class Filtering(NamedTuple):
+    """A filter other than the face average, as it was applied to the DNS.
 
-    def truncated(snapshots: np.ndarray) -> Tensor:
-        u = fine(snapshots)
-        modes = Modes(Grid(u.shape[2:], flow.grid.lengths))
-        return to_faces(from_faces(u, modes, "face"), modes, shape, "spectral")
+    `apply` takes the field on the grid `shape`, as the filter `kind` gives it there.
+    """
 
-    return Run(
-        truncated, partial(SpectralStepper, flow), lambda stepper: stepper.velocity("face", coarse)
-    )
+    kind: str
+    shape: Shape
+    apply: Callable[[Tensor], Tensor]
+
+    def of(self, u: Tensor, grid: Grid, kind: str) -> Tensor:
+        """`u` holds what the filter `kind` gives on `grid`. Its waves are moved to the DNS's."""
+        modes = Modes(grid)
+        # One field at a time, since each is as large as the DNS's.
+        blocks = from_faces(u, modes, kind).split(1)
+        return torch.cat([self.apply(to_faces(b, modes, self.shape, self.kind)) for b in blocks])
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Runs without a closure, which are scored as the closures of one grid and filter are."""
+
+    flow_on: Callable[[Shape], NavierStokes]
+    # The face averages of the DNS at some snapshots, on the finest grid that the data have.
+    fine: Callable[[np.ndarray], Tensor]
+    tuning: Course
+    test: Course
+    filtering: Filtering | None = None
+
+    def _staggered(self, flow: NavierStokes, formulation: str) -> Run:
+        data, filtering = self.test.data, self.filtering
+        shape, coarse = flow.grid.shape, data.flow.grid.shape
+        stepper = partial(fastest_stepper, closed(flow, None, formulation))
+        if shape == coarse:
+            return Run(partial(data.on_device, "u"), stepper)
+
+        def observe(stepper: Stepper) -> Tensor:
+            if filtering:
+                return filtering.of(stepper.u, flow.grid, "face")
+            return face_average(stepper.u, coarse)
+
+        return Run(lambda snapshots: face_average(self.fine(snapshots), shape), stepper, observe)
+
+    def _spectral(self, flow: NavierStokes) -> Run:
+        def truncated(snapshots: np.ndarray) -> Tensor:
+            u = self.fine(snapshots)
+            modes = Modes(Grid(u.shape[2:], flow.grid.lengths))
+            return to_faces(from_faces(u, modes, "face"), modes, flow.grid.shape, "spectral")
+
+        def observe(stepper: SpectralStepper) -> Tensor:
+            if self.filtering:
+                return self.filtering.of(stepper.u, flow.grid, "none")
+            return stepper.velocity("face", self.test.data.flow.grid.shape)
+
+        return Run(truncated, partial(SpectralStepper, flow), observe)
+
+    def price(self, scheme: str, shape: Shape, formulation: str) -> dict[str, Any] | None:
+        """None for a grid that cannot hold the flow."""
+        try:
+            flow = self.flow_on(shape)
+            is_spectral = scheme == "spectral"
+            run = self._spectral(flow) if is_spectral else self._staggered(flow, formulation)
+            step = min(safe_step(scheme, flow, run.starts(w[:1])) for w in self.tuning.windows)
+        except InputError as error:
+            log.info("The %s ladder skips %s: %s", scheme, shape, error)
+            return None
+        found = price(run, Pace(math.ceil(self.tuning.interval / step)), self.tuning, self.test)
+        return {"shape": shape, "formulation": formulation, **found}
 
 
 def safe_step(scheme: str, flow: NavierStokes, u: Tensor) -> float:
@@ -74,35 +127,14 @@ def safe_step(scheme: str, flow: NavierStokes, u: Tensor) -> float:
     return stepper.stable_step(stepper.measure_speeds().add(1e-30).tolist(), _SAFE_CFL)
 
 
-def _safe_pace(scheme: str, flow: NavierStokes, run: Run, course: Course) -> Pace:
-    step = min(safe_step(scheme, flow, run.starts(window[:1])) for window in course.windows)
-    return Pace(math.ceil(course.interval / step))
-
-
-def price_rung(
-    scheme: str,
-    shape: Shape,
-    flow_on: Callable[[Shape], NavierStokes],
-    fine: Callable[[np.ndarray], Tensor],
-    course: Course,
-) -> dict[str, Any] | None:
-    """None for a grid that cannot hold the flow. `fine` gives the DNS at snapshots."""
-    try:
-        flow = flow_on(shape)
-        run = _rung(scheme, flow, fine, course.data.flow.grid.shape)
-        pace = _safe_pace(scheme, flow, run, course)
-    except InputError as error:
-        log.info("The %s ladder skips %s: %s", scheme, shape, error)
-        return None
-    return {"shape": shape, **course.price(run, pace)}
-
-
 def climb(prices: Iterable[dict[str, Any] | None], lowest_error: float) -> list[dict[str, Any]]:
-    """Takes the rungs' prices one by one, until one reaches the error."""
+    """Takes the rungs' prices one by one, until a grid past the first reaches the error."""
     found = []
-    for price in filter(None, prices):
-        found.append(price)
-        log.info("%s", price)
-        if len(found) >= _FEWEST_RUNGS and price["error_mean"] <= lowest_error:
+    for rung in filter(None, prices):
+        found.append(rung)
+        log.info(
+            "%s: error %.4g at the step %.4g.", *map(rung.get, ("shape", "error_mean", "step"))
+        )
+        if rung["shape"] != found[0]["shape"] and rung["error_mean"] <= lowest_error:
             break
     return found

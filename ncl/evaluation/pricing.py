@@ -1,11 +1,11 @@
-"""The error of a run, and its cost per simulated time at the largest step that it can take."""
+"""The error of a run, and its cost per simulated time at the longest step that it can take."""
 
 import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -23,9 +23,13 @@ from ncl.solver.stepping import Stepper
 
 # A longer step may raise the error by this factor.
 TOLERANCE = 1.05
-# Neighbouring steps on trial differ by about this factor.
-_SPACING = 1.1
-_FEWEST_STOPS, _FEWEST_STEPS_BETWEEN = 4, 5
+# Neighbouring steps on trial differ by this factor, to within this share.
+_SPACING, _NEAR = 1.1, 0.03
+# Another trajectory may be faster, so a step is shorter by this factor than the longest that lasts.
+_RESERVE = 1.2
+# A run whose error has grown by this factor has begun to blow up.
+_UNSTABLE = 2
+_FEWEST_STOPS = 4
 
 
 class Pace(NamedTuple):
@@ -39,14 +43,19 @@ class Pace(NamedTuple):
         return self.steps / self.intervals
 
 
+def _pace_near(rate: float, most_intervals: int) -> Pace:
+    """Over few intervals where that is near enough, since errors are interpolated within them."""
+    choices = [Pace(max(1, round(rate * n)), n) for n in range(1, most_intervals + 1)]
+    return min(choices, key=lambda pace: max(_NEAR, abs(math.log(pace.rate / rate))))
+
+
 def paces(finest: Pace, horizon: int) -> list[Pace]:
     """From the longest step to the shortest, which is that of `finest`."""
     longest = max(1, horizon // _FEWEST_STOPS)
     found, rate = {finest.rate: finest}, finest.rate
     while rate * longest > 1:
         rate /= _SPACING
-        intervals = min(longest, math.ceil(_FEWEST_STEPS_BETWEEN / rate))
-        pace = Pace(max(1, round(rate * intervals)), intervals)
+        pace = _pace_near(rate, longest)
         found.setdefault(pace.rate, pace)
     return [found[rate] for rate in sorted(found) if rate <= finest.rate]
 
@@ -55,15 +64,25 @@ def longest_pace(error: Callable[[Pace], float], limit: float, trials: Sequence[
     """The first of `paces` whose error is within the limit. The last one sets that limit."""
     if limit == math.inf:
         return trials[-1]
-    return trials[bisect_left(trials, True, key=lambda pace: error(pace) <= limit)]
+    return trials[bisect_left(trials[:-1], True, key=lambda pace: error(pace) <= limit)]
+
+
+def with_reserve(stable: Pace, trials: Sequence[Pace]) -> list[Pace]:
+    """Those of the trials that keep a reserve to the longest stable step, or else the last."""
+    return [pace for pace in trials[:-1] if pace.rate >= _RESERVE * stable.rate] + [trials[-1]]
 
 
 def costs(
     stepper: Callable[[Tensor], Stepper], u: Tensor, step: float, safe_step: float
-) -> dict[str, float]:
+) -> dict[str, Any]:
     # At the short step, since the timed runs may outlast the scored ones.
     alone, shared = seconds_alone_and_shared(stepper, u, safe_step)
-    return {"step": step, "seconds_per_time_unit": shared / step, "seconds_alone": alone / step}
+    return {
+        "step": step,
+        "seconds_per_time_unit": float(np.median(shared)) / step,
+        "seconds_alone": float(np.median(alone)) / step,
+        "cost_samples": [seconds / step for seconds in shared],
+    }
 
 
 @dataclass(frozen=True)
@@ -120,22 +139,37 @@ class Course:
             yield _Curves(times - times[0], *saved)
 
     @torch.no_grad()
-    def scores(self, run: Run, pace: Pace) -> dict[str, float]:
+    def scores(self, run: Run, pace: Pace) -> dict[str, Any]:
         """Where steps pass over saved times, the values at those are interpolated."""
         batches = self._batches(max(1, BATCH_NUMBERS // run.starts(self.first).numel()))
         found = [curves for batch in batches for curves in self._curves(run, batch, pace)]
-        error = np.mean([np.average(c.errors[1:], weights=np.diff(c.times)) for c in found])
+        errors = np.array([np.average(c.errors[1:], weights=np.diff(c.times)) for c in found])
+        errors[~np.isfinite(errors)] = math.inf
+        starts = np.concatenate([batch[:, 0] for batch in batches])
         clock = min((curves.times for curves in found), key=max)
         correlations = np.mean([np.interp(clock, c.times, c.correlations) for c in found], 0)
         return {
-            "error_mean": float(error) if np.isfinite(error) else math.inf,
+            "error_mean": float(errors.mean()),
+            "error_samples": self.data.trajectory_means(errors, starts),
             "correlation_time": statistics.correlation_time(clock, correlations),
         }
 
-    @torch.no_grad()
-    def price(self, run: Run, finest: Pace) -> dict[str, float]:
-        scores = cache(lambda pace: self.scores(run, pace))
-        limit, trials = TOLERANCE * scores(finest)["error_mean"], paces(finest, self.horizon)
-        pace = longest_pace(lambda pace: scores(pace)["error_mean"], limit, trials)
-        steps = (self.interval / each.rate for each in (pace, finest))
-        return {**scores(pace), **costs(run.stepper, run.starts(self.first), *steps)}
+
+@torch.no_grad()
+def price(run: Run, finest: Pace, tuning: Course, test: Course) -> dict[str, Any]:
+    """Chooses the step on the `tuning` windows, and gives the error and cost on the `test` ones."""
+    scores = cache(partial(Course.scores, run=run))
+
+    def error(course: Course, pace: Pace) -> float:
+        return float(scores(course, pace=pace)["error_mean"])
+
+    tuned, trials = partial(error, tuning), paces(finest, min(tuning.horizon, test.horizon))
+    safe = with_reserve(longest_pace(tuned, _UNSTABLE * tuned(finest), trials), trials)
+    pace = safe[0]
+    if tuned(pace) > TOLERANCE * tuned(finest):
+        pace = longest_pace(tuned, TOLERANCE * tuned(finest), safe)
+    # Whoever met a blow-up would shorten the step, and a ladder must not lose a rung by it.
+    shorter = safe[safe.index(pace) :]
+    pace = next((each for each in shorter if error(test, each) < math.inf), finest)
+    steps = (test.interval / each.rate for each in (pace, finest))
+    return {**scores(test, pace=pace), **costs(run.stepper, run.starts(test.first), *steps)}

@@ -76,7 +76,7 @@ class Reference:
 
     def error_samples(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
         """Values that scatter as independent samples of the plain error would."""
-        samples = {name: np.array(values) for name, values in statistics["samples"].items()}
+        samples = {name: np.array(v) for name, v in statistics["samples"].items() if name in POWERS}
 
         def error(spans: np.ndarray) -> float:
             means = {name: values[spans].mean(0) for name, values in samples.items()}

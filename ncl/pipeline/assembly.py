@@ -78,12 +78,13 @@ class Assembly:
     def _filter(self, case: Case, source: Source, name: str) -> Job:
         own = self.splits.own_filters.get(case.filter)
         settings = source.coarsening(case.filter, own, case.shape, case.key)
-        inputs, outside = {}, None
+        inputs, outside = {}, []
         if isinstance(source, Imported):
-            outside = str(source.header.path)
+            outside = [str(source.header.path)]
         else:
             cost, links = costs.dns(source.settings), {f"dns/{name}.zarr": "dns.zarr"}
-            dns = self.add("dns", name, source.settings, {}, cost, links, outside=source.start)
+            start = [source.start] if source.start else []
+            dns = self.add("dns", name, source.settings, {}, cost, links, outside=start)
             inputs["dns"] = [dns]
         cost = costs.filtering(source.shape, case.shape, source.snapshots, source.itemsize)
         label, links = f"{case.label}_{name}", {f"data/{case.label}/{name}.zarr": "data.zarr"}

@@ -32,9 +32,9 @@ VERSIONS = {
     "filter": 1,
     "prior": 1,
     "posterior": 1,
-    "evaluate": 4,
-    "worth": 4,
-    "plots": 4,
+    "evaluate": 5,
+    "worth": 5,
+    "plots": 5,
 }
 STAGES = tuple(VERSIONS)
 
@@ -95,8 +95,8 @@ class Job(Entry):
     cost: Cost
     runtime: Runtime
     deterministic: bool
-    # An outside store, which the settings identify by its fingerprint.
-    outside: str | None = None
+    # Outside stores, which the settings identify by their fingerprints.
+    outside: tuple[str, ...] = ()
     # Likewise, an outside weights file.
     weights: str | None = None
     # The parts of this job and of those before it that read code or data where these lie.

@@ -73,7 +73,7 @@ class Simulation:
         stated, initial = identity(self.settings), self.settings.initial
         found = [self._stretch(_seeded_origin(stated))]
         if isinstance(initial, SnapshotStart):
-            header = read_header(Path(self.job.outside or ""))
+            header = read_header(Path(self.job.outside[0]))
             growth = _growth_rate(header.path, initial.snapshot) * self.settings.burn_in
             if not initial.perturbation or math.log(initial.perturbation / _ALIKE) + growth < 0:
                 origin = _origin(stated["physics"], initial.snapshot)
@@ -127,7 +127,7 @@ def _trajectories(jobs: Sequence[Job], roles: Sequence[str]) -> list[Simulation 
         if not isinstance(data.settings, CoarsenImported):
             dns = data.inputs["dns"][0]
             found.setdefault(dns, Simulation(planned[dns]))
-        elif (place := (data.outside or "", range(*data.settings.range))) not in found:
+        elif (place := (data.outside[0], range(*data.settings.range))) not in found:
             found[place] = Import(*place)
     return list(found.values())
 

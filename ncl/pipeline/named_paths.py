@@ -30,7 +30,7 @@ class NamedPaths:
     def __init__(self, config: Config, jobs: Sequence[Job]) -> None:
         names = {table.path for table in config.evaluation.profiles}
         for job in jobs:
-            names |= {job.outside, job.weights}
+            names |= {*job.outside, job.weights}
             names.update(name for part in job.unfrozen for name in part.files)
         self.experiment, self.jobs = config.name, jobs
         paths = {name: as_path(name).absolute() for name in sorted(filter(None, names))}

@@ -96,7 +96,7 @@ class _Planner:
         settings = Evaluate(
             recipe=candidate.recipe,
             runs=self.channels.test_runs(split, case.shape),
-            given=self.channels.given.get(case.flow, {}),
+            given=list(self.channels.given.get(case.flow, {}).items()),
             correlation_resolution=self.splits.correlation_grid(case.shape),
             **self._forecasts(case.flow, split),
             **self.assembly.rollouts(test.formulation),
@@ -112,9 +112,11 @@ class _Planner:
     def _prices(self) -> list[tuple[PricedLabels, Job]]:
         groups = defaultdict(list)
         for test, _ in self.evaluations.values():
-            groups[test.case.shape, test.case.flow].append(test)
+            # Between walls the error is that of the profiles, which no filter enters.
+            kind = None if self.splits.walls else test.case.filter
+            groups[test.case.shape, test.case.flow, kind].append(test)
         prices = []
-        for (shape, flow), tests in groups.items():
+        for (shape, flow, _), tests in groups.items():
             split, given = split_of("test", flow), self.channels.given.get(flow, {})
             if (runs := self.channels.test_runs(split, shape)) is None:
                 prices.append(add_pricing(self.assembly, tests))

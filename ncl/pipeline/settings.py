@@ -55,8 +55,8 @@ class Simulate(Record):
 
     @property
     def start_shape(self) -> Shape | None:
-        """A test trajectory keeps a few fields on this finer grid, from which ladders start."""
-        if self.physics.faces or (self.seed and SPLITS[self.seed[1]] != "test"):
+        """A held-out trajectory keeps a few fields on this finer grid, to start ladders from."""
+        if self.physics.faces or (self.seed and SPLITS[self.seed[1]] == "train"):
             return None
 
         def fits(shape: Shape) -> bool:
@@ -103,6 +103,10 @@ class Profiles(Record):
 
     friction_reynolds: float
     curves: dict[str, tuple[list[float], list[float]]]
+
+
+# Published profiles by name. The first ranks the runs, and a key ignores the order of a dict.
+Given: TypeAlias = list[tuple[str, Profiles]]
 
 
 class SpinUp(Record):
@@ -218,15 +222,14 @@ class Evaluate(Rollouts):
     correlation_resolution: Shape | None = None
     # With walls. Without a DNS these runs are all, and there are no windows.
     runs: FreeRuns | None = None
-    given: dict[str, Profiles] = {}
+    given: Given = []
 
 
 class Priced(Record):
-    """Without a recipe it is the next input of `models`. `filter` counts the groups in `test`."""
+    """Without a recipe it is the next input of `models`."""
 
     recipe: Recipe | None
     formulation: str
-    filter: int
 
 
 class ImportedRange(Record):
@@ -235,11 +238,18 @@ class ImportedRange(Record):
 
 
 class Price(OnDevice):
-    """The input `test` holds `trajectories` for each filter. The rest is as in `Evaluate`."""
+    """The inputs `dns` and `data`, or `imported` for `dns`, list the same trajectories.
+
+    The first `validation` of them choose the steps, and the other `trajectories` are test ones.
+    The rest is as in `Evaluate`.
+    """
 
     closures: list[Priced]
+    filter: str
+    own_filter: Part | None
+    validation: int
     trajectories: int
-    imported: ImportedRange | None
+    imported: list[ImportedRange]
     expects_starts: bool
     substeps: int
     windows: int
@@ -254,7 +264,7 @@ class PriceChannel(OnDevice):
     closures: list[Priced]
     substeps: int
     runs: FreeRuns
-    given: dict[str, Profiles]
+    given: Given
 
 
 class Labels(Record):
@@ -285,6 +295,7 @@ class PricedLabels(Record):
     """Of one job that prices closures: a row for each of them."""
 
     resolution: str
+    filter: str
     test_flow: str
     rows: list[TestLabels]
 

@@ -20,11 +20,11 @@ class Estimate(NamedTuple):
     margin: Any
 
 
-class _Scatter(NamedTuple):
+class Scatter(NamedTuple):
     """The variance of a mean, and the degrees of freedom with which it is known."""
 
     variance: Any
-    freedom: int
+    freedom: float
 
 
 def student(freedom: Any) -> Any:
@@ -32,12 +32,12 @@ def student(freedom: Any) -> Any:
     return stdtrit(freedom, (1 + LEVEL) / 2)
 
 
-def _scatter(values: np.ndarray) -> _Scatter:
+def _scatter(values: np.ndarray) -> Scatter:
     """Of independent values along the first axis."""
     count = len(values)
     variance = values.var(0, ddof=1) / count if count > 1 else np.nan * values[0]
     # Equal values are one trajectory twice, an empty bin, or a time that no run has reached.
-    return _Scatter(np.where(variance > 0, variance, np.nan), count - 1)
+    return Scatter(np.where(variance > 0, variance, np.nan), count - 1)
 
 
 def _interaction(values: np.ndarray) -> Any:
@@ -47,20 +47,23 @@ def _interaction(values: np.ndarray) -> Any:
     return np.square(residuals).sum((0, 1)) / ((seeds - 1) * (samples - 1) * seeds * samples)
 
 
-def _margin(scatters: Sequence[_Scatter], counted_twice: Any = 0) -> Any:
-    """Student's, with Welch's degrees of freedom."""
-    total = sum(scatter.variance for scatter in scatters)
-    # Two seeds may agree by luck, so a scatter that is poorly known weighs more.
+def joint_freedom(scatters: Sequence[Scatter]) -> Any:
+    """Welch's degrees of freedom of a sum. Two seeds may agree by luck, so they weigh more."""
     weights = [scatter.variance * student(scatter.freedom) for scatter in scatters]
     spread = sum(w**2 / scatter.freedom for w, scatter in zip(weights, scatters, strict=True))
+    return sum(weights) ** 2 / spread
+
+
+def _margin(scatters: Sequence[Scatter], counted_twice: Any = 0) -> Any:
+    total = sum(scatter.variance for scatter in scatters)
     variance = np.maximum(total - counted_twice, total / 2)
-    return (student(sum(weights) ** 2 / spread) * np.sqrt(variance))[()]
+    return (student(joint_freedom(scatters)) * np.sqrt(variance))[()]
 
 
 def _paired_margin(samples: np.ndarray, sides: Sequence[np.ndarray]) -> Any:
     """`samples` are the means over the seeds of `sides`, or the differences of those."""
     reseeded = [side for side in sides if len(side) > 1]
-    seeds = [_Scatter(side.mean(1).var(0, ddof=1) / len(side), len(side) - 1) for side in reseeded]
+    seeds = [Scatter(side.mean(1).var(0, ddof=1) / len(side), len(side) - 1) for side in reseeded]
     return _margin([_scatter(samples), *seeds], sum(map(_interaction, reseeded)))
 
 
@@ -87,16 +90,3 @@ def unpaired_difference(first: Sequence[float], second: Sequence[float]) -> Esti
     """Of two means, each over independent samples of its own."""
     sides = [np.array(side, dtype=float) for side in (first, second)]
     return Estimate(sides[0].mean(0) - sides[1].mean(0), _margin(list(map(_scatter, sides))))
-
-
-def plausible_errors(samples: Any, count: int, chance: np.random.Generator) -> np.ndarray:
-    """`count` draws of the error of a mean, for a quantity that is no plain mean itself.
-
-    The independent samples lie along the first axis. The draws keep the correlation between the
-    columns, and any sum of columns follows Student's distribution.
-    """
-    values = np.array(samples, dtype=float)
-    size = len(values)
-    mixtures = chance.standard_normal((count, size)) / np.sqrt(size * (size - 1))
-    widening = np.sqrt((size - 1) / chance.chisquare(size - 1, (count, 1)))
-    return np.tensordot(mixtures * widening, values - values.mean(0), 1)

@@ -1,73 +1,51 @@
 """Whether each closure is cheaper than a finer grid without one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from ncl.report import tables
+from ncl.report.gains import COST, Gain, gain
 from ncl.report.study import ENTRY, Entry, Row, Study, grouped
 from ncl.report.style import Style, label, panels, plottable, shared_legend
 from ncl.store.layout import resolution_label, shape_label
 
-_COST = "seconds_per_time_unit"
 _GAINS = {"staggered": "gain", "spectral": "gain_spectral"}
 _RIVALS = {"staggered": "a finer grid", "spectral": "a spectral solver"}
 _COLUMNS = (
-    *("error_mean", _COST, "gain", "gain_spectral", "gain_bound", "gain_spectral_bound"),
+    *("error_mean", COST, "gain", "gain_spectral", "gain_bound", "gain_spectral_bound"),
     *("seconds_alone", "step", "scheme", "grid", "device", "correlation_time"),
+    *("gain_low", "gain_high", "gain_spectral_low", "gain_spectral_high"),
 )
-
-
-class Gain(NamedTuple):
-    """Past the ends of a ladder, `bound` is "at least" or "at most"."""
-
-    value: float
-    bound: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.bound} {self.value:.3g}".strip()
-
-    def compared_with(self, rival: str) -> str:
-        if self.bound == ("at most" if self.value > 1 else "at least"):
-            return f"cannot be judged against {rival} (gain {self})"
-        return f"is {'cheaper' if self.value > 1 else 'dearer'} than {rival} (gain {self})"
-
-
-def gain(rungs: Sequence[Row], error: float, cost: float) -> Gain | None:
-    """The ladder's cost at this error, interpolated in logarithms, over this cost."""
-    front: list[Row] = []
-    for rung in sorted(rungs, key=lambda rung: rung[_COST]):
-        if 0 < rung["error_mean"] < (front[-1]["error_mean"] if front else math.inf):
-            front.append(rung)
-    if not front or not 0 < error < math.inf:
-        return None
-    errors, costs = ([rung[key] for rung in front[::-1]] for key in ("error_mean", _COST))
-    bound = "at least" if error < errors[0] else "at most" if error > errors[-1] else ""
-    return Gain(math.exp(np.interp(math.log(error), np.log(errors), np.log(costs))) / cost, bound)
 
 
 @dataclass(frozen=True)
 class Worth:
-    """The closures of one grid and test flow, with their ladders."""
+    """The closures of one grid, filter and test flow, with their ladders."""
 
     found: Row
     study: Study
 
     @property
     def slug(self) -> str:
-        return f"{self.found['resolution']}_{self.found['test_flow']}"
+        return "_".join([self.found["resolution"], *self._other_filter, self.found["test_flow"]])
+
+    @property
+    def _other_filter(self) -> list[str]:
+        """Its name, unless it is the face average. Between walls, all filters share one ladder."""
+        is_usual = self.found["filter"] == "face" or "profiles" in self.found
+        return [] if is_usual else [self.found["filter"]]
 
     @property
     def title(self) -> str:
         flow = self.found["test_flow"]
         tested = "" if flow == "training" else f", tested on flow {flow}"
-        return f"Worth at grid {self.found['resolution']}{tested}, on {self.found['device']}"
+        place = ", ".join([self.found["resolution"], *(f"{n} filter" for n in self._other_filter)])
+        return f"Worth at grid {place}{tested}, on {self.found['device']}"
 
     @property
     def measure(self) -> str:
@@ -88,44 +66,60 @@ class Worth:
         entries = sorted(map(Entry, groups), key=lambda entry: entry.mean("error_mean"))
         return {", ".join([e.title, *(e.first[key] for key in varied)]): e for e in entries}
 
-    def gains(self, error: float, cost: float) -> dict[str, Gain]:
-        ladders = self.found["ladders"].items()
-        return {scheme: g for scheme, rungs in ladders if (g := gain(rungs, error, cost))}
+    def gains(self, closure: Entry) -> dict[str, Gain]:
+        ladders, is_paired = self.found["ladders"].items(), "profiles" not in self.found
+        return {scheme: g for scheme, rungs in ladders if (g := gain(closure, rungs, is_paired))}
+
+    @cached_property
+    def entry_gains(self) -> dict[str, dict[str, Gain]]:
+        """By title and scheme. They are of the means over training seeds."""
+        return {title: self.gains(entry) for title, entry in self.entries.items()}
 
     def rows(self) -> Iterator[Row]:
         shared = {key: self.found[key] for key in ("resolution", "test_flow", "device")}
         for row in self.closures:
-            grid, gains = row["resolution"], self.gains(row["error_mean"], row[_COST])
-            yield {
-                **{**row, **shared, "scheme": "staggered", "grid": grid},
-                **{_GAINS[scheme]: found.value for scheme, found in gains.items()},
-                **{f"{_GAINS[scheme]}_bound": found.bound for scheme, found in gains.items()},
+            columns = {
+                _GAINS[scheme] + ("" if part == "value" else f"_{part}"): value
+                for scheme, found in self.gains(Entry([row])).items()
+                for part, value in found._asdict().items()
             }
+            yield {**row, **shared, "scheme": "staggered", "grid": row["resolution"], **columns}
+        kind = (*self._other_filter, "face")[0]
+        plain = {"model": "none", "stage": "none", "filter": kind, "formulation": "consistent"}
         for scheme, rungs in self.found["ladders"].items():
-            plain = {
-                "model": "none",
-                "stage": "none",
-                "filter": "face",
-                "formulation": "consistent",
-            }
             for rung in rungs:
-                yield {
-                    **plain,
-                    **rung,
-                    **shared,
-                    "scheme": scheme,
-                    "grid": resolution_label(rung["shape"]),
-                }
+                grid = resolution_label(rung["shape"])
+                yield {**plain, **rung, **shared, "scheme": scheme, "grid": grid}
 
     def verdicts(self) -> Iterator[str]:
-        for title, entry in self.entries.items():
-            gains = self.gains(entry.mean("error_mean"), entry.mean(_COST))
-            if parts := [found.compared_with(_RIVALS[scheme]) for scheme, found in gains.items()]:
+        for title, gains in self.entry_gains.items():
+            if not gains:
+                if math.isinf(self.entries[title].mean("error_mean")):
+                    yield f"{title} blows up."
+            elif all(math.isnan(found.low) for found in gains.values()):
+                parts = [f"{found} over {_RIVALS[scheme]}" for scheme, found in gains.items()]
+                yield f"{title} has a gain of {', and '.join(parts)}."
+            else:
+                parts = [found.compared_with(_RIVALS[scheme]) for scheme, found in gains.items()]
                 yield f"{title} {', and '.join(parts)}."
-            elif math.isinf(entry.mean("error_mean")):
-                yield f"{title} blows up."
+
+    def scope(self) -> Iterator[str]:
+        """Sentences on what the gains can show."""
+        gains = [found for by_scheme in self.entry_gains.values() for found in by_scheme.values()]
+        if any(math.isnan(found.low) for found in gains):
+            needed = "two test trajectories beside the one that chooses the steps"
+            if "profiles" in self.found:
+                needed = "free runs of 4 turnovers, or two test trajectories"
+            yield f"No win or loss is claimed without an interval, which takes {needed}."
+        elif any(entry.has_one_seed for entry in self.entries.values()):
+            yield "With one training seed, a gain holds for those weights, not for their recipe."
 
     def cautions(self) -> Iterator[str]:
+        if self.found.get("is_tuned_on_test_data") and self.closures:
+            yield (
+                "The steps were chosen on the one test trajectory, since no validation trajectory "
+                f"holds starts for these runs.{self._remedy}"
+            )
         finest, ladders = self.found.get("finest_start"), self.found["ladders"]
         if finest is None and "profiles" not in self.found:
             yield "No ladder can start from these data, which hold no face averages of this grid."
@@ -143,39 +137,44 @@ class Worth:
             )
         elif short and finest:
             subject = f"The {short[0]} ladder ends" if len(short) == 1 else "Both ladders end"
-            remedy = (
-                " The test DNS was run before ncl kept finer ones: force it to get them."
-                * self.found["lacks_starts"]
-            )
             yield (
                 f"{subject} short of the best closure, since the "
-                f"data hold no start finer than {shape_label(finest)}.{remedy}"
+                f"data hold no start finer than {shape_label(finest)}.{self._remedy}"
             )
+
+    @property
+    def _remedy(self) -> str:
+        if self.found["lacks_starts"]:
+            return " A DNS was run before ncl kept finer ones: force it to get them."
+        return ""
 
     def table(self) -> list[list[str]]:
         def cells(title: str, entry: Entry, gains: dict[str, Gain]) -> list[str]:
-            costs = (1e3 * entry.mean(key) for key in (_COST, "seconds_alone"))
+            costs = (1e3 * entry.mean(key) for key in (COST, "seconds_alone"))
             numbers = map(tables.number, (entry.mean("error_mean"), entry.mean("step"), *costs))
             return [title, *numbers, *(str(gains.get(scheme, "\u2013")) for scheme in _GAINS)]
 
         costs = ["ms per time unit", "The same alone", "Gain", "Gain on spectral"]
         rows = [["Run", self.measure.capitalize(), "Step", *costs]]
         for title, entry in self.entries.items():
-            rows.append(cells(title, entry, self.gains(*map(entry.mean, ("error_mean", _COST)))))
+            rows.append(cells(title, entry, self.entry_gains[title]))
         for scheme, rungs in self.found["ladders"].items():
             for rung in rungs:
-                rows.append(cells(f"{scheme} {resolution_label(rung['shape'])}", Entry([rung]), {}))
+                title = f"{scheme} {resolution_label(rung['shape'])}"
+                if rung.get("formulation") == "inconsistent":
+                    title += ", inconsistent"
+                rows.append(cells(title, Entry([rung]), {}))
         return rows
 
     def findings(self) -> list[str]:
-        notes = [f"  {text}" for text in (*self.verdicts(), *self.cautions())]
+        notes = [f"  {text}" for text in (*self.verdicts(), *self.scope(), *self.cautions())]
         return [self.title, *notes, ""] if notes else []
 
     def figure(self, style: Style) -> Figure:
         figure, [[plot]] = panels(1, 1, height=4.2)
         looks = {"staggered": ("#808080", "s-"), "spectral": ("black", "^:")}
         for scheme, rungs in self.found["ladders"].items():
-            points = plottable([(r[_COST], r["error_mean"]) for r in rungs]).reshape(-1, 2)
+            points = plottable([(r[COST], r["error_mean"]) for r in rungs]).reshape(-1, 2)
             colour, line = looks[scheme]
             plot.plot(*points.T, line, color=colour, label=f"no closure, {scheme}")
             for rung, point in zip(rungs, points, strict=True):
@@ -185,7 +184,7 @@ class Worth:
             look = {"color": style.colour(entry.first), "markersize": 8, "label": title}
             look["fillstyle"] = "none" if entry.first["stage"] == "prior" else "full"
             marker = style.marker(entry.first)
-            plot.plot(entry.mean(_COST), plottable(entry.mean("error_mean")), marker, **look)
+            plot.plot(entry.mean(COST), plottable(entry.mean("error_mean")), marker, **look)
         if plot.dataLim.ymax > 0:
             plot.set(xscale="log", yscale="log")
         cost = f"seconds per unit of simulated time on {self.found['device']}"

@@ -37,11 +37,12 @@ class Context(Generic[Stated]):
         return read_header(self.job.input_folders(role)[0] / "data.zarr")
 
     def outside(self, fingerprint: str) -> Path:
-        """The store outside `results/` that this job reads."""
-        header = read_outside(Path(self.job.outside or ""))
-        if header.attributes["fingerprint"] != fingerprint:
-            raise InputError(f"{header.path} has changed since this run began. Start it again.")
-        return header.path
+        """That store outside `results/`, of those that this job reads."""
+        for header in map(read_outside, map(Path, self.job.outside)):
+            if header.attributes["fingerprint"] == fingerprint:
+                return header.path
+        changed = " or ".join(self.job.outside)
+        raise InputError(f"{changed} has changed since this run began. Start it again.")
 
     def provenance(self) -> dict[str, Any]:
         job = self.job

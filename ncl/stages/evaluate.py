@@ -25,8 +25,8 @@ def _channel(
     context: Context[Evaluate], runs: FreeRuns, free: FreeRun, tick: Callable[[], None]
 ) -> dict[str, Any]:
     data = channels.data_statistics(context, "test")
-    references = channels.ranked_references(data, context.settings.given)
-    given = {name: references[name] for name in context.settings.given}
+    references = channels.ranked_references(data, dict(context.settings.given))
+    given = {name: references[name] for name, _ in context.settings.given}
     for name, (found, flow) in data.items():
         others = given if name == DNS else {n: r for n, r in references.items() if n != name}
         found["errors"] = {n: other.errors(found, flow) for n, other in others.items()}

@@ -1,4 +1,4 @@
-"""The few fine fields that a test trajectory keeps, so that finer grids can start from the DNS."""
+"""The few fine fields that a held-out trajectory keeps, so that ladders can start from the DNS."""
 
 import numpy as np
 

@@ -97,11 +97,11 @@ def run(stage: Stage, job: Job, handle_signals: bool = False) -> None:
 def _guard(job: Job, lock: locks.Lock) -> Callable[[], None]:
     """A check that the job still has its lock, and the inputs that it began with."""
 
-    def outside() -> str | None:
-        return job.outside and read_outside(Path(job.outside)).attributes["fingerprint"]
+    def fingerprint(path: str) -> str:
+        return str(read_outside(Path(path)).attributes["fingerprint"])
 
     inputs = [Artifact(RESULTS, address) for role in job.inputs.values() for address in role]
-    fingerprint = outside()
+    outside = {path: fingerprint(path) for path in job.outside}
 
     def guard() -> None:
         lock.check()
@@ -110,8 +110,9 @@ def _guard(job: Job, lock: locks.Lock) -> Callable[[], None]:
                 artifact.check()
         except Damaged as error:
             raise InputError(f"{error} The same command makes that input again.") from None
-        if outside() != fingerprint:
-            raise InputError(f"{job.outside} has changed since this run began. Start it again.")
+        for path, first in outside.items():
+            if fingerprint(path) != first:
+                raise InputError(f"{path} has changed since this run began. Start it again.")
         for part in job.unfrozen:
             check_files(part)
 

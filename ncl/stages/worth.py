@@ -1,4 +1,4 @@
-"""Prices the closures of one grid and test flow, and the ladders, on one device."""
+"""Prices the closures of one grid, filter and test flow, and the ladders, on one device."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,43 +15,25 @@ from ncl.closures.weights import load_closure
 from ncl.evaluation import ladder
 from ncl.evaluation.channel_ladder import ChannelCourse
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.pricing import Course, Pace, Run
+from ncl.evaluation.pricing import Course, Pace, Run, price
 from ncl.evaluation.scores import closed
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.building import build_flow
 from ncl.flows.data import Data, open_data
-from ncl.pipeline.settings import Price, PriceChannel, Priced
+from ncl.pipeline.settings import START_COUNT, Price, PriceChannel, Priced
 from ncl.solver.equations import Equation, NavierStokes
-from ncl.solver.filters import face_average
 from ncl.solver.schemes import SCHEMES
 from ncl.stages import channels, hardware
 from ncl.stages.context import Context, Progress
 from ncl.stages.kept_prices import KeptPrices
 from ncl.stages.ladder_starts import STARTS, start_snapshots
+from ncl.stages.own_parts import coarsening
 from ncl.stages.training import physics_of
 from ncl.store.files import write_json
 
 
-class _Averaged:
-    """Some snapshots of a store, as face averages on the grid of `flow`."""
-
-    def __init__(self, store: Data, snapshots: range, flow: NavierStokes) -> None:
-        self.store, self.snapshots, self.flow = store, np.array(snapshots), flow
-        self.times = store.times[self.snapshots]
-
-    def __len__(self) -> int:
-        return len(self.times)
-
-    def __contains__(self, variable: str) -> bool:
-        return variable == "u"
-
-    def read(self, variable: str, snapshots: slice | np.ndarray) -> np.ndarray:
-        fine = torch.from_numpy(self.store.read(variable, self.snapshots[snapshots]))
-        return face_average(fine, self.flow.grid.shape).numpy()
-
-
 class _Source(NamedTuple):
-    """A test trajectory's finest store, and the store with the finest fields to start from."""
+    """A trajectory's finest store, and the store with the finest fields to start from."""
 
     store: Data
     snapshots: range
@@ -62,23 +44,45 @@ class _Source(NamedTuple):
         return self.starts.read("u", np.flatnonzero(self.starts.times == time))
 
 
-def _sources(context: Context[Price]) -> list[_Source]:
-    if imported := context.settings.imported:
+def _sources(context: Context[Price]) -> list[_Source | None]:
+    """A DNS of an early release kept no finer starts, and is None if the test ones all did."""
+    settings, found = context.settings, list[_Source | None]()
+    for imported in settings.imported:
         store = open_data(context.outside(imported.fingerprint))
-        return [_Source(store, range(*imported.range), store)]
+        found.append(_Source(store, range(*imported.range), store))
     folders = context.job.input_folders("dns")
-    name = STARTS if all((folder / STARTS).exists() for folder in folders) else "dns.zarr"
-    pairs = ((open_data(folder / "dns.zarr"), open_data(folder / name)) for folder in folders)
-    return [_Source(store, range(len(store)), starts) for store, starts in pairs]
+    has_starts = all((folder / STARTS).exists() for folder in folders[settings.validation :])
+    for folder in folders:
+        store, starts = (
+            open_data(folder / "dns.zarr"),
+            folder / (STARTS if has_starts else "dns.zarr"),
+        )
+        found.append(
+            _Source(store, range(len(store)), open_data(starts)) if starts.exists() else None
+        )
+    return found
 
 
-def _course(context: Context[Price], trajectories: Sequence[Any], device: torch.device) -> Course:
-    settings = context.settings
-    span = settings.span or settings.horizon * float(np.diff(trajectories[0].times).mean())
+def _courses(
+    context: Context[Price], folders: Sequence[Path], device: torch.device
+) -> tuple[Course, Course]:
+    """The windows that choose the steps, and those that are scored.
+
+    Without validation data the first test trajectory is set aside, unless it is the only one.
+    """
+    settings, trajectories = context.settings, [open_data(f / "data.zarr") for f in folders]
+    span = settings.span or settings.horizon * float(np.diff(trajectories[-1].times).mean())
     dtype, budget = getattr(torch, settings.precision), hardware.data_budget(context, device)
     data = Snapshots(trajectories, ["u"], device, dtype, budget)
-    windows = data.windows_lasting(span, settings.windows, start_snapshots)
-    return Course(data, windows, settings.correlation_resolution)
+    many, few = (
+        data.windows_lasting(span, count, start_snapshots)
+        for count in (START_COUNT, settings.windows)
+    )
+    if len(trajectories) > 1:
+        set_aside = max(1, len(trajectories) - settings.trajectories)
+        many = many[data.owners(many[:, 0]) < set_aside]
+        few = few[data.owners(few[:, 0]) >= set_aside]
+    return Course(data, many), Course(data, few, settings.correlation_resolution)
 
 
 def _equation(
@@ -95,73 +99,79 @@ def _equation(
     return closed(flow, closure.to(device, dtype).eval(), entry.formulation)
 
 
-def _closures(
-    context: Context[Price], device: torch.device, kept: KeptPrices, progress: Progress
-) -> list[Any]:
-    settings, folders = context.settings, context.job.input_folders("test")
-    trained, prices, courses = iter(context.job.input_folders("models")), [], {}
-    for index, entry in enumerate(settings.closures):
-        if entry.filter not in courses:
-            own = folders[entry.filter * settings.trajectories :][: settings.trajectories]
-            courses = {
-                entry.filter: _course(context, [open_data(f / "data.zarr") for f in own], device)
-            }
-        course = courses[entry.filter]
-        data = course.data
-        equation = _equation(entry, trained, data.flow, device, data.dtype)
-        run = Run(partial(data.on_device, "u"), partial(fastest_stepper, equation))
-        prices.append(kept(f"closure {index}", course.price, run, Pace(settings.substeps)))
-        progress.tick()
-    return prices
+def _filtering(settings: Price, source: Data, coarse: ladder.Shape) -> ladder.Filtering | None:
+    if settings.filter == "face":
+        return None
+    is_spectral = source.header.attributes.get("dns_scheme") == "spectral"
+    if is_spectral and not settings.own_filter:
+        return ladder.Filtering(settings.filter, coarse, lambda u: u)
+    grid = source.dns_grid or source.flow.grid
+    apply = coarsening(settings.filter, settings.own_filter, grid, coarse)
+    return ladder.Filtering("none" if is_spectral else "face", grid.shape, apply)
 
 
 def _ladders(
     context: Context[Price],
-    device: torch.device,
+    sources: Sequence[_Source],
+    courses: tuple[Course, Course],
     lowest_error: float,
     kept: KeptPrices,
     progress: Progress,
 ) -> dict[str, Any]:
-    coarse, sources = context.header("test").physics, _sources(context)
-    stored, fine = sources[0].store.header, sources[0].starts.header
+    settings, data, coarse = context.settings, courses[0].data, context.header("data").physics
+    stored, fine = sources[-1].store.header, sources[-1].starts.header
     kind = stored.attributes["filter"]
     if kind not in ("none", "face") or np.remainder(stored.shape, coarse.shape).any():
         return {"ladders": {scheme: [] for scheme in SCHEMES}, "finest_start": None}
-    flow = build_flow(coarse)
-    course = _course(context, [_Averaged(s.store, s.snapshots, flow) for s in sources], device)
-    data = course.data
 
     def starts(snapshots: np.ndarray) -> Tensor:
-        owners = np.searchsorted(data.ends, snapshots, side="right")
+        owners = data.owners(snapshots)
         fields = map(_Source.start, [sources[i] for i in owners], snapshots - data.firsts[owners])
-        return torch.from_numpy(np.concatenate(list(fields))).to(device, data.dtype)
+        return torch.from_numpy(np.concatenate(list(fields))).to(data.device, data.dtype)
 
-    def flow_on(shape: ladder.Shape) -> NavierStokes:
-        return build_flow(coarse.on_grid(shape))
-
+    filtering = _filtering(settings, sources[-1].store, coarse.shape)
+    solvers = ladder.Ladder(
+        lambda shape: build_flow(coarse.on_grid(shape)), starts, *courses, filtering
+    )
     ladders: dict[str, list[Any]] = {}
     for scheme in SCHEMES:
         shapes = ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none")
-        prices = (
-            kept(f"{scheme} {shape}", ladder.price_rung, scheme, shape, flow_on, starts, course)
-            for shape in shapes
-        )
+        rungs = [(scheme, shape, "consistent") for shape in shapes]
+        # On data with a divergence, the other formulation has another error without any closure.
+        is_used = any(entry.formulation == "inconsistent" for entry in settings.closures)
+        if scheme == "staggered" and filtering and is_used:
+            rungs.insert(0, (scheme, coarse.shape, "inconsistent"))
+        prices = (kept(str(rung), solvers.price, *rung) for rung in rungs)
         ladders[scheme] = ladder.climb(prices, lowest_error)
         progress.tick()
     return {"ladders": ladders, "finest_start": fine.shape}
 
 
 def _lowest_error(prices: Sequence[Any]) -> float:
-    return float(min((price["error_mean"] for price in prices), default=math.inf))
+    return float(min((found["error_mean"] for found in prices), default=math.inf))
 
 
 def _in_a_box(
     context: Context[Price], device: torch.device, kept: KeptPrices, progress: Progress
 ) -> dict[str, Any]:
-    prices = _closures(context, device, kept, progress)
-    found = {"closures": prices, **_ladders(context, device, _lowest_error(prices), kept, progress)}
+    settings, sources = context.settings, _sources(context)
+    folders = [f for f, s in zip(context.job.input_folders("data"), sources, strict=True) if s]
+    tuning, test = _courses(context, folders, device)
+    data, trained, prices = test.data, iter(context.job.input_folders("models")), []
+    for index, entry in enumerate(settings.closures):
+        equation = _equation(entry, trained, data.flow, device, data.dtype)
+        run = Run(partial(data.on_device, "u"), partial(fastest_stepper, equation))
+        prices.append(kept(f"closure {index}", price, run, Pace(settings.substeps), tuning, test))
+        progress.tick()
+    usable = [source for source in sources if source]
+    ladders = _ladders(context, usable, (tuning, test), _lowest_error(prices), kept, progress)
     has_starts = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
-    return {**found, "lacks_starts": context.settings.expects_starts and not has_starts}
+    return {
+        "closures": prices,
+        **ladders,
+        "lacks_starts": settings.expects_starts and not has_starts,
+        "is_tuned_on_test_data": len(folders) == 1,
+    }
 
 
 def _between_walls(
@@ -170,7 +180,7 @@ def _between_walls(
     settings, runs, physics = context.settings, context.settings.runs, physics_of(context, "test")
     flow, trained, prices = build_flow(physics), iter(context.job.input_folders("models")), []
     data = channels.data_statistics(context, "test")
-    name, reference = next(iter(channels.ranked_references(data, settings.given).items()))
+    name, reference = next(iter(channels.ranked_references(data, dict(settings.given)).items()))
     starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
     course = ChannelCourse(flow, starts, reference, runs.interval, runs.burn_in, runs.samples)
     for index, entry in enumerate(settings.closures):

@@ -5,9 +5,10 @@ rule worth:
 
 
 rule run_worth:
-    """Time the closures of one grid and test flow, and the runs without one."""
+    """Time the closures of one grid, filter and test flow, and the runs without one."""
     input:
         dns=pipeline.inputs("worth", "dns"),
+        data=pipeline.inputs("worth", "data"),
         test=pipeline.inputs("worth", "test"),
         models=pipeline.inputs("worth", "models"),
     output:
