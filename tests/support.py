@@ -22,7 +22,8 @@ ROUND_OFF = {torch.float32: 2e-5, torch.float64: 1e-12}
 
 
 def forced_flow(grid):
-    return ncl.NavierStokes(grid, 3e-3, ncl.Kolmogorov(amplitude=1.5, wavenumber=2, drag=0.1))
+    forcing = ncl.Kolmogorov(amplitude=1.5, wavenumber=2, drag=0.1, may_alias=True)
+    return ncl.NavierStokes(grid, 3e-3, forcing)
 
 
 def channel(shape, lengths, stretching=1.5):

@@ -11,7 +11,9 @@ from support import PLANE, SLIT, distance, noise
 
 import ncl
 from ncl import kernels
+from ncl.config.physics import Physics
 from ncl.errors import InputError
+from ncl.flows.building import build_flow
 from ncl.solver.equations import InconsistentLES
 from ncl.solver.stepping import make_stepper
 
@@ -100,6 +102,10 @@ EVEN_SLIT = ncl.Grid(SLIT.shape, SLIT.lengths, walls=True)
 REFUSED = {
     "wavenumber .* whole number": [
         *(lambda k=k: ncl.Kolmogorov(5, k) for k in (2.5, math.nan, math.inf, -2, 0, "4", None)),
+    ],
+    "10 cells along y cannot hold 6 waves": [
+        lambda: ncl.NavierStokes(PLANE, 0.01, ncl.Kolmogorov(1, 6)),
+        lambda: ncl.NavierStokes(PLANE, 0.01, ncl.Kolmogorov(torch.tensor(0.0), 6)),
     ],
     "amplitude of a Kolmogorov": [
         lambda: ncl.Kolmogorov(math.nan),
@@ -192,6 +198,14 @@ def test_numbers_of_any_type_give_the_same_result():
     plain, typed = (ncl.NavierStokes(grid, 0.01, ncl.Kolmogorov(1, k)) for k in (2, np.float64(2)))
     assert torch.equal(ncl.advance(typed, U, np.float64(1e-3), 2.0), ncl.advance(plain, U, 1e-3, 2))
     assert torch.equal(ncl.face_average(U, (12.0, np.int64(5))), ncl.face_average(U, (12, 5)))
+
+
+def test_stored_data_keep_their_flow_on_a_grid_too_coarse_for_the_wave():
+    physics = Physics(shape=(4, 4), lengths=(1, 1), viscosity=0.1, forcing={"wavenumber": 3})
+    force = build_flow(physics).force(torch.zeros(1, 2, 4, 4))
+    assert (
+        distance(force[0, 0, 0], 5 * torch.sin(6 * torch.pi * (torch.arange(4) + 0.5) / 4)) < 1e-5
+    )
 
 
 def test_a_drag_alone_needs_no_wave():

@@ -202,7 +202,7 @@ def test_classical_closures_match(name, grid, device):
         assert distance(closure.to(device)(u.to(device, dtype)), truth) < 10 * ROUND_OFF[dtype]
 
 
-@pytest.mark.parametrize("forcing", [ncl.Kolmogorov(drag=0.1), ncl.ConstantFlux(1), torch.sin])
+@pytest.mark.parametrize("forcing", [ncl.Kolmogorov(5, 2, 0.1), ncl.ConstantFlux(1), torch.sin])
 @pytest.mark.parametrize("grid", CLOSED_GRIDS.values(), ids=CLOSED_GRIDS)
 def test_fused_steps_of_an_les_match(grid, forcing, device):
     inputs = []

@@ -202,7 +202,7 @@ def test_bad_input_is_named():
     stepper = SpectralStepper(flow, u)
     faults = {
         "Raise the resolution": lambda: SpectralStepper(
-            ncl.NavierStokes(PLANE, 0, ncl.Kolmogorov(1, 4)), u
+            ncl.NavierStokes(PLANE, 0, ncl.Kolmogorov(1, 4, may_alias=True)), u
         ),
         "is not from the grid": lambda: SpectralStepper(
             forced_flow(refined(PLANE, 2)), stepper.state

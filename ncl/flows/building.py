@@ -65,8 +65,9 @@ def _forcing(part: Part, grid: Grid) -> Callable[[Tensor], Tensor]:
 def build_flow(physics: Physics) -> NavierStokes:
     grid = Grid(physics.shape, physics.lengths, bool(physics.faces), physics.faces)
     stated = physics.forcing
-    forcing = _forcing(stated, grid) if isinstance(stated, Part) else Kolmogorov(**dict(stated))
-    return NavierStokes(grid, physics.viscosity, forcing)
+    if isinstance(stated, Part):
+        return NavierStokes(grid, physics.viscosity, _forcing(stated, grid))
+    return NavierStokes(grid, physics.viscosity, Kolmogorov(**dict(stated), may_alias=True))
 
 
 def trial_fields(grid: Grid, dtype: torch.dtype, *seeds: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -43,6 +43,8 @@ class Kolmogorov:
     amplitude: float = 5.0
     wavenumber: int = 4
     drag: float = 0.0
+    # Filtered data may lie on a grid too coarse for the wave, where their own force aliases too.
+    may_alias: bool = field(default=False, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         checks.check_coefficient("the amplitude of a Kolmogorov", self.amplitude)
@@ -56,6 +58,13 @@ class Kolmogorov:
                 f"a positive whole number, not {self.wavenumber!r}"
             )
         object.__setattr__(self, "wavenumber", int(self.wavenumber))
+
+    def check_fits(self, grid: Grid) -> None:
+        if self.drives and not self.may_alias and 2 * self.wavenumber > grid.shape[1]:
+            raise InputError(
+                f"the wavenumber of a Kolmogorov: {grid.shape[1]} cells along y cannot hold "
+                f"{self.wavenumber} waves. Lower it, or raise the resolution."
+            )
 
     @property
     def drives(self) -> bool:
@@ -123,6 +132,8 @@ class NavierStokes:
         checks.check_coefficient("viscosity", self.viscosity)
         if not 0 <= self.viscosity < math.inf:
             raise InputError(f"viscosity must be finite and not negative, not {self.viscosity}")
+        if isinstance(self.forcing, Kolmogorov):
+            self.forcing.check_fits(self.grid)
         known = self.forcing is None or isinstance(self.forcing, BuiltInForcing)
         if not (known or callable(self.forcing)) or isinstance(self.forcing, type):
             raise InputError(
