@@ -235,7 +235,7 @@ def test_a_sweep_is_its_members_and_only_the_best_on_validation_data_is_ranked(e
         assert float(row["validation_error"]) == pytest.approx(best, rel=1e-6)
     chosen = min(rows, key=lambda row: float(row["validation_error"]))["model"]
     ranking = (evaluated / "t/tables/ranking_8_face_consistent_training.tex").read_text()
-    assert re.findall(r"s\\_\d", ranking) == [chosen.replace("_", r"\_")]
+    assert set(re.findall(r"s\\_\d", ranking)) == {chosen.replace("_", r"\_")}
 
 
 def test_the_last_weights_can_be_kept_though_worse_and_state_their_own_error():

@@ -158,7 +158,7 @@ def test_the_ladders_are_scored_through_the_closures_filter(here, scheme, kind):
     idle = {**FIXED, "options": {"constant": 0}}
     les = {"filters": [kind], "formulations": ["consistent", "inconsistent"]}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ladder, "_FACTORS", (1, 4))
+        patch.setattr(ladder, "_FACTORS", (1, 2.5, 4))
         patch.setattr(ladder, "climb", lambda prices, _: list(filter(None, prices)))
         found = result(
             compute(priced(dns=dns, les=les, models=[idle]), "worth"), "worth", "", "worth"
