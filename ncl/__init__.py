@@ -25,6 +25,7 @@ _MODULES = {
     "load_pretrained": "closures.weights",
     "make_closure": "closures.building",
     "open_data": "flows.data",
+    "import_data": "exchange.importing",
     "evaluate": "learning.evaluating",
     "fit": "learning.loop",
     "rollout": "learning.rollout",
@@ -41,6 +42,7 @@ __all__ = [
     "evaluate",
     "face_average",
     "fit",
+    "import_data",
     "load_closure",
     "load_pretrained",
     "make_closure",
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from ncl import operators
     from ncl.closures.building import make_closure
     from ncl.closures.weights import load_closure, load_pretrained
+    from ncl.exchange.importing import import_data
     from ncl.flows.channel import channel_start
     from ncl.flows.data import open_data
     from ncl.flows.initial import random_field

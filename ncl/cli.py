@@ -79,7 +79,7 @@ def _import(arguments: argparse.Namespace) -> None:
     flags = validate(ImportSettings, {key: value for key, value in given.items() if value})
     from ncl.exchange.importing import import_files
 
-    print(import_files(arguments.files, arguments.out, flags))
+    import_files(arguments.files, arguments.out, flags)
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -104,9 +104,10 @@ def _add_import_flags(command: argparse.ArgumentParser) -> None:
     )
     flag("--filter", help="none, face or volume: how the data have been coarsened")
     flag("--axes", nargs="+", help="the array's axes in order, such as sample,time,component,x,y")
-    flag("--staggering", help="upper, lower, centres or nodes: where the values lie")
-    flag("--variable", nargs="+", metavar="NAME", help="the array to read, or one per component")
+    flag("--staggering", help="upper, lower, centres, averaged or nodes: where the values lie")
+    flag("--variable", nargs="+", metavar="NAME", help="one array, or one per component or time")
     flag("--walls", action="store_true", help="it has no-slip walls at both ends of y")
+    flag("--wall-normal", metavar="AXIS", help="it has walls at both ends of this axis, such as z")
     flag("--stretching", help="of the cells between walls, if the file has no y coordinates")
     flag("--join", action="store_true", help="the files are one trajectory, in this order")
     command.set_defaults(action=_import)

@@ -178,7 +178,7 @@ def write_julia_series(path, u, tuples):
                 return kept(np.stack([record({"1": kept(a), "2": kept(b)}) for a, b in values]))
             return kept(np.array([kept(snapshot) for snapshot in values], h5py.ref_dtype))
 
-        fields = kept(record({"u": series(padded), "c": series(2 * padded)}))
+        fields = kept(record({"u": series(padded), "c": series(1e-4 * padded)}))
         data = kept(np.array([fields], h5py.ref_dtype))
         file["run"] = np.array([kept(record({"data": data, "t": kept(TIMES)}))], h5py.ref_dtype)
 

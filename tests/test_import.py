@@ -70,9 +70,9 @@ def test_julia_and_well_files_give_the_same_trajectory_or_the_cause(name, varian
     else:
         u = varied(foreign.velocity(), variant)
         foreign.write_jld2(here / name, u, case("uct"), records=2 * (name == "records.jld2"))
-    flags = [] if name == "well.hdf5" and variant != "swapped" else [*PHYSICS]
+    flags = PHYSICS[5:] if name == "well.hdf5" and variant != "swapped" else [*PHYSICS]
     if variant == "swapped":
-        flags += re.search(r"divergence-free with (.*)\.$", refusal(name, *flags))[1].split()
+        flags += re.search(r"divergence-free with ([^.]*)\.", refusal(name, *flags))[1].split()
         flags += ["--staggering", "centres"] * (name == "well.hdf5")
     stores = imported(name, *flags)
     assert len(stores) == (1 if name == "top.jld2" else 2)
@@ -169,7 +169,7 @@ def channel():
         (lambda u: {"u": u}, [*TIMED, "--axes", "tim,x,y"], "Did you mean 'time'?"),
         (lambda u: {"u": u[:, 0]}, [*TIMED, "--axes", "time,x,y"], "named as a velocity"),
         (lambda u: {"u": u[:0]}, TIMED, "u is empty"),
-        (lambda u: {"u": u + 0j}, TIMED, "u is complex"),
+        (lambda u: {"u": u + 0j}, TIMED, "Complex numbers"),
         (lambda u: {"u": u, "nu": np.nan}, TIMED[2:], "Give --reynolds"),
         (lambda u: {"flow": u}, TIMED, "Give --variable: flow"),
         (lambda u: {"flow": u}, [*TIMED, "--variable", "flwo"], "Did you mean 'flow'?"),
@@ -228,15 +228,12 @@ def test_a_volume_average_needs_its_flag_and_its_layout(here):
     assert np.array_equal(imported("u.npy", *flags, "--staggering", "upper")[0].u, u)
 
 
-def test_wrong_physics_warn_and_an_earlier_import_is_never_replaced(here, capsys):
+def test_an_earlier_import_is_never_replaced(here):
     np.save("u.npy", foreign.velocity())
-    for _ in range(2):
-        [data] = imported("u.npy", *TIMED, "--reynolds", "20")
-        assert "does not satisfy its stated equations" in capsys.readouterr().out
-    assert data.warnings
+    assert imported("u.npy", *TIMED)[0].identical(imported("u.npy", *TIMED)[0])
     with pytest.raises(SystemExit, match="holds other data"):
-        imported("u.npy", *TIMED)
-    assert xarray.open_zarr("out/u.zarr").viscosity == 0.05
+        imported("u.npy", *TIMED, "--reynolds", "101")
+    assert xarray.open_zarr("out/u.zarr").viscosity == 0.01
 
 
 @pytest.mark.parametrize(

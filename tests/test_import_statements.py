@@ -106,10 +106,10 @@ def test_an_unknown_unit_is_kept_with_a_warning(text):
     assert f"'{text}'" in data.warnings[0]
 
 
-def test_units_tell_a_velocity_w_from_a_vorticity():
-    data = xarray.Dataset({"w": (("time", "x", "y"), foreign.vorticity(), {"units": "m/s"})})
+def test_units_tell_a_velocity_from_a_vorticity():
+    data = xarray.Dataset({"zeta": (("time", "x", "y"), foreign.vorticity(), {"units": "m/s"})})
     assert "as a velocity" in refusal(save(data, "3.nc"), *TIMED)
-    data = in_units(data, w=("1/min", 60), time=("s", 0.01))
+    data = in_units(data, zeta=("1/min", 60), time=("s", 0.01))
     assert_is_the_source(imported(save(data, "3.nc"), *PHYSICS)[0])
 
 
@@ -210,11 +210,6 @@ def test_an_offset_is_trusted_over_the_coordinates():
     assert_is_the_source(imported(save(data, "3.nc"), *UNBOXED)[0])
 
 
-def test_a_box_that_shifts_the_forcing_is_warned_of():
-    data = located().assign_coords(y=lambda d: d.y - 0.5)
-    assert "starts at y = -0.5" in imported(save(data, "3.nc"), *UNBOXED)[0].warnings[0]
-
-
 def test_each_sample_may_have_its_own_times():
     np.savez("u.npz", u=[foreign.velocity()] * 2, t=[TIMES + 1, TIMES], Lx=2, Ly=1)
     first, second = imported("u.npz", *UNBOXED)
@@ -224,10 +219,10 @@ def test_each_sample_may_have_its_own_times():
 
 @pytest.mark.parametrize("name", ["4.nc", "3.zarr"])
 def test_groups_state_their_own_physics(name, here):
-    save(xarray.Dataset(attrs={"viscosity": 0.5}), name)
+    save(xarray.Dataset(attrs={"viscosity": 0.0101}), name)
     save(located(), name, group="run1", mode="a")
     save(located().assign_attrs(viscosity=0.01), name, group="run11", mode="a")
-    assert [data.viscosity for data in imported(name, *PHYSICS[5:])] == [0.5, 0.01]
+    assert [data.viscosity for data in imported(name, *PHYSICS[5:])] == [0.0101, 0.01]
     (here / "out").rename("both")
     [data] = imported(name, *PHYSICS[5:], "--variable", "/run11/u", "/run11/v")
     assert_is_the_source(data)
@@ -252,7 +247,7 @@ def test_julia_vectors_of_snapshots(tuples):
     foreign.write_julia_series("run.jld2", foreign.velocity(), tuples)
     [data] = imported("run.jld2", *PHYSICS)
     assert_is_the_source(data, 1e-14)
-    assert np.array_equal(data.commutator, 2 * foreign.velocity())
+    assert np.array_equal(data.commutator, 1e-4 * foreign.velocity())
 
 
 @pytest.mark.parametrize("flags", [[], ["--variable", "zzz"]])

@@ -77,7 +77,7 @@ def test_a_collocated_channel_becomes_its_face_averages(at_nodes, here):
 
     step = 1e-30j
     u = np.stack([stream(x, y + step).imag, -stream(x + step, y).imag]) * 1e30
-    data = read(here, {"u": u[None], "x": x[:, 0], "y": y}, "--walls")
+    data = read(here, {"u": u[None], "x": x[:, 0], "y": y}, "--walls", "--forcing", "none")
     corners = stream(np.arange(17)[:, None] * np.pi / 8, faces)
     exact = [np.diff(corners[1:]) / np.diff(faces), -np.diff(corners[:, 1:], axis=0) * 8 / np.pi]
     assert distance(data.u, torch.tensor(np.array([exact]))) < 1e-4

@@ -1,20 +1,25 @@
-"""The flags of `ncl import`."""
+"""The flags of `ncl import` and `ncl.import_data`."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from ncl.config.fields import Listed, Positive, Section, parse_scalar
 from ncl.config.flows import Forcing, Length
 from ncl.config.physics import Sinusoid
-from ncl.config.walls import Stretching, Walls
+from ncl.config.walls import Stretching
 
 Axis = Literal["sample", "time", "component", "x", "y", "z"]
 
 
-def _split(words: list[str]) -> list[str]:
-    return re.findall(r"[^,]+", ",".join(word.replace(", ", ",") for word in words))
+def _split(value: Any) -> list[Any]:
+    """Flags arrive as the words of a command, or as Python values."""
+    items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if not all(isinstance(item, str) for item in items):
+        return items
+    return re.findall(r"[^,]+", ",".join(word.replace(", ", ",") for word in items))
 
 
 class ImportSettings(Section):
@@ -24,31 +29,31 @@ class ImportSettings(Section):
     forcing: Forcing = Field(default_factory=lambda: Forcing(amplitude=0))
     filter: Literal["none", "face", "volume"] | None = None
     axes: Listed[Axis] = []
-    staggering: Literal["upper", "lower", "centres", "nodes"] | None = None
+    staggering: Literal["upper", "lower", "centres", "averaged", "nodes"] | None = None
     variable: Listed[str] = []
     join: bool = False
     walls: bool = False
+    wall_normal: Literal["x", "y", "z"] | None = None
     stretching: Stretching | None = None
 
     @property
-    def stated_walls(self) -> Walls | None:
-        is_channel = self.walls or self.stretching is not None
-        return Walls(stretching=self.stretching) if is_channel else None
+    def has_walls(self) -> bool:
+        return self.walls or self.wall_normal is not None or self.stretching is not None
 
-    @field_validator("variable", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _names(cls, words: list[str]) -> list[str]:
-        return _split(words)
+    def _without_numpy(cls, flags: dict[str, Any]) -> dict[str, Any]:
+        return {name: v.tolist() if hasattr(v, "tolist") else v for name, v in flags.items()}
+
+    @field_validator("variable", "lengths", mode="before")
+    @classmethod
+    def _one_by_one(cls, value: Any) -> list[Any]:
+        return _split(value)
 
     @field_validator("axes", mode="before")
     @classmethod
-    def _names_in_any_case(cls, words: list[str]) -> list[str]:
-        return [word.lower() for word in _split(words)]
-
-    @field_validator("lengths", mode="before")
-    @classmethod
-    def _numbers(cls, words: list[str]) -> list[str]:
-        return _split(words)
+    def _names_in_any_case(cls, value: Any) -> list[str]:
+        return [str(word).lower() for word in _split(value)]
 
     @field_validator("axes")
     @classmethod
@@ -60,9 +65,11 @@ class ImportSettings(Section):
     @field_validator("forcing", mode="before")
     @classmethod
     def _in_order(cls, value: Any) -> Any:
-        if not isinstance(value, list):
+        if isinstance(value, Mapping | Forcing):
             return value
-        if value in (["none"], ["0"]):
+        words = value.split() if isinstance(value, str) else value
+        value = list(map(str, words)) if isinstance(words, Iterable) else [str(words)]
+        if value in (["none"], ["0"], []):
             return {"amplitude": 0}
         kind, *options = value
         if isinstance(parse_scalar(kind), str) and all("=" in option for option in options):

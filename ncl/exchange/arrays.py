@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,9 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def folded(attributes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """With keys in lower case. Of `nu` and `Nu`, the one that was so already is kept."""
-    pairs = sorted(attributes.items(), key=lambda pair: str(pair[0]).islower())
+def folded(named: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """The keys go to lower case. Of `nu` and `Nu`, the one that was so already is kept."""
+    pairs = sorted(named.items(), key=lambda pair: str(pair[0]).rpartition("/")[2].islower())
     return {f"{prefix}{key}".lower(): _plain(value) for key, value in pairs}
 
 
@@ -64,6 +65,11 @@ class Array:
         return self.data.dtype.kind in "fiu"
 
     @property
+    def is_field(self) -> bool:
+        """Other real arrays are lines, which MATLAB stores as rows or columns."""
+        return self.is_real and sum(size != 1 for size in self.shape) >= 2
+
+    @property
     def units(self) -> str:
         stated = self.attributes.get("units", self.attributes.get("unit"))
         return stated.strip() if isinstance(stated, str) else ""
@@ -73,15 +79,11 @@ class Array:
         return self._decoded(np.zeros(1, self.data.dtype)).dtype
 
     def read(self, index: tuple[int | slice, ...] = ()) -> np.ndarray:
-        whole = (*index, *[slice(None)] * (len(self.shape) - len(index)))
-        places = {
-            axis: slice(*place.indices(size)) if isinstance(place, slice) else place
-            for axis, place, size in zip(
-                self.order or range(len(whole)), whole, self.shape, strict=True
-            )
-        }
-        kept = [axis for axis, place in places.items() if isinstance(place, slice)]
-        stored = np.asarray(self.data[tuple(places[axis] for axis in sorted(places))])
+        whole = zip((*index, *[slice(None)] * len(self.shape)), self.shape, strict=False)
+        places = [slice(*p.indices(size)) if isinstance(p, slice) else p for p, size in whole]
+        order = self.order or range(len(places))
+        stored = np.asarray(self.data[tuple(places[axis] for axis in np.argsort(order))])
+        kept = [axis for axis, place in zip(order, places, strict=True) if isinstance(place, slice)]
         stored = stored.transpose([sorted(kept).index(axis) for axis in kept])
         if not self.is_real:
             return stored
@@ -134,22 +136,24 @@ class Array:
 
 @dataclass(frozen=True)
 class Container:
-    """A group's name leads its members'. The keys of attributes are in lower case."""
+    """What one or more files hold. Names are paths, and the keys of attributes are lower case."""
 
     format: str
     arrays: dict[str, Array]
     attributes: dict[str, Any] = field(default_factory=dict)
+    paths: tuple[Path, ...] = ()
 
     @cached_property
-    def _spellings(self) -> dict[str, list[str]]:
-        spellings: dict[str, list[str]] = {}
-        for name in sorted(self.arrays, reverse=True):
-            spellings.setdefault(name.lower(), []).append(name)
-        return spellings
+    def _in_lower_case(self) -> dict[str, str]:
+        return folded({name: name for name in self.arrays})
 
-    def spellings(self, name: str) -> list[str]:
-        """The names that equal this one but for case: itself first, then the lower case."""
-        return sorted(self._spellings.get(name.lower(), []), key=lambda other: other != name)
+    def spelling(self, name: str) -> str | None:
+        """The name as the file spells it, which may be in another case."""
+        return name if name in self.arrays else self._in_lower_case.get(name.lower())
 
-    def named(self, name: str) -> list[Array]:
-        return [self.arrays[spelling] for spelling in self.spellings(name)]
+    def get(self, name: str) -> Array | None:
+        return self.arrays.get(self.spelling(name) or name)
+
+
+def group_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]

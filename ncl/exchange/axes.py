@@ -66,7 +66,7 @@ def possible_axes(
             sides = rest[start : start + size]
             if min(shape[i] for i in sides) < SMALLEST_SIDE:
                 continue
-            for space in permutations(SPACE[:size]):
+            for space in permutations("xz" if size == 2 and "z" in labels else SPACE[:size]):
                 roles = dict(zip([place, *sides], ["component", *space], strict=True))
                 axes = [roles.get(i, label) for i, label in enumerate(labels)]
                 known = [axis for axis in axes if axis not in ("", UNUSED)]

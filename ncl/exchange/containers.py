@@ -1,12 +1,10 @@
 """Opens any supported file as named arrays. Nothing is ever unpickled."""
 
-import importlib.util
 import re
-import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,16 +18,12 @@ from xarray.backends import ZarrStore
 
 from ncl.errors import InputError
 from ncl.exchange.arrays import Array, Container, folded, numbers
-from ncl.exchange.julia import julia_arrays
 
 # `Array` has xarray unpack each piece as it is read, whatever the format.
 _AS_STORED: dict[str, Any] = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "cache"), False
 )
-
-
-def _prefix(group: str) -> str:
-    return f"{group.strip('/')}/".lstrip("/")
+OTHER_LAYOUTS = "Any other layout is a few lines of xarray for ncl.import_data: see your-data.md."
 
 
 def _dimensions(names: Iterable[Any]) -> tuple[str, ...]:
@@ -37,31 +31,23 @@ def _dimensions(names: Iterable[Any]) -> tuple[str, ...]:
     return tuple(re.sub(r"^(phony_)?dim_\d+$", "", str(name or "")) for name in names)
 
 
-def _netcdf(groups: dict[str, xarray.Dataset], stack: ExitStack) -> Container:
+def _in_seconds(times: np.ndarray) -> Array:
+    if times.dtype.kind == "m":
+        return Array(np.asarray(times / np.timedelta64(1, "s")), attributes={"units": "s"})
+    seconds = np.asarray((times - times.min()) / np.timedelta64(1, "s"))
+    return Array(seconds, attributes={"units": f"seconds since {times.min()}"})
+
+
+def from_datasets(groups: dict[str, xarray.Dataset]) -> Container:
     container = Container("netCDF", {})
     for group, dataset in groups.items():
-        stack.enter_context(dataset)
-        container.attributes.update(folded(dataset.attrs, _prefix(group)))
+        prefix = f"{group}/".lstrip("/")
+        container.attributes.update(folded(dataset.attrs, prefix))
         for name, variable in dataset.variables.items():
             array = Array(variable, _dimensions(variable.dims), folded(variable.attrs))
-            container.arrays[f"{_prefix(group)}{name}"] = array
+            is_time = variable.dtype.kind in "mM"
+            container.arrays[f"{prefix}{name}"] = _in_seconds(variable.values) if is_time else array
     return container
-
-
-def _netcdf3(path: Path, head: bytes, stack: ExitStack) -> Container:
-    if head.startswith(b"CDF\x05"):
-        raise InputError(
-            "it is netCDF in the CDF-5 format, which ncl cannot read. "
-            "Convert it with: nccopy -k nc4 OLD NEW"
-        )
-    return _netcdf({"": xarray.open_dataset(path, engine="scipy", **_AS_STORED)}, stack)
-
-
-def _netcdf4(path: Path, stack: ExitStack) -> Container:
-    if not importlib.util.find_spec("h5netcdf"):
-        raise InputError("it is netCDF-4, which needs a package: pip install h5netcdf")
-    groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", **_AS_STORED)
-    return _netcdf(groups, stack)
 
 
 def _attributes(stated: Any, dtype: np.dtype, fill: Any) -> dict[str, Any]:
@@ -77,10 +63,19 @@ def _attributes(stated: Any, dtype: np.dtype, fill: Any) -> dict[str, Any]:
     return attributes
 
 
-def _items(file: h5py.File, kind: type) -> dict[str, Any]:
-    items: dict[str, Any] = {}
-    file.visititems(items.__setitem__)
-    return {name: item for name, item in items.items() if isinstance(item, kind)}
+def _members(group: h5py.Group, parents: tuple[h5py.Group, ...] = ()) -> dict[str, Any]:
+    """All below a group, with links followed. A second name for a group is passed over."""
+    members = {}
+    for name in group:
+        link, item = group.get(name, getlink=True), group.get(name)
+        if item is None:
+            raise InputError(f"'{name}' is a broken link. Restore what it points to: {link}.")
+        members[name] = item
+        is_alias = isinstance(link, h5py.SoftLink) or item in (*parents, group)
+        if isinstance(item, h5py.Group) and not is_alias:
+            below = _members(item, (*parents, group))
+            members.update({f"{name}/{key}": member for key, member in below.items()})
+    return members
 
 
 def _hdf5_array(item: h5py.Dataset, is_reversed: bool) -> Array:
@@ -93,33 +88,40 @@ def _hdf5_array(item: h5py.Dataset, is_reversed: bool) -> Array:
     return Array(item, names, attributes, scales)
 
 
+def _julia_arrays(file: h5py.File, name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """Julia keeps vectors, tuples and records as references. Each becomes a group."""
+    if isinstance(value, h5py.Reference) and value:
+        value = file[value]
+    if isinstance(value, h5py.Dataset) and value.shape is not None and value.dtype.kind in "fiu":
+        yield name, Array(value)
+    elif isinstance(value, h5py.Dataset):
+        yield from _julia_arrays(file, name, value[()])
+    elif isinstance(value, np.ndarray):
+        for index, part in enumerate(value.flat):
+            yield from _julia_arrays(file, f"{name}/{index}", part)
+    elif isinstance(value, np.void):
+        for key in value.dtype.names or ():
+            yield from _julia_arrays(file, f"{name}/{key}", value[key])
+
+
 def _hdf5(path: Path, head: bytes, stack: ExitStack) -> Container:
     file = stack.enter_context(h5py.File(path, "r"))
     if "_NCProperties" in file.attrs:
-        return _netcdf4(path, stack)
-    datasets = _items(file, h5py.Dataset)
+        groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", **_AS_STORED)
+        return from_datasets({name: stack.enter_context(data) for name, data in groups.items()})
     if b"Julia" in head or path.suffix.lower() == ".jld2":
-        return Container("JLD2", julia_arrays(file, datasets))
+        # JLD2 keeps its own records under names that start with an underscore.
+        own = ((name, item) for name, item in _members(file).items() if not name.startswith("_"))
+        return Container("JLD2", dict(pair for item in own for pair in _julia_arrays(file, *item)))
     container = Container("HDF5", {}, folded(file.attrs))
-    for name, group in _items(file, h5py.Group).items():
-        container.attributes.update(folded(group.attrs, f"{name}/"))
-    for name, item in datasets.items():
+    for name, item in _members(file).items():
         # Older netCDF-4 has blanks for axes without coordinates, and MATLAB names cells a, b, c.
-        is_blank = "not a netCDF variable" in str(item.attrs.get("NAME"))
-        if item.shape is not None and not is_blank and not name.startswith("#refs#"):
+        is_blank = "not a netCDF variable" in str(item.attrs.get("NAME")) or "#refs#" in name
+        if isinstance(item, h5py.Group):
+            container.attributes.update(folded(item.attrs, f"{name}/"))
+        elif isinstance(item, h5py.Dataset) and item.shape is not None and not is_blank:
             container.arrays[name] = _hdf5_array(item, head.startswith(b"MATLAB"))
     return container
-
-
-def missing_filter(path: Path) -> str | None:
-    """The compression, if any, that an HDF5 file uses and this HDF5 library lacks."""
-    with suppress(OSError, RuntimeError, KeyError), h5py.File(path, "r") as file:
-        for item in _items(file, h5py.Dataset).values():
-            plan = item.id.get_create_plist()
-            for number, _, _, name in map(plan.get_filter, range(plan.get_nfilters())):
-                if not h5py.h5z.filter_avail(number):
-                    return f"{number} {name.decode(errors='replace'):.40}".strip()
-    return None
 
 
 def _lacks_chunks(folder: Path, array: zarr.Array) -> bool:
@@ -150,16 +152,11 @@ def _zarr_array(path: Path, member: zarr.Array, open_group: Any) -> Array:
 def _zarr(path: Path) -> Container:
     if not any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
         raise InputError("it is a folder, but no zarr store. To import its files, list them.")
-    try:
-        root = zarr.open(path, mode="r")
-        members: dict[str, Any] = (
-            dict(root.members(max_depth=None)) if isinstance(root, zarr.Group) else {"data": root}
-        )
-    except KeyError as error:
-        raise InputError(f"{error} is missing, or is a codec that is not installed.") from None
+    root = zarr.open(path, mode="r")
+    members = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("data", root)]
     container = Container("zarr", {}, folded(root.attrs))
     open_group = cache(partial(ZarrStore.open_group, str(path), mode="r", consolidated=False))
-    for name, member in sorted(members.items()):
+    for name, member in sorted(members):
         if isinstance(member, zarr.Group):
             container.attributes.update(folded(member.attrs, f"{name}/"))
         elif "pickle" in repr(member.metadata).lower():
@@ -169,7 +166,7 @@ def _zarr(path: Path) -> Container:
     return container
 
 
-def _npy(path: Path) -> Array:
+def _npy(path: Path | str) -> Array:
     try:
         values = np.load(path, mmap_mode="r", allow_pickle=False)
     except ValueError as error:
@@ -177,25 +174,15 @@ def _npy(path: Path) -> Array:
             raise
         # Python objects would have to be unpickled, so they count as an array of no numbers.
         return Array(np.empty(0, object))
-    if values.dtype.kind in "mM":
-        seconds = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
-        return Array(np.asarray(seconds), attributes={"units": "s"})
-    return Array(values)
+    return _in_seconds(values) if values.dtype.kind in "mM" else Array(values)
 
 
 def _npz(path: Path, scratch: Path, stack: ExitStack) -> Container:
     """Members are unpacked to disk, since a compressed one cannot be read in parts."""
-    folder, arrays = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))), {}
+    folder = stack.enter_context(tempfile.TemporaryDirectory(".partial", ".", scratch))
     with zipfile.ZipFile(path) as archive:
-        for index, name in enumerate(n for n in archive.namelist() if n.endswith(".npy")):
-            with archive.open(name) as packed, (folder / str(index)).open("wb") as unpacked:
-                shutil.copyfileobj(packed, unpacked)
-            arrays[name.removesuffix(".npy")] = _npy(folder / str(index))
-    if not arrays:
-        raise InputError(
-            "it is a zip archive of no NumPy arrays. Unpack it, if it is a zarr store. "
-            "Pickles, such as torch.save writes, are never read."
-        )
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        arrays = {name.removesuffix(".npy"): _npy(archive.extract(name, folder)) for name in names}
     return Container("NumPy", arrays)
 
 
@@ -219,19 +206,40 @@ def open_container(path: Path, scratch: Path, stack: ExitStack) -> Container:
         head = file.read(128)
     if h5py.is_hdf5(path):
         return _hdf5(path, head, stack)
+    if head.startswith(b"CDF\x05"):
+        raise InputError("it is netCDF in the CDF-5 format. Convert it with: nccopy -k nc4 OLD NEW")
     if head.startswith(b"CDF"):
-        return _netcdf3(path, head, stack)
+        dataset = xarray.open_dataset(path, engine="scipy", **_AS_STORED)
+        return from_datasets({"": stack.enter_context(dataset)})
     if head.startswith(b"\x93NUMPY"):
         return Container("NumPy", {"data": _npy(path)})
     if head.startswith(b"PK"):
         return _npz(path, scratch, stack)
     if head.startswith(b"MATLAB"):
         return Container("MATLAB", _matlab_arrays(scipy.io.loadmat(path)))
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError("it is only a Git LFS pointer. Fetch the data with: git lfs pull")
-    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
-        raise InputError("it is compressed as a whole (gzip, bzip2, xz or zstd). Unpack it.")
     raise InputError(
-        "it is not JLD2, netCDF, HDF5, zarr, .npy, .npz or .mat, or its start is truncated. "
-        "Pickles are never read."
+        "it is not JLD2, netCDF, HDF5, zarr, .npy, .npz or .mat. It may be truncated, packed by "
+        f"gzip, a Git LFS pointer, or a pickle, which is never read. {OTHER_LAYOUTS}"
     )
+
+
+@contextmanager
+def blaming(places: Iterable[Path | str], remedy: str = "") -> Iterator[None]:
+    """Names the files in a refusal, and turns the errors of their readers into refusals."""
+    names = ", ".join(map(str, places))
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{names}: {error} {remedy}".strip()) from None
+    except Exception as error:  # Each reader has its own errors for a file that ends early.
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+            raise
+        cause = f"it is truncated or damaged ({error})."
+        if "pickle" in str(error):
+            cause = "it holds pickled data, which are never read."
+        elif re.search("codec|plugin|filter.* not registered", str(error), re.I):
+            cause = (
+                f"it needs an HDF5 filter or a codec that is not installed ({error}). For HDF5, "
+                "set HDF5_PLUGIN_PATH to a folder that has it; the package hdf5plugin has most."
+            )
+        raise InputError(f"{names}: {cause}") from None

@@ -1,52 +1,49 @@
-"""Converts outside files to ncl's trajectories. Either all of them arrive, or none."""
+"""Converts outside data to ncl's trajectories. Either all of them arrive, or none."""
 
+import re
 import resource
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from xarray import Dataset
 
 from ncl.config.importing import ImportSettings
+from ncl.config.loading import validate
 from ncl.errors import InputError
-from ncl.exchange.containers import open_container
+from ncl.exchange.arrays import Container
+from ncl.exchange.containers import OTHER_LAYOUTS, blaming, from_datasets, open_container
+from ncl.exchange.gathering import with_components_merged, with_steps_stacked
 from ncl.exchange.inference import settle
 from ncl.exchange.reading import Reading
-from ncl.exchange.recordings import Recording, find_recordings
-from ncl.exchange.series import Series, blaming
+from ncl.exchange.recordings import find_recordings
+from ncl.exchange.series import Series
 from ncl.store.files import readable_size
 from ncl.store.layout import read_header
 from ncl.store.outside import true_fingerprint
 
 
-def _settled(recording: Recording, flags: ImportSettings, is_alone: bool) -> Reading:
-    try:
-        verify = flags.filter != "volume"
-        reading = settle(recording, tuple(flags.axes), flags.staggering, flags.lengths, verify)
-        # Asking for the grid is what finds a missing box size.
-        _ = reading.grid
-    except InputError as error:
-        place = "" if is_alone else f"in {recording.name} (--variable can name another), "
-        raise InputError(f"{place}{error}{recording.suspicion()}") from None
-    return reading
+def _readings(container: Container, flags: ImportSettings) -> Iterator[Reading]:
+    with blaming(container.paths, OTHER_LAYOUTS):
+        recordings = find_recordings(container, flags)
+    for recording in recordings:
+        place = [f"in {recording.name} (--variable can name another)"] if recordings[1:] else []
+        with blaming([*container.paths, *place], OTHER_LAYOUTS + recording.suspicion()):
+            yield settle(recording, flags)
 
 
-def _readings(path: Path, flags: ImportSettings, scratch: Path, stack: ExitStack) -> list[Reading]:
-    with blaming(path):
-        container = open_container(path, scratch, stack)
-        recordings = find_recordings(container, flags.variable, flags.stated_walls)
-        return [_settled(recording, flags, len(recordings) == 1) for recording in recordings]
-
-
-def _named_series(
-    files: Sequence[Path], flags: ImportSettings, scratch: Path, stack: ExitStack
-) -> dict[str, Series]:
-    parts = [(path, r) for path in files for r in _readings(path, flags, scratch, stack)]
+def _named_series(readings: list[Reading], is_joined: bool) -> dict[str, Series]:
     by_name: dict[str, list[Series]] = {}
-    for group in [parts] if flags.join else [[part] for part in parts]:
-        path, reading = group[0]
-        samples = (Series(group, sample, flags) for sample in range(reading.size("sample")))
-        by_name.setdefault(path.resolve().stem, []).extend(samples)
+    for parts in [readings] if is_joined else [[reading] for reading in readings]:
+        # The files of a flow's components are named for the words that they share.
+        stems = [re.findall("[_-]?[^_-]*", p.resolve().stem) for p in parts[0].recording.paths]
+        stem = "".join(word for word in stems[0] if all(word in s for s in stems)) or "data"
+        samples = range(parts[0].size("sample"))
+        by_name.setdefault(stem, []).extend(Series(parts, sample) for sample in samples)
     return {
         f"{stem}.zarr" if len(found) == 1 else f"{stem}_{index}.zarr": series
         for stem, found in by_name.items()
@@ -61,30 +58,54 @@ def _fingerprint(store: Path) -> str | None:
         return None
 
 
-def import_files(files: Sequence[Path], folder: Path, flags: ImportSettings) -> str:
-    """Write a store per trajectory into `folder`, and return an account of each."""
-    for path in files:
-        if not path.exists():
-            raise InputError(f"{path} is missing.")
+def _import(containers: list[Container], folder: Path, flags: ImportSettings) -> list[Path]:
+    """Writes a store per trajectory into `folder`, and prints an account of each."""
+    readings = [reading for container in containers for reading in _readings(container, flags)]
+    found, accounts = _named_series(readings, flags.join), []
+    needed, free = sum(series.size for series in found.values()), shutil.disk_usage(folder).free
+    if needed > free:
+        sizes = f"{readable_size(needed)}, and {folder} has {readable_size(free)} free"
+        raise InputError(f"the import needs {sizes}.")
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as drafts:
+        for name, series in found.items():
+            draft, store = Path(drafts, name), folder / name
+            accounts.append("\n  ".join([str(store), *series.write(draft)]))
+            if store.exists() and _fingerprint(store) != _fingerprint(draft):
+                raise InputError(f"{store} holds other data. Remove it, or change --out.")
+        for name in found:
+            if not (folder / name).exists():
+                Path(drafts, name).rename(folder / name)
+    print("\n".join(accounts))
+    return [folder / name for name in found]
+
+
+def import_files(files: Sequence[Path], folder: Path, flags: ImportSettings) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # Every file stays open, and a file per snapshot soon passes the usual soft limit.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
-        drafts = Path(stack.enter_context(tempfile.TemporaryDirectory(".partial", ".", folder)))
-        found = _named_series(files, flags, drafts, stack)
-        needed, free = sum(s.size for s in found.values()), shutil.disk_usage(folder).free
-        if needed > free:
-            sizes = f"{readable_size(needed)}, and {folder} has {readable_size(free)} free"
-            raise InputError(f"the import needs {sizes}.")
-        accounts = []
-        for name, series in found.items():
-            accounts.append("\n  ".join([str(folder / name), *series.write(drafts / name)]))
-            if (folder / name).exists() and _fingerprint(folder / name) != _fingerprint(
-                drafts / name
-            ):
-                raise InputError(f"{folder / name} holds other data. Remove it, or change --out.")
-        for name in found:
-            if not (folder / name).exists():
-                (drafts / name).rename(folder / name)
-    return "\n".join(accounts)
+        containers = []
+        for path in files:
+            with blaming([path]):
+                opened = open_container(path, folder, stack)
+                arrays = with_steps_stacked(opened.arrays)
+            containers.append(replace(opened, arrays=arrays, paths=(path,)))
+        _import(with_components_merged(containers, flags.variable), folder, flags)
+
+
+def import_data(
+    dataset: Dataset | Sequence[Dataset], out: str | Path, *, name: str = "data", **flags: Any
+) -> list[Path]:
+    """Does for a dataset what `ncl import` does for a file, and returns the stores' paths.
+
+    The dataset is read a few snapshots at a time. Several datasets count as several files. The
+    flags are those of the command, as Python values: `lengths=(4, 2, 2)`, `wall_normal="z"`.
+    """
+    datasets = dataset if isinstance(dataset, Sequence) else [dataset]
+    if not datasets or not all(isinstance(each, Dataset) for each in datasets):
+        raise InputError("import_data takes an xarray.Dataset, or a list of them.")
+    settings, paths = validate(ImportSettings, flags), (Path(f"{name}.dataset"),)
+    containers = [replace(from_datasets({"": each}), paths=paths) for each in datasets]
+    Path(out).mkdir(parents=True, exist_ok=True)
+    return _import(containers, Path(out), settings)

@@ -1,15 +1,18 @@
 """Settles how to read a recording, and refuses flows that ncl does not describe."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from ncl.config.importing import ImportSettings
 from ncl.errors import InputError
 from ncl.exchange import seams, walls
-from ncl.exchange.axes import SMALLEST_SIDE, SPACE, UNUSED, fitted, listed, possible_axes
+from ncl.exchange.axes import SMALLEST_SIDE, UNUSED, fitted, listed, possible_axes
+from ncl.exchange.gathering import Stack
 from ncl.exchange.reading import NOT_FINITE, Reading
-from ncl.exchange.recordings import WALLS_HINT, Recording
+from ncl.exchange.recordings import Recording
 from ncl.exchange.staggering import COLLOCATED, STAGGERINGS
 from ncl.solver import operators
 from ncl.solver.grid import Grid
@@ -37,27 +40,34 @@ def divergence_share(reading: Reading) -> float:
     return divergence_of(u.double(), reading.grid)
 
 
+def _misfit(reading: Reading) -> float:
+    """The divergence, which tells nothing below round-off, or a rank for a box that is unfit."""
+    try:
+        _ = reading.grid
+    except InputError:
+        # Between walls most readings have no box. Elsewhere its lack is the likeliest fault.
+        return math.inf if reading.flags.has_walls else 2 * LARGEST_DIVERGENCE
+    # Undoing an average is exact, so it must beat plain point values clearly.
+    handicap = 10 if reading.staggering == "averaged" else 1
+    return max(handicap * divergence_share(reading), _ROUND_OFF)
+
+
 def _check_ends(reading: Reading) -> None:
-    for axis, name in enumerate(reading.space, 2):
-        if not reading.is_periodic(name):
-            walls.check_at_rest(reading.probes[reading.inside], reading.staggering)
-            continue
-        rows = reading.probes[reading.inside].swapaxes(0, axis).astype(float)
-        if reading.recording.ghosts:
-            ghost = reading.probes[(*reading.inside[:axis], slice(1), *reading.inside[axis + 1 :])]
-            ends = not np.allclose(ghost.swapaxes(0, axis), rows[-1:], atol=1e-4 * rows.std())
-        else:
-            ends = seams.is_broken(rows, reading.is_velocity)
-        if ends:
+    values, grid = reading.inside(reading.probes), reading.grid
+    if grid.walls:
+        is_filtered = (reading.flags.filter or reading.recording.filter) != "none"
+        walls.check_at_rest(values, reading.rows, reading.staggering, is_filtered)
+    for axis in filter(grid.is_periodic, grid.axes):
+        rows = values.swapaxes(0, axis + 2).astype(float)
+        # A halo of copies has shown that the axis is periodic.
+        if reading.overlaps[reading.space[axis]] < 2 and seams.is_broken(rows, reading.is_velocity):
             raise InputError(
-                f"the field stops or breaks at the ends of {name}: it has walls, or is part of a "
-                f"larger box. {WALLS_HINT} Other axes must be periodic."
+                f"the field stops or breaks at the ends of {reading.space[axis]}: it has walls or "
+                f"a stale halo, or is part of a larger box. {walls.HINT}"
             )
 
 
 def _layouts(recording: Recording, labels: Sequence[str]) -> list[tuple[str, ...]]:
-    if recording.kind == "vorticity":
-        return []
     times = int(np.prod(recording.clock.shape)) if recording.clock else 0
     return list(possible_axes(recording.arrays[0].shape, len(recording.arrays), labels, times))
 
@@ -68,17 +78,18 @@ def _check_axes(reading: Reading) -> None:
     if len(reading.axes) != len(shape):
         raise InputError(f"the axes {text} do not fit {recording.name} of shape {shape}.")
     components = len(recording.arrays) * reading.size("component")
-    if reading.space != list(SPACE[: components if reading.is_velocity else 2]):
+    is_vorticity = not reading.is_velocity and reading.space == ["x", "y"]
+    if not (is_vorticity or len(reading.space) == components > 1):
         what = f"a velocity of {components} components" if reading.is_velocity else "a vorticity"
         raise InputError(f"with the axes {text}, {recording.name} of shape {shape} is not {what}.")
-    if recording.kind not in (None, "velocity" if reading.is_velocity else "vorticity"):
+    if recording.kind not in ("", "velocity" if reading.is_velocity else "vorticity"):
         raise InputError(
             f"{recording.name} is named as a {recording.kind}, which does not fit the axes {text}. "
             "If it is meant, name it with --variable."
         )
-    if recording.walls and not reading.is_velocity:
+    if reading.flags.has_walls and not reading.is_velocity:
         raise InputError("a vorticity needs a periodic box. With walls, import the velocity.")
-    if 0 in shape or min(map(reading.size, reading.space)) < SMALLEST_SIDE:
+    if min(map(reading.size, reading.space)) < SMALLEST_SIDE:
         raise InputError(f"with the axes {text}, the shape {shape} is too small for a flow.")
 
 
@@ -90,88 +101,82 @@ def _collocated(recording: Recording) -> str:
     return "centres" if step and abs(line[0] % step / step - 0.5) < 0.1 else "nodes"
 
 
-def settle(
-    recording: Recording,
-    axes: tuple[str, ...] | None,
-    staggering: str | None,
-    lengths: Sequence[float] | None,
-    verify: bool,
-) -> Reading:
-    """Flags come before the file's own labels. The divergence decides what both leave open."""
-    shape, labels = recording.arrays[0].shape, recording.labels
-    if axes:
-        axes = fitted(axes, shape, labels)
-    elif all(labels):
-        axes = labels
-    staggering, layouts = staggering or recording.staggering, _layouts(recording, labels)
-    if not axes and not (layouts and verify):
-        names = ", ".join(name or "?" for name in recording.arrays[0].dimensions)
-        known = f"the axes ({names}), not all known by name" if any(labels) else "no axis names"
-        raise InputError(
-            f"{recording.name} of shape {shape} has {known}, and its "
-            "divergence cannot tell them. Give --axes, such as time,x,y for a vorticity or "
-            "time,component,x,y for a velocity."
-        )
-    if axes:
-        stated = Reading(recording, axes, staggering or _collocated(recording), lengths)
-        _check_axes(stated)
-        if not stated.is_velocity and stated.staggering not in COLLOCATED:
-            raise InputError("a vorticity lies at nodes or centres. Change --staggering.")
-        if stated.is_velocity and not verify and not staggering:
-            raise InputError("the divergence cannot tell where the values lie. Give --staggering.")
-        if not stated.is_velocity or not verify:
-            return _accepted(stated)
-    collocated = ["centres", "nodes"] if recording.walls else [_collocated(recording)]
-    places = ["upper", "lower", *collocated]
-    allowed = [
-        Reading(recording, layout, place, lengths)
-        for layout in ([axes] if axes else layouts)
-        for place in ([staggering] if staggering else places)
-    ]
-    best = _least_divergent(allowed)
-    if divergence_share(best) <= LARGEST_DIVERGENCE:
-        return _accepted(best if staggering or recording.walls else _as_located(best))
-    layouts = _layouts(recording, [label if label == UNUSED else "" for label in labels])
-    others = [Reading(recording, a, place, lengths) for a in layouts for place in places]
-    other = _least_divergent([best, *others])
-    found = (
-        f"read as {','.join(listed(best.axes))} {STAGGERINGS[best.staggering]}, |div u| / |grad u|"
-    )
-    if divergence_share(other) <= LARGEST_DIVERGENCE:
-        raise InputError(
-            f"{found} is {divergence_share(best):.2g}. It is divergence-free with "
-            f"--axes {','.join(listed(other.axes))} --staggering {other.staggering}."
-        )
+def _staggerings(recording: Recording, has_walls: bool) -> list[str]:
+    """A shear flow is divergence-free wherever its values lie. It is then read as the first."""
+    if has_walls:
+        return ["upper", "lower", "centres", "nodes", "averaged"]
+    if len(recording.coordinates) > 1:
+        return [_collocated(recording), "upper", "lower", "averaged"]
+    return ["upper", "lower", _collocated(recording), "averaged"]
+
+
+def _stated_axes(recording: Recording, axes: Sequence[str]) -> tuple[str, ...]:
+    array, labels = recording.arrays[0], recording.labels
+    if not axes:
+        return labels if all(labels) else ()
+    if isinstance(array.data, Stack) and len(axes) == len(array.shape) - 1:
+        axes = ["sample" if "time" in axes else "time", *axes]
+    return fitted(axes, array.shape, labels)
+
+
+def _contradiction(best: Reading) -> InputError:
+    """Names what is wrong, where even the best of the allowed readings is not divergence-free."""
+    recording, flags = best.recording, best.flags
+    found = f"read as {','.join(listed(best.axes))} {STAGGERINGS[best.staggering]}"
+    found += f", |div u| / |grad u| is {divergence_share(best):.2g}"
+    layouts = _layouts(recording, [label if label == UNUSED else "" for label in recording.labels])
+    places = _staggerings(recording, flags.has_walls)
+    others = [Reading(recording, axes, place, flags) for axes in layouts for place in places]
+    if _misfit(other := min([best, *others], key=_misfit)) <= LARGEST_DIVERGENCE:
+        words = f"--axes {','.join(listed(other.axes))} --staggering {other.staggering}"
+        return InputError(f"{found}. It is divergence-free with {words}.")
     # If even the kind of field is a guess, a seam may only be a misread axis of time.
-    if axes or recording.kind:
+    if flags.axes or recording.kind:
         _check_ends(best)
-    if recording.walls:
-        raise InputError(
-            f"{found} is {divergence_share(best):.2g}, and no order of axes or staggering mends "
-            "that. Check --lengths, and --stretching or the y coordinates."
-        )
-    raise InputError(
-        f"{found} is {divergence_share(best):.2g}, and no order of axes or staggering mends that. "
+    causes = (
         "Either the flow is compressible or has walls (--walls), or --lengths is wrong, or it is "
         "a volume average (--filter volume), or it is a vorticity (--axes without component)."
     )
-
-
-def _as_located(best: Reading) -> Reading:
-    """A shear flow is divergence-free wherever its values lie, so its coordinates decide."""
-    if best.staggering in COLLOCATED or any(best.line(axis) is None for axis in best.space):
-        return best
-    located = Reading(best.recording, best.axes, _collocated(best.recording), best.stated_lengths)
-    return located if divergence_share(located) < _ROUND_OFF and best.probes.any() else best
+    if flags.has_walls:
+        causes = "Check --lengths, and --stretching or the y coordinates, and --wall-normal."
+    return InputError(f"{found}, and no order of axes or staggering mends that. {causes}")
 
 
 def _least_divergent(readings: list[Reading]) -> Reading:
-    return min(
-        [reading for reading in readings if reading.fits_its_box] or readings, key=divergence_share
-    )
+    """Of the readings that are divergence-free, the best one whose ends are as ncl needs them."""
+    misfits = {reading: _misfit(reading) for reading in readings}
+    refusals = []
+    for reading in sorted(readings, key=misfits.__getitem__):
+        if misfits[reading] <= LARGEST_DIVERGENCE:
+            try:
+                _check_ends(reading)
+                return reading
+            except InputError as error:
+                refusals.append(error)
+    raise refusals[0] if refusals else _contradiction(min(readings, key=misfits.__getitem__))
 
 
-def _accepted(reading: Reading) -> Reading:
-    if np.isfinite(reading.probes).all():
-        _check_ends(reading)
-    return reading
+def settle(recording: Recording, flags: ImportSettings) -> Reading:
+    """Flags come before the file's own labels. The divergence decides what both leave open."""
+    axes, staggering = _stated_axes(recording, flags.axes), flags.staggering or recording.staggering
+    layouts = [axes] if axes else _layouts(recording, recording.labels)
+    is_averaged = flags.filter == "volume"
+    if not axes and (not layouts or is_averaged or recording.kind == "vorticity"):
+        raise InputError(
+            f"neither names nor the divergence tell the axes of {recording.name}, of shape "
+            f"{recording.arrays[0].shape}. Give --axes, such as time,x,y for a vorticity or "
+            "time,component,x,y for a velocity."
+        )
+    stated = Reading(recording, layouts[0], staggering or _collocated(recording), flags)
+    _check_axes(stated)
+    if stated.is_velocity and not is_averaged:
+        places = [staggering] if staggering else _staggerings(recording, flags.has_walls)
+        if staggering == "centres":
+            places.append("averaged")
+        return _least_divergent([Reading(recording, a, p, flags) for a in layouts for p in places])
+    if stated.is_velocity and not staggering:
+        raise InputError("the divergence cannot tell where the values lie. Give --staggering.")
+    if not stated.is_velocity and stated.staggering not in COLLOCATED:
+        raise InputError("a vorticity lies at nodes or centres. Change --staggering.")
+    _check_ends(stated)
+    return stated

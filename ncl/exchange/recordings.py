@@ -1,261 +1,177 @@
-"""Finds the flow in a container, with all that the file itself says about it."""
+"""Finds the flows in a container, with all that the file itself says about each."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ncl.config.fields import suggestion
-from ncl.config.walls import Walls
+from ncl.config.importing import ImportSettings
 from ncl.errors import InputError
-from ncl.exchange import units
-from ncl.exchange.arrays import Array, Container, as_written
-from ncl.exchange.axes import SPACE, UNUSED
+from ncl.exchange import units, walls
+from ncl.exchange.arrays import Array, Container, as_written, group_of
+from ncl.exchange.axes import SPACE
+from ncl.exchange.gathering import COMPONENTS, Stack, stacked
 from ncl.exchange.statements import Statements
 
-_COMPONENTS = [
-    ("u", "v", "w"),
-    ("u1", "u2", "u3"),
-    *(tuple(stem + axis for axis in SPACE) for stem in ("u", "u_", "v", "v_", "velocity_")),
-]
-_VORTICITIES = ("vorticity", "omega", "vort", "zeta", "w")
-_VELOCITIES = ("velocity", "vel", "uv", "u")
+_VORTICITIES, _VELOCITIES = ("vorticity", "omega", "vort", "zeta"), ("velocity", "vel", "uv")
 _KINDS = {units.VELOCITY: "velocity", units.VORTICITY: "vorticity"}
-_MOST_NAMES = 8
-WALLS_HINT = "For a channel with no-slip walls at both ends of y, give --walls."
 
 
-@dataclass(frozen=True)
 class Recording:
-    """One array, or one per component. None, or an empty label, is what the file leaves open."""
+    """One array, or one per component. An empty kind or label is what the file leaves open."""
 
-    name: str
-    arrays: Sequence[Array]
-    kind: str | None
-    labels: tuple[str, ...]
-    system: units.System
-    clock: Array | None = None
-    coordinates: dict[str, Array] = field(default_factory=dict)
-    # Coordinates give way to the first, and come before the second.
-    lengths: Sequence[float] = ()
-    spare_lengths: Sequence[float] = ()
-    viscosity: float | None = None
-    # As the top of the file states it, whatever the group says.
-    top_viscosity: float | None = None
-    staggering: str | None = None
-    component_order: tuple[int, ...] = ()
-    filter: str = "none"
-    ghosts: bool = False
-    commutator: Array | None = None
-    # The snapshot at time zero, where it is stored apart from the others.
-    initial: Array | None = None
-    # As the flags state them, and the lines that may place the cells between them.
-    walls: Walls | None = None
-    heights: Sequence[Array] = ()
-    notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    def __init__(self, container: Container, names: list[str], kind: str, flags: ImportSettings):
+        self.said = said = Statements(container, group_of(names[0]))
+        labels = said.labels(container.arrays[names[0]])
+        is_plane = all(labels) and sum(axis in labels for axis in SPACE) == 2
+        if is_plane and len(names) == 3 and not flags.variable:
+            # The component across a plane does not act on the others.
+            names = [name for name, axis in zip(names, SPACE, strict=True) if axis in labels]
+        stored = [container.arrays[name] for name in names]
+        if len(names) > 3 or (len(names) > 1 and "component" in (*labels, *flags.axes)):
+            # Each array is a whole snapshot.
+            stored, kind = [stacked(dict(zip(names, self._aligned(stored), strict=True)))], ""
+        self.name, self.paths, first = ", ".join(names), container.paths, stored[0]
+        if 0 in first.shape:
+            raise InputError(f"{names[0]} is empty, with the shape {first.shape}.")
+        unit = units.parse(first.units) if kind and len(stored) == 1 else None
+        self.kind = _KINDS.get(unit.powers, kind) if unit else kind
+        self.arrays, self.labels = self._aligned(stored), said.labels(first)
+        self.staggering, self.component_order = said.staggering(stored), said.component_order(first)
+        self.clock = said.clock(first)
+        self.coordinates = {a: line for a in SPACE if (line := said.coordinates(first, a))}
+        self._read_measures()
+        fine = said.number("simulation_grid_size")
+        self.filter = "face" if fine and fine.read().max() > first.shape[-1] else "none"
+        self.variables = {"u": self.arrays}
+        # The snapshot at time zero, where it is stored apart from the others.
+        self.initial: Array | None = None
+        if len(names) == 1:
+            self._recognise_source()
+
+    def _aligned(self, arrays: list[Array]) -> list[Array]:
+        """The arrays with their axes in one order, and without a last face that is the first."""
+        labels = [self.said.labels(array) for array in arrays]
+        for index, own in enumerate(labels):
+            if own != labels[0] and sorted(own) == sorted(labels[0]) and len(set(own)) == len(own):
+                arrays[index] = replace(arrays[index], order=tuple(map(own.index, labels[0])))
+        shapes = [array.shape for array in arrays]
+        common = tuple(map(min, zip(*shapes, strict=False)))
+        extras = [np.subtract(shape, common) for shape in shapes if len(shape) == len(common)]
+        # A component may have both end faces, along an axis of its own.
+        if len(extras) < len(arrays) or np.sum(extras, 0).max() > 1 or np.sum(extras, 1).max() > 1:
+            raise InputError(f"the arrays differ in their shapes: {shapes}. Check --variable.")
+        return [replace(array, cropped=common) for array in arrays]
+
+    def _read_measures(self) -> None:
+        said, top = self.said, Statements(self.said.container, "")
+        box, sides = said.number("lengths", "domain_size"), [said.number(f"l{a}") for a in SPACE]
+        measures = [*self.arrays, *self.coordinates.values(), box, *sides]
+        texts = [array.units for array in [*measures, said.number("viscosity", "nu")] if array]
+        ticks = self.clock.units if self.clock else ""
+        self.system, self.units = units.common_system(texts, ticks), [*texts, ticks]
+        apart = [length for side in sides for length in self._sides(side)]
+        # Coordinates give way to the first, and come before the second.
+        self.lengths = self._sides(box) if top.number("lengths", "domain_size") else []
+        self.spare_lengths = self._sides(box) or (apart if len(apart) > 1 else [])
+        self.viscosity, self.top_viscosity = self._viscosity(said), self._viscosity(top)
+
+    def _viscosity(self, said: Statements) -> float | None:
+        reynolds = said.number("reynolds", "re", "scalars/reynolds")
+        found = [1 / n for n in as_written(reynolds.read()).tolist() if n] if reynolds else []
+        if stated := said.number("viscosity", "nu"):
+            factor = float(self.system.factor(stated.units, units.VISCOSITY))
+            found = (as_written(stated.read()) * factor).tolist()
+        return found[0] if len(set(found)) == 1 else None
+
+    def _sides(self, stated: Array | None) -> list[float]:
+        if not stated:
+            return []
+        sides = as_written(stated.read()) * float(self.system.factor(stated.units, units.LENGTH))
+        # jax-cfd writes a side as one number, or as its two ends.
+        return [float(sides[1] - sides[0])] if len(sides) == 2 and sides[0] <= 0 else sides.tolist()
+
+    def _recognise_source(self) -> None:
+        """Julia's packages, The Well and FNO each have one layout, which their files omit."""
+        container, group, shape = self.said.container, self.said.group, self.arrays[0].shape
+        is_u, start = self.name.removeprefix(group).lower() == "u", container.get(f"{group}a")
+        is_series = len(shape) > 3 or isinstance(self.arrays[0].data, Stack)
+        if container.format == "JLD2" and is_u and is_series:
+            space = ("y", "x") if shape[-3] == 2 else ("z", "y", "x")
+            self.labels = ("sample", "time", "component", *space)[-len(shape) :]
+            self.staggering, self.filter = "upper", "face"
+            if commutator := container.get(f"{group}c"):
+                self.variables["commutator"] = [commutator]
+        elif group.lower() == "t1_fields/" and len(shape) in (5, 6):
+            self.labels = ("sample", "time", *SPACE[: len(shape) - 3], "component")
+        elif is_u and len(shape) == 4 and start and start.shape == shape[:-1]:
+            self.kind, self.labels, self.initial = "vorticity", ("sample", "x", "y", "time"), start
 
     def suspicion(self) -> str:
         """An addition to a refusal. zarr cannot tell a lost chunk from one of fill values."""
-        lacking = any(array.lacks_chunks() for array in self.arrays)
-        return f" The store lacks chunks of {self.name}, so it may be truncated." * lacking
+        if any(array.lacks_chunks() for array in self.arrays):
+            return f" The store lacks chunks of {self.name}, so it may be truncated."
+        return ""
 
 
-def _viscosity(said: Statements, system: units.System) -> float | None:
-    stated = said.number("viscosity", "nu")
-    if stated:
-        found = as_written(stated.read()) * float(system.factor(stated.units, units.VISCOSITY))
-    else:
-        found = np.array([1 / n for n in said.values("reynolds", "re", "scalars/reynolds") if n])
-    return float(found[0]) if len(set(found)) == 1 else None
-
-
-def _sides(stated: Array | None, system: units.System) -> list[float]:
-    if not stated:
-        return []
-    sides = as_written(stated.read()) * float(system.factor(stated.units, units.LENGTH))
-    # jax-cfd writes a side as one number, or as its two ends.
-    return [float(sides[1] - sides[0])] if len(sides) == 2 and sides[0] <= 0 else sides.tolist()
-
-
-def _refuse_other_physics(container: Container, walls: bool) -> None:
+def _refuse_other_physics(container: Container, has_walls: bool) -> None:
     names = {name.rpartition("/")[2].lower(): array for name, array in container.arrays.items()}
+    allowed = ("periodic", "wall") if has_walls else ("periodic",)
     for key, value in container.attributes.items():
-        if key.endswith("/bc_type") and str(value).lower() != "periodic":
-            place = key.removesuffix("/bc_type")
-            if not (walls and str(value).lower() == "wall"):
-                raise InputError(f"it has walls or open ends ({place} is {value}). {WALLS_HINT}")
+        if key.endswith("/bc_type") and str(value).lower() not in allowed:
+            raise InputError(f"it has walls or open ends ({key} is {value}). {walls.HINT}")
     if {"velocity", "particles", "force"} <= names.keys():
         raise InputError("PDEBench's incompressible flow has walls on all sides.")
     if any(len(names[name].shape) > 2 for name in ("density", "rho") if name in names):
         raise InputError("it has a density field, so it is compressible; ncl is incompressible.")
 
 
-def _is_field(array: Array) -> bool:
-    return array.is_real and len(array.shape) >= 2
-
-
 def _fields(container: Container, group: str, names: Sequence[str]) -> list[str]:
-    """Of `u` and `U`, the one that is asked for, unless it is a mere line and the other is not."""
-
-    def is_line(name: str) -> bool:
-        return sum(size > 1 for size in container.arrays[name].shape) < 2
-
-    chosen = []
-    for name in names:
-        spellings = [n for n in container.spellings(group + name) if _is_field(container.arrays[n])]
-        chosen += sorted(spellings, key=is_line)[:1]
-    return chosen
+    spellings = (container.spelling(group + name) for name in names)
+    return [name for name in spellings if name and container.arrays[name].is_field]
 
 
 def _choose(container: Container, group: str, variables: Sequence[str]) -> tuple[list[str], str]:
     """The names of the field's arrays in one group, and its kind if the names tell."""
     if variables:
         chosen = _fields(container, group, variables)
-        return (chosen if len(chosen) == len(variables) else []), "velocity" * (len(chosen) > 1)
-    for names in _COMPONENTS:
+        is_whole = len(chosen) == len(variables)
+        return chosen if is_whole else [], "velocity" if len(chosen) > 1 else ""
+    for names in COMPONENTS:
         if len(_fields(container, group, names[:2])) == 2:
-            # With u, v and a W beside them, the W belongs to some U and V.
-            chosen = _fields(container, group, names)
-            shapes = {container.arrays[name].shape for name in chosen}
-            is_stray = len(shapes) > 1 and chosen[-1][-1:].isupper() > chosen[0][-1:].isupper()
-            return chosen[: 2 if is_stray else 3], "velocity"
-    for names, kind in ((_VORTICITIES, "vorticity"), (_VELOCITIES, "velocity"), (("data",), "")):
+            return _fields(container, group, names), "velocity"
+    for names, kind in ((_VORTICITIES, "vorticity"), (_VELOCITIES, "velocity")):
         if found := _fields(container, group, names):
-            unit = units.parse(container.arrays[found[0]].units)
-            return found[:1], _KINDS.get(unit.powers, kind) if unit else kind
-    return [], ""
+            return found[:1], kind
+    # A flow in the plane of x and z has no v, and one array u may hold all components.
+    if _fields(container, group, ["u"]):
+        return _fields(container, group, ["u", "w"]), "velocity"
+    return _fields(container, group, ["data"]), ""
 
 
-def _aligned(said: Statements, names: list[str], walls: bool) -> list[Array]:
-    """The components with their axes in one order, and without a last face that is the first."""
-    arrays = [said.container.arrays[name] for name in names]
-    labels = [said.labels(array) for array in arrays]
-    keys = [
-        [label.strip(UNUSED) or name for label, name in zip(own, array.dimensions, strict=False)]
-        for own, array in zip(labels, arrays, strict=True)
-    ]
-    for index, (array, own) in enumerate(zip(arrays, keys, strict=True)):
-        if own != keys[0] and sorted(own) == sorted(keys[0]) and len(set(own)) == len(own):
-            arrays[index] = replace(array, order=tuple(map(own.index, keys[0])))
-    shapes = [array.shape for array in arrays]
-    common = tuple(map(min, zip(*shapes, strict=False)))
-    extras = [np.subtract(shape, common) for shape in shapes if len(shape) == len(common)]
-    has_both_ends = all(extra.sum() == 1 for extra in extras) and np.max(sum(extras)) == 1
-    # In a channel, v alone may have them.
-    has_both_ends |= walls and [extra.sum() for extra in extras] == [0, 1, 0][: len(arrays)]
-    if len(extras) < len(arrays) or (len(set(shapes)) > 1 and not has_both_ends):
-        sizes = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
-        raise InputError(f"the components differ in their shapes: {sizes}. Check --variable.")
-    return [replace(array, cropped=common) for array in arrays]
-
-
-def _in_known_layout(recording: Recording, said: Statements, names: list[str]) -> Recording:
-    shape, is_u = recording.arrays[0].shape, names[0].rpartition("/")[2].lower() == "u"
-    first, commutator = ([*said.container.named(said.group + name), None][0] for name in "ac")
-    if len(names) > 1:
-        return recording
-    if said.container.format == "JLD2" and is_u and len(shape) in (4, 5):
-        labels = ("time", "component", *SPACE[: len(shape) - 2][::-1])
-        julia = replace(recording, staggering="upper", filter="face", ghosts=True)
-        return replace(julia, labels=labels, commutator=commutator)
-    if said.group.lower() == "t1_fields/" and len(shape) in (5, 6):
-        return replace(recording, labels=("sample", "time", *SPACE[: len(shape) - 3], "component"))
-    if is_u and len(shape) == 4 and first and first.shape == shape[:-1]:
-        labels = ("sample", "x", "y", "time")
-        return replace(recording, kind="vorticity", labels=labels, initial=first)
-    return recording
-
-
-def _remarks(
-    container: Container, names: list[str], texts: list[str]
-) -> tuple[list[str], list[str]]:
-    twins = [n for name in names for n in container.spellings(name) if n != name]
-    twins = [name for name in twins if _is_field(container.arrays[name])]
-    notes = [f"not {', '.join(twins)}, which --variable can name"] * bool(twins)
-    unknown = dict.fromkeys(filter(units.is_unknown, texts))
-    return notes, [
-        f"The unit '{t}' is not known, so nothing was converted from it." for t in unknown
-    ]
-
-
-def _describe(
-    container: Container, names: list[str], kind: str, is_named: bool, walls: Walls | None
-) -> Recording:
-    said = Statements(container, names[0].removesuffix(names[0].rpartition("/")[2]))
-    first = container.arrays[names[0]]
-    labels = said.labels(first)
-    if len(names) == 3 and all(labels) and "z" not in labels and not is_named:
-        # In a plane, w is a vorticity or a velocity that does not act on the others.
-        names = names[:2]
-    if 0 in first.shape:
-        raise InputError(f"{names[0]} is empty, with the shape {first.shape}.")
-    stored = [container.arrays[name] for name in names]
-    lines = {axis: line for axis in SPACE if (line := said.coordinates(first, axis))}
-    clock, box = said.clock(first), said.number("lengths", "domain_size")
-    sides = [said.number(f"l{axis}") for axis in SPACE]
-    measures = [*stored, *lines.values(), box, *sides, said.number("viscosity", "nu")]
-    texts = [array.units for array in measures if array]
-    ticks = clock.units if clock else ""
-    system = units.common_system(texts, ticks)
-    notes, warnings = _remarks(container, names, [*texts, ticks])
-    apart = [length for side in sides for length in _sides(side, system)]
-    top = Statements(container, "")
-    fine = said.values("simulation_grid_size")
-    recording = Recording(
-        name=", ".join(names),
-        arrays=_aligned(said, names, bool(walls)),
-        kind=kind or None,
-        labels=labels,
-        system=system,
-        clock=clock,
-        coordinates=lines,
-        lengths=_sides(box, system) if top.number("lengths", "domain_size") else (),
-        spare_lengths=_sides(box, system) or apart * (len(apart) > 1),
-        viscosity=_viscosity(said, system),
-        top_viscosity=_viscosity(top, system),
-        staggering=said.staggering(stored),
-        component_order=said.component_order(first),
-        filter="face" if fine and fine[0] > first.shape[-1] else "none",
-        walls=walls,
-        heights=[*said.heights(), *filter(None, [lines.get("y")])] if walls else (),
-        notes=notes + system.describe([*texts, ticks]),
-        warnings=warnings,
-    )
-    return _in_known_layout(recording, said, names)
-
-
-def find_recordings(
-    container: Container, variables: Sequence[str], walls: Walls | None = None
-) -> list[Recording]:
-    _refuse_other_physics(container, bool(walls))
-    fields = [name for name, array in container.arrays.items() if _is_field(array)]
-    groups = {name.removesuffix(name.rpartition("/")[2]) for name in fields}
+def find_recordings(container: Container, flags: ImportSettings) -> list[Recording]:
+    _refuse_other_physics(container, flags.has_walls)
+    fields = [name for name, array in container.arrays.items() if array.is_field]
     # Numbered groups come in the order of their numbers.
-    order = sorted(groups, key=lambda g: re.sub(r"\d+", lambda m: m[0].zfill(20), g.lower()))
-    if paths := [name.rpartition("/")[0] for name in variables if "/" in name]:
-        order = [""]
-        variables = [(v if "/" in v else f"{paths[0]}/{v}").lstrip("/") for v in variables]
-    choices = {group: _choose(container, group, variables) for group in order}
+    groups = sorted(
+        set(map(group_of, fields)),
+        key=lambda group: re.sub(r"\d+", lambda number: number[0].zfill(20), group.lower()),
+    )
+    variables = flags.variable
+    if paths := [group_of(name) for name in variables if "/" in name]:
+        groups, variables = [""], [(v if "/" in v else paths[0] + v).lstrip("/") for v in variables]
+    choices = {group: _choose(container, group, variables) for group in groups}
     choices = {group: choice for group, choice in choices.items() if choice[0]}
     # Beside a flow at the top, netCDF's groups and MATLAB's structs hold means and the like.
     if "" in choices and container.format in ("netCDF", "MATLAB"):
         choices = {"": choices[""]}
     if choices:
-        return [_describe(container, *c, bool(variables), walls) for c in choices.values()]
-    spectra = [name for name, array in container.arrays.items() if array.data.dtype.kind == "c"]
-    if spectra and not variables:
-        raise InputError(f"{spectra[0]} is complex. Give --variable a real field, on the grid.")
+        return [Recording(container, names, kind, flags) for names, kind in choices.values()]
     if not fields:
-        raise InputError(
-            "it holds no field of real numbers. Pickled objects are never read, "
-            "nor are links to other files."
-        )
-    absent = [name for name in variables if not _fields(container, "", [name])]
-    if absent:
-        hint = suggestion(absent[0], fields)
-        raise InputError(f"it has no {' and '.join(absent)}. {hint:.300}")
-    more = f" and {len(fields) - _MOST_NAMES} more" * (len(fields) > _MOST_NAMES)
-    shown = ", ".join(fields[:_MOST_NAMES]) + more
+        raise InputError("it has no real field. Complex numbers and pickles are never read.")
+    shown = ", ".join(fields)[:200]
+    if absent := [name for name in variables if not _fields(container, "", [name])]:
+        raise InputError(f"it has no {absent[0]}. {suggestion(absent[0], fields):.200}")
     raise InputError(f"no name says velocity or vorticity. Give --variable: {shown}.")

@@ -5,7 +5,7 @@ import torch
 
 from ncl.errors import InputError
 from ncl.exchange.inference import LARGEST_DIVERGENCE, divergence_of
-from ncl.exchange.reading import NOT_FINITE, Reading
+from ncl.exchange.reading import Reading
 
 
 def _has_hole(component: np.ndarray) -> bool:
@@ -29,8 +29,6 @@ class Screen:
     def check(self, reading: Reading, label: str, values: np.ndarray, u: torch.Tensor) -> None:
         """`values` are as the file has them, and `u` is on the faces."""
         suspicion = reading.recording.suspicion()
-        if not np.isfinite(values).all():
-            raise InputError(f"{label} holds {NOT_FINITE}{suspicion}")
         spreads, before = np.ptp(values.reshape(len(values), -1), axis=1), self._spreads
         is_comparable = len(before) == len(spreads)
         if is_comparable and ((spreads == 0) & (before > 1e-3 * before.max())).any():
@@ -57,10 +55,6 @@ class Screen:
             return "is not divergence-free"
         return ""
 
-    def warnings(self, name: str) -> list[str]:
-        return [
-            f"In {name}, {labels[0]} {doubt}"
-            + f" (as are {len(labels) - 1} more)" * (len(labels) > 1)
-            + ". It may not have been written in full."
-            for doubt, labels in self._doubts.items()
-        ]
+    def warnings(self) -> list[str]:
+        text = "{} {} ({} in all). It may not have been written in full."
+        return [text.format(at[0], doubt, len(at)) for doubt, at in self._doubts.items()]

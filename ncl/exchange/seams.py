@@ -5,6 +5,8 @@ import numpy as np
 # A seam this much rougher than the rows beside it is a wall, or the edge of a cut-out.
 _SEAM_ROUGHNESS = 3
 _FEWEST_ROWS = 8
+# A halo of four cells on either side, and a last face that is the first.
+LARGEST_OVERLAP = 9
 
 
 def _sizes(rows: np.ndarray) -> np.ndarray:
@@ -41,13 +43,18 @@ def is_broken(rows: np.ndarray, is_velocity: bool) -> bool:
     return len(rows) >= _FEWEST_ROWS and (_is_torn(rows) or (is_velocity and _sticks(rows)))
 
 
-def repeats(rows: np.ndarray) -> bool | None:
-    """Whether the last row is the first again. None if nothing varies along the axis."""
+def overlap(rows: np.ndarray) -> int | None:
+    """How many of the last rows are the first again. It is None if nothing varies."""
     if (rows == rows[0]).all():
         return None
+    for count in range(2, min(LARGEST_OVERLAP, len(rows) // 2) + 1):
+        alike = 1e-4 * np.abs(np.diff(rows[: count + 1], axis=0)).max()
+        # A flow may itself repeat after so many rows.
+        if np.abs(rows[:count] - rows[-count:]).max() < alike:
+            return count if np.abs(rows[count:] - rows[:-count]).max() > alike else 0
     alike = 1e-4 * np.abs(rows[0] - rows[1]).max()
     if not np.abs(rows[0] - rows[-1]).max() < alike:
-        return False
+        return 0
     # The ends of a cosine at the cell centres are alike too, as each other's mirror images.
     is_mirrored = np.abs(rows[1] - rows[-2]).max() < alike
-    return not is_mirrored or _kink(rows[:-1].astype(float)) <= _kink(rows.astype(float))
+    return int(not is_mirrored or _kink(rows[:-1].astype(float)) <= _kink(rows.astype(float)))

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,10 +14,11 @@ STAGGERINGS = {
     "upper": "on the upper faces",
     "lower": "on the lower faces",
     "centres": "at the cell centres",
+    "averaged": "averaged from the faces to the cell centres",
     "nodes": "at the nodes, from 0",
     "corners": "at the upper corners",
 }
-COLLOCATED = {"nodes": 0.0, "centres": 0.5, "corners": 1.0}
+COLLOCATED = {"nodes": 0.0, "centres": 0.5, "averaged": 0.5, "corners": 1.0}
 
 
 def _phases(grid: Grid) -> list[Tensor]:
@@ -38,33 +40,35 @@ def _moved(field: Tensor, grid: Grid, cells: list[float], gain: Tensor) -> Tenso
     return torch.fft.irfftn(waves, s=grid.shape)
 
 
-def velocity_on_faces(u: Tensor, grid: Grid, staggering: str) -> Tensor:
-    """Collocated values become face averages, which keep a field divergence-free.
-
-    Those are exact along a periodic axis, and come from a cubic spline between walls.
-    """
-    moved = _on_faces(u, grid, staggering)
-    return torch.stack(operators.seal(moved.unbind(1), grid), 1) if grid.walls else moved
-
-
-def _on_faces(u: Tensor, grid: Grid, staggering: str) -> Tensor:
-    if staggering == "upper":
-        return u
-    if staggering == "lower":
-        return torch.stack([operators.shift(u[:, axis], axis, 1) for axis in grid.axes], 1)
-    means = [torch.sinc(phase / (2 * math.pi)) for phase in _phases(grid)]
-    components = []
+def _from_collocated(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -> Tensor:
+    phases, components = _phases(grid), []
     for normal in grid.axes:
         cells = [(1 if axis == normal else 0.5) - COLLOCATED[staggering] for axis in grid.axes]
-        across = torch.ones(())
-        for axis in set(grid.axes) - {normal}:
-            across = across * means[axis]
+        if staggering == "averaged":
+            gain = 1 / torch.cos(phases[normal] / 2)
+        else:
+            gain = torch.ones(())
+            for axis in set(grid.axes) - {normal}:
+                gain = gain * torch.sinc(phases[axis] / (2 * math.pi))
         field = u[0, normal]
         if grid.walls:
-            rows = torch.from_numpy(onto_rows(grid, staggering == "nodes", normal == 1))
-            field = (field.double().movedim(1, -1) @ rows.T).movedim(-1, 1)
-        components.append(_moved(field, grid, cells, across))
+            matrix = torch.from_numpy(onto_rows(grid, rows, staggering, normal == 1))
+            field = (field.double().movedim(1, -1) @ matrix.T).movedim(-1, 1)
+        components.append(_moved(field, grid, cells, gain))
     return torch.stack(components)[None].to(u.dtype)
+
+
+def velocity_on_faces(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -> Tensor:
+    """Collocated values become face averages, which keep a field divergence-free.
+
+    Those are exact along a periodic axis. Between walls they come from a cubic spline through
+    the values, which lie at the heights `rows`.
+    """
+    if staggering == "lower":
+        u = torch.stack([operators.shift(u[:, axis], axis, 1) for axis in grid.axes], 1)
+    elif staggering in COLLOCATED:
+        u = _from_collocated(u, grid, staggering, rows)
+    return torch.stack(operators.seal(u.unbind(1), grid), 1) if grid.walls else u
 
 
 def velocity_from_vorticity(vorticity: Tensor, grid: Grid, staggering: str) -> Tensor:

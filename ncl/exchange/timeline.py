@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import xarray
+from xarray.coding.times import decode_cf_datetime
 
 from ncl.errors import InputError
 from ncl.exchange import units
@@ -23,52 +23,40 @@ def _seconds_between(first: Array, second: Array) -> float:
     if dates[0] == dates[1]:
         return 0
     calendar = first.attributes.get("calendar", "standard")
-    starts = {
-        str(index): ((), 0, {"units": f"seconds since {date}", "calendar": calendar})
-        for index, date in enumerate(dates)
-    }
     try:
-        decoded = xarray.decode_cf(xarray.Dataset(starts))
-        return float((decoded["1"] - decoded["0"]).values / np.timedelta64(1, "s"))
+        starts = [decode_cf_datetime(0, f"seconds since {date}", calendar) for date in dates]
+        return float(np.asarray(starts[1] - starts[0], "m8[ns]") / np.timedelta64(1, "s"))
     except (ValueError, TypeError, ImportError):
-        raise InputError(
-            f"the units '{first.units}' and '{second.units}' cannot be put on one clock."
-        ) from None
+        raise InputError(f"the dates {dates} cannot be put on one clock.") from None
 
 
-def _stamps(
-    reading: Reading, sample: int, first: Array, is_needed: bool, is_alone: bool
-) -> list[Any]:
-    clock, system = reading.recording.clock, reading.recording.system
+def _stamps(reading: Reading, sample: int, first: Array, is_alone: bool) -> list[Any]:
+    clock, system, count = reading.recording.clock, reading.recording.system, reading.size("time")
     if not clock:
         return []
-    is_table = clock.shape == (reading.size("sample"), reading.size("time"))
+    is_table = clock.shape == (reading.size("sample"), count)
     stated = clock.read((sample,) if is_table else ()).ravel()
-    try:
-        if len(stated) != reading.size("time"):
-            count = f"{len(stated)} times for {reading.size('time')} snapshots"
-            raise InputError(f"it has {count}. Check --axes.")
-        if reading.snapshots == 1 and is_alone:
-            return list(stated)
-        factor, start = system.factor(clock.units, units.TIME), _seconds_between(first, clock)
-    except InputError as error:
-        if is_needed:
-            raise InputError(f"{error} Give --save-interval to set the times.") from None
-        return []
+    if len(stated) != count:
+        raise InputError(f"it has {len(stated)} times for {count} snapshots. Check --axes.")
+    if reading.snapshots == 1 and is_alone:
+        return list(stated)
+    factor, start = system.factor(clock.units, units.TIME), _seconds_between(first, clock)
     if factor != 1 or start:
         stated = as_written(stated) * factor.numerator / factor.denominator
         stated += start / float(system.time)
-    return [stated.dtype.type(0)] * bool(reading.recording.initial) + list(stated)
+    return [stated.dtype.type(0), *stated] if reading.recording.initial else list(stated)
 
 
 def stated_times(readings: Sequence[Reading], sample: int, is_needed: bool) -> np.ndarray:
     """Those that the files state, in the unit of the store and on the first file's clock."""
-    first = next((r.recording.clock for r in readings if r.recording.clock), None)
-    stamps: list[Any] = []
-    for reading in readings:
-        if first:
-            stamps += _stamps(reading, sample, first, is_needed, len(readings) == 1)
-    return as_written(np.array(stamps))
+    clocks = [reading.recording.clock for reading in readings if reading.recording.clock]
+    try:
+        stamps = [_stamps(r, sample, clocks[0], len(readings) == 1) for r in readings if clocks]
+    except InputError as error:
+        if is_needed:
+            raise InputError(f"{error} Give --save-interval to set the times.") from None
+        return np.zeros(0)
+    return as_written(np.array([stamp for part in stamps for stamp in part]))
 
 
 def _is_restart(snapshot: Callable[[int], np.ndarray], old: int, new: int, count: int) -> bool:
@@ -93,7 +81,7 @@ def surviving(times: np.ndarray, snapshot: Callable[[int], np.ndarray] | None) -
     slack = 1e-3 * np.median(steps[steps > 0]) if (steps > 0).any() else 0
     kept: list[int] = []
     for index, time in enumerate(times):
-        if kept and time <= times[kept[-1]]:
+        if kept and time <= times[kept[-1]] + min(slack, _ROUND_OFF * abs(time)):
             place = int(np.argmin(np.abs(times[kept] - time)))
             repeats = abs(times[kept[place]] - time) <= slack and times[-1] >= times.max() - slack
             if not (repeats and snapshot and _is_restart(snapshot, kept[place], index, len(times))):
@@ -103,7 +91,5 @@ def surviving(times: np.ndarray, snapshot: Callable[[int], np.ndarray] | None) -
                     "wrong order. A restart must repeat an earlier snapshot and reach the last."
                 )
             del kept[place:]
-        elif kept and snapshot and time - times[kept[-1]] < min(slack, _ROUND_OFF * abs(time)):
-            del kept[len(kept) - _is_restart(snapshot, kept[-1], index, len(times)) :]
         kept.append(index)
     return kept

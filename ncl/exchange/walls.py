@@ -8,6 +8,11 @@ from scipy.interpolate import make_interp_spline
 from ncl.errors import InputError
 from ncl.solver.grid import Grid
 
+HINT = "For a channel give --walls, or --wall-normal z if its walls are normal to z."
+_CAUSES = (
+    "Either the walls or the frame move, which ncl does not describe, or the y coordinates are "
+    f"not midway between faces: then give --lengths, which places the walls. {HINT}"
+)
 # Of the height. Coordinates may have been written as text, with few digits.
 _SLACK = 1e-4
 # Of the top speed: what a wall may show, and the row of cells beside one.
@@ -37,43 +42,62 @@ def _readings_of(lines: Sequence[np.ndarray], cells: int) -> Iterator[np.ndarray
 
 
 def find_faces(lines: Sequence[np.ndarray], cells: int) -> np.ndarray:
-    """From 0, and exactly symmetric."""
-    rising = [y[::-1] if y[0] > y[-1] else y for y in lines]
-    for y in _readings_of(rising, cells):
+    """They start at 0, and are exactly symmetric."""
+    for y in _readings_of(lines, cells):
         if _is_symmetric(y) and (np.diff(y) > 0).all():
             return (y - y[::-1] + y[-1] - y[0]) / 2
-    if any(len(y) - cells in (0, 1) for y in lines):
-        raise InputError(
-            f"its y coordinates do not give {cells + 1} faces that are symmetric about the middle "
-            "of the channel. Store those as y_faces, or give --stretching."
-        )
     raise InputError(
-        "the file does not state where its cells lie between the walls. Store their faces as "
-        "y_faces, or give --stretching, which is 0 for even cells."
+        f"no y coordinates give {cells + 1} faces that are symmetric about the middle of the "
+        f"channel. Store them as y_faces, or give --stretching, which is 0 for even cells. {HINT}"
     )
 
 
-def onto_rows(grid: Grid, at_nodes: bool, is_normal: bool) -> np.ndarray:
-    """The matrix from collocated values along y to the upper faces, or to the cells' means."""
-    y = faces = grid.face_positions(1)
-    units = np.eye(len(faces))
-    if not at_nodes:
-        y = np.concatenate([[0], grid.centre_positions(1), faces[-1:]])
-        units = np.eye(len(y))[:, 1:-1]
+def stated_points(lines: Sequence[np.ndarray], grid: Grid) -> np.ndarray:
+    """Where values lie within their cells: as a line states, or else midway between the faces."""
+    centres, heights = grid.centre_positions(1), np.diff(grid.face_positions(1))
+    for y in (y for y in lines if len(y) == len(centres) and _is_symmetric(y)):
+        points = y - y.mean() + grid.lengths[1] / 2
+        if 0.01 < np.abs((points - centres) / heights).max() < 0.5:
+            return points
+    return centres
+
+
+def onto_rows(grid: Grid, y: np.ndarray, staggering: str, is_normal: bool) -> np.ndarray:
+    """The matrix from collocated values at `y` to the upper faces, or to the cells' means."""
+    faces, units = grid.face_positions(1), np.eye(len(y))
+    if staggering == "averaged":
+        return np.linalg.inv((units + np.eye(len(y), k=-1)) / 2) if is_normal else units
+    if staggering != "nodes":
+        y, units = np.array([0, *y, faces[-1]]), np.pad(units, [(1, 1), (0, 0)])
     spline = make_interp_spline(y, units)
     if is_normal:
         return spline(faces[1:])
     return np.diff(spline.antiderivative()(faces), axis=0) / np.diff(faces)[:, None]
 
 
-def check_at_rest(values: np.ndarray, staggering: str) -> None:
-    """`values` are `(time, component, x, y[, z])`, as the file has them."""
-    rows = np.moveaxis(values.astype(float), (1, 3), (0, 1)).reshape(*values.shape[1:4:2], -1)
-    speeds = np.sqrt(np.square(rows).mean(2))
-    ends = speeds[:, [0, -1]]
+def _check_no_slip(means: np.ndarray, y: np.ndarray, speed: float, is_filtered: bool) -> None:
+    """Extends the mean velocities of the three rows at distances `y` from a wall to that wall.
+
+    An unresolved profile seems to slip along with the flow, but never against it.
+    """
+    near, far = np.moveaxis(np.diff(means) / np.diff(y), -1, 0)
+    bend = (far - near) / (y[2] - y[0]) * y[0] * y[1]
+    slip = means[..., 0] - near * y[0] + bend
+    is_resolved = (np.abs(far - near) < 0.2 * np.abs(near)) & (not is_filtered)
+    is_proven = (np.abs(slip) > 0.2 * speed + 3 * np.abs(bend)) & (is_resolved | (slip * near < 0))
+    if is_proven.any():
+        raise InputError(f"the velocity comes to {slip[is_proven][0]:.3g} at a wall. {_CAUSES}")
+
+
+def check_at_rest(values: np.ndarray, y: np.ndarray, staggering: str, is_filtered: bool) -> None:
+    """`values` are `(time, component, x, y[, z])` as the file has them, at the heights `y`."""
+    rows = values.astype(float).swapaxes(2, 3).reshape(*values.shape[:2], len(y), -1)
+    speeds = np.sqrt(np.square(rows).mean((0, 3)))
+    ends, beside = speeds[:, [0, -1]], speeds[:, [1, -2]]
     on_walls = {"upper": ends[1, 1], "lower": ends[1, 0], "nodes": ends.max()}.get(staggering, 0)
-    if on_walls > _ON_A_WALL * speeds.max() or ends.max() > _BESIDE_A_WALL * speeds.max():
-        raise InputError(
-            "the velocity does not fall to rest at both ends of y, as --walls says. Walls must "
-            "stand still, and be normal to y: --axes can rename the file's axes."
-        )
+    allowed = min(_ON_A_WALL * speeds.max(), 0.05 * beside.max())
+    if on_walls > allowed or ends.max() > _BESIDE_A_WALL * speeds.max():
+        raise InputError(f"the velocity does not fall to rest at the walls. {_CAUSES}")
+    if staggering != "nodes":
+        for means in (rows.mean(3)[:, ::2, :3], rows.mean(3)[:, ::2, :-4:-1]):
+            _check_no_slip(means, y[:3], ends.max(), is_filtered)
