@@ -61,6 +61,8 @@ evaluation:
       energies: [49.7, 92, 120, 125, 98, 81.5, 60.2, 39.4, 24.1, 16.5, 12.5, 9.12, 5.62, 1.69, 0.52, 0.161, 0.052, 0.0141]
 
 models:
+  # Lilly's C_s = 0.17. The constant goes with the cell's diagonal, so it is 0.17 / sqrt(3).
+  - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.09815}}
   - {name: dynamic_smagorinsky, closure: dynamic_smagorinsky}
   - name: short_windows
     closure: stress
@@ -68,7 +70,7 @@ models:
     network_precision: bfloat16
     train_on: [{resolutions: [32, 64]}, kolmogorov, {flow: transition, resolutions: [32, 64]}]
   # Long windows teach it the spectrum, and only a coarse grid makes them cheap. Short ones keep
-  # it from forgetting the fine grids. Validation sees no spectra, so it does not choose.
+  # it from forgetting the fine grids.
   - name: stress_3d
     closure: stress
     start_from: short_windows

@@ -7,7 +7,7 @@ dns:
   burn_in: 0.5
   duration: 1.5
   save_interval: 0.01
-  trajectories: {train: 4, valid: 1, test: 1}
+  trajectories: {train: 4, valid: 1, test: 4}
 les: {resolutions: [32], substeps: 2}
 models:
   - {name: smagorinsky, closure: smagorinsky}

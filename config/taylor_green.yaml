@@ -16,6 +16,7 @@ dns:
   trajectories: {train: 0, valid: 0, test: 1}
 les: {resolutions: [32], substeps: 3}
 models:
-  - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.17}}
+  # Lilly's C_s = 0.17. The constant goes with the cell's diagonal, so it is 0.17 / sqrt(3).
+  - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.09815}}
   - {name: dynamic_smagorinsky, closure: dynamic_smagorinsky}
 evaluation: {horizon: 2, windows: 8}

@@ -42,12 +42,12 @@ def test_a_rung_that_is_both_dearer_and_worse_does_not_flatter_a_closure():
 @pytest.mark.parametrize(
     ("closure", "verdict"),
     [
-        (steady(0.001, 2), "is cheaper than it (gain at least 5, surely over 4."),
-        (steady(0.001, 20), "cannot be judged against it (gain at least 0.5, surely over 0.4"),
-        (steady(0.5, 2), "is dearer than it (gain at most 0.5, surely under 0.5"),
+        (steady(0.001, 2), "is cheaper than it (gain at least 5, surely over 3."),
+        (steady(0.001, 20), "cannot be judged against it (gain at least 0.5, surely over 0.3"),
+        (steady(0.5, 2), "is dearer than it (gain at most 0.5, surely under 0.6"),
         (steady(0.5, 0.5), "cannot be judged against it (gain at most 2, surely under 2."),
         (steady(0.02, 2.5), "is cheaper than it (gain 2, from 1."),
-        (steady(0.02, 4.8), "cannot be judged against it (gain 1.04, from 0.9"),
+        (steady(0.02, 4.8), "cannot be judged against it (gain 1.04, from 0.8"),
         (run([0.01, 0.02, 0.03], [2.5] * 5), "cannot be judged against it (gain 2, "),
         (run([0.02, 0.0201, 0.0199], [1, 2, 2.5, 4, 9]), "cannot be judged against it (gain 2, "),
     ],
@@ -71,7 +71,7 @@ def test_the_interval_covers_the_true_gain(seeds, samples, is_paired, monkeypatc
     chance, truths = np.random.default_rng(0), [(0.6, 1), (0.3, 8), (0.15, 128), (0.05, 3456)]
 
     def measured(error, seconds, hardness):
-        step, rounds = chance.normal(0, 0.05), chance.normal(0, 0.05, 5)
+        step, rounds = chance.normal(0, 0.1), chance.normal(0, 0.05, 5)
         errors = error * (1 + hardness + chance.normal(0, 0.03, samples))
         return run(errors, seconds * np.exp(step + rounds))
 

@@ -169,7 +169,8 @@ def price(run: Run, finest: Pace, tuning: Course, test: Course) -> dict[str, Any
     if tuned(pace) > TOLERANCE * tuned(finest):
         pace = longest_pace(tuned, TOLERANCE * tuned(finest), safe)
     # Whoever met a blow-up would shorten the step, and a ladder must not lose a rung by it.
-    shorter = safe[safe.index(pace) :]
-    pace = next((each for each in shorter if error(test, each) < math.inf), finest)
+    if error(test, pace) > _UNSTABLE * tuned(finest):
+        limit = _UNSTABLE * error(test, finest)
+        pace = next(each for each in safe[safe.index(pace) :] if error(test, each) <= limit)
     steps = (test.interval / each.rate for each in (pace, finest))
     return {**scores(test, pace=pace), **costs(run.stepper, run.starts(test.first), *steps)}

@@ -6,16 +6,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
-
-import psutil
 
 from ncl.config.identity import identity
 from ncl.errors import InputError
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import RESULTS, Job
+from ncl.pipeline.memory import granted
 from ncl.pipeline.trials import Trials, trials_for
 from ncl.store.files import disk_use, readable_size, readable_time
 
@@ -31,13 +28,6 @@ _REMEDIES = {
     "evaluate": "Lower les.resolutions, or use fewer test trajectories.",
     "worth": "Lower les.resolutions, or set evaluation.worth to false.",
 }
-
-
-def _host_memory() -> int:
-    memory = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
 
 
 @cache
@@ -84,7 +74,7 @@ def check_memory(jobs: Sequence[Job]) -> None:
     gpu = _gpu_for(jobs)
     for job in jobs:
         on_gpu = gpu and job.wants_gpu
-        place, limit = ("the GPU", gpu) if on_gpu else ("this machine", _host_memory())
+        place, limit = ("the GPU", gpu) if on_gpu else ("this machine", granted())
         if job.cost.memory > limit:
             raise InputError(
                 f"the {job.stage} job {job.label} needs at least {readable_size(job.cost.memory)} "
@@ -106,7 +96,7 @@ def check_disk(jobs: Sequence[Job]) -> None:
 def check_with_torch(experiment: Experiment, jobs: Sequence[Job], local: bool) -> None:
     """Try the requested GPU and each part of the user's own, in one process of their own."""
     device = experiment.config.device if jobs and local else "cpu"
-    memory = (_gpu_for(jobs) or _host_memory()) if local else _LARGEST_NODE_MEMORY
+    memory = (_gpu_for(jobs) or granted()) if local else _LARGEST_NODE_MEMORY
     trials = Trials(device=device, trials=trials_for(jobs, experiment.jobs, memory))
     if trials.trials or device.startswith("cuda"):
         command = [sys.executable, "-m", "ncl.stages.preflight"]

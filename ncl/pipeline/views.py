@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ncl.pipeline.job import RESULTS, Job
 from ncl.store.artifact import STORE
-from ncl.store.files import replacing, write_bytes
+from ncl.store.files import rename, replacing, write_bytes
 
 _COPY_FOLDERS = (".", "figures", "tables")
 
@@ -44,7 +44,7 @@ def make_room(job: Job) -> None:
         place = RESULTS / job.experiment / name
         if place.exists() and not place.is_symlink():
             names = (place.with_name(f"{place.name}.copy{n}") for n in range(1, 10_000))
-            place.rename(next(name for name in names if not name.exists()))
+            rename(place, next(name for name in names if not name.exists()))
 
 
 def show(job: Job) -> None:

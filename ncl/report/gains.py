@@ -11,8 +11,8 @@ from ncl.report.study import Entry, Row
 
 COST = "seconds_per_time_unit"
 _DRAWS = 2000
-# The relative scatter of a run's step: the trials are a tenth apart, and other data choose others.
-_STEP_SCATTER = 0.05
+# The relative scatter of the steps that different validation trajectories choose for one run.
+_STEP_SCATTER = 0.1
 # Two samples leave a mean open by any factor, which must not overflow.
 _WIDEST = 30
 
