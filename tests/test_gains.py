@@ -42,10 +42,10 @@ def test_a_rung_that_is_both_dearer_and_worse_does_not_flatter_a_closure():
 @pytest.mark.parametrize(
     ("closure", "verdict"),
     [
-        (steady(0.001, 2), "is cheaper than it (gain at least 5, surely over 3."),
-        (steady(0.001, 20), "cannot be judged against it (gain at least 0.5, surely over 0.3"),
-        (steady(0.5, 2), "is dearer than it (gain at most 0.5, surely under 0.6"),
-        (steady(0.5, 0.5), "cannot be judged against it (gain at most 2, surely under 2."),
+        (steady(0.001, 2), "is cheaper than it (gain at least 5, from 3."),
+        (steady(0.001, 20), "cannot be judged against it (gain at least 0.5, from 0.3"),
+        (steady(0.5, 2), "is dearer than it (gain at most 0.5, from 0 to 0.6"),
+        (steady(0.5, 0.5), "cannot be judged against it (gain at most 2, from 0 to 2."),
         (steady(0.02, 2.5), "is cheaper than it (gain 2, from 1."),
         (steady(0.02, 4.8), "cannot be judged against it (gain 1.04, from 0.8"),
         (run([0.01, 0.02, 0.03], [2.5] * 5), "cannot be judged against it (gain 2, "),

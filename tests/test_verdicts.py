@@ -42,9 +42,7 @@ def test_one_seed_shows_nothing_of_a_recipe_and_several_seeds_show_its_noise():
     plain = row("none", 9 - NOISE)
     lucky, unlucky = row("a", 1 + NOISE, seed=0), row("b", 2 - NOISE, seed=1)
     assert (
-        case(lucky, unlucky, plain)
-        .verdict()
-        .endswith("for their recipe, over: b, a-priori; no closure.")
+        case(lucky, unlucky, plain).verdict().endswith("for those weights, not for their recipe.")
     )
     first, second = (
         [row(name, error + NOISE * seed, seed) for seed, error in enumerate(errors)]
@@ -62,7 +60,7 @@ def test_falling_behind_counts_only_while_the_flow_is_followed(level):
     )
     assert case(late, plain).cautions() == []
     [caution] = case(early, plain).cautions()
-    assert "first at t = 1 and last at t = 1" in caution
+    assert "at times from 1 to 1," in caution
 
 
 def test_a_loss_within_the_noise_is_no_warning():

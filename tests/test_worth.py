@@ -104,9 +104,7 @@ def test_the_step_is_chosen_on_other_windows_with_a_reserve(tuning, test, steps,
 
     def scores(course, run, pace):
         stable, accurate = course.limits
-        return {
-            "error_mean": 1 if pace.rate >= accurate else 1.5 if pace.rate >= stable else 1e9
-        }
+        return {"error_mean": 1 if pace.rate >= accurate else 1.5 if pace.rate >= stable else 1e9}
 
     monkeypatch.setattr(Course, "scores", scores)
     monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: ([1], [1]))

@@ -34,7 +34,7 @@ def _runs(channel: Channel, style: Style) -> Iterator[tuple[Row, dict[str, Any]]
 def profiles(channel: Channel, style: Style) -> Figure:
     figure, axes = panels(2, 3)
     plots = dict(zip(QUANTITIES, axes.flat, strict=False))
-    friction, highest = axes.flat[-1], 1.0
+    friction, highest, bands = axes.flat[-1], 1.0, []
     for place, (found, line) in enumerate(_runs(channel, style)):
         velocity, reynolds = found["friction_velocity"] or math.nan, found["friction_reynolds"]
         y = plottable(found["y"]) / found["half_height"] * reynolds
@@ -45,7 +45,7 @@ def profiles(channel: Channel, style: Style) -> Figure:
                 values = plottable(found[name]) / unit
                 error = plottable(margin_of(found, name)) / unit
                 plot.plot(y, values, **line)
-                plot.fill_between(y, values - error, values + error, fc=line["color"], alpha=0.2)
+                bands.append((plot, y, values - error, values + error, line["color"]))
         error = margin_of(found, "friction_reynolds")
         hollow = "none" if line.get("linestyle", "-") != "-" else "full"
         friction.errorbar(
@@ -70,6 +70,10 @@ def profiles(channel: Channel, style: Style) -> Figure:
     for name, plot in plots.items():
         label(plot, _TITLES[name][0], "$y^+$", _TITLES[name][1])
         plot.set_visible(bool(plot.lines))
+        # The lines set the limits, since one wide band would flatten them all.
+        plot.set_ylim(plot.get_ylim())
+    for plot, y, low, high, colour in bands:
+        plot.fill_between(y, low, high, fc=colour, alpha=0.12)
     plots["U"].set_xlim(0.5, 1.1 * highest)
     plots["U"].set_xscale("log", nonpositive="mask")
     label(friction, "Friction Reynolds number", "", r"$Re_\tau$")

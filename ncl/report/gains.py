@@ -30,11 +30,10 @@ class Gain(NamedTuple):
 
     def __str__(self) -> str:
         text = f"{self.bound} {self.value:.3g}".strip()
-        if self.low > 0 and self.high < math.inf:
-            return f"{text}, from {self.low:.3g} to {self.high:.3g}"
-        if self.low > 0:
-            return f"{text}, surely over {self.low:.3g}"
-        return f"{text}, surely under {self.high:.3g}" if self.high < math.inf else text
+        if math.isnan(self.low):
+            return text
+        high = f"to {self.high:.3g}" if self.high < math.inf else "up"
+        return f"{text}, from {self.low:.3g} {high}"
 
     def compared_with(self, rival: str) -> str:
         if self.low > 1:

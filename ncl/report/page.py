@@ -118,6 +118,8 @@ def _of_trainings(study: Study, style: Style, gallery: Gallery) -> list[Picture]
         first, kind = rows[0], rows[0]["kind"]
         parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
         parts += ["profiles"] * first["on_profiles"]
+        if kind == "constants":
+            rows = [{**row, "fitted": tables.constant_of(study.tested(row))} for row in rows]
         draw = study_figures.constants if kind == "constants" else study_figures.training
         caption = f"{_TRAININGS[kind]}: grid {', '.join(parts)}."
         found.append(

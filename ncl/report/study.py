@@ -125,24 +125,22 @@ class Case:
     def doubts(self, measure: str) -> Iterator[str]:
         """Sentences on how far the best entry's lead in this measure can be trusted."""
         best, *rivals = self.leading().entries
-        untested, tied, by_weights = False, [], []
+        untested, tied, beaten = [], [], []
         for rival in (rival for rival in rivals if math.isfinite(rival.mean(measure))):
             gap, margin = self.difference(rival, best)
             if math.isnan(margin):
-                untested = True
+                untested.append(rival.title)
             elif gap <= margin:
                 tied.append(rival.title)
-            elif best.has_one_seed or rival.has_one_seed:
-                by_weights.append(rival.title)
-        if untested:
-            yield f"Its lead is not tested against noise, since {self.too_few_samples}"
+            else:
+                beaten.append(rival)
         if tied:
             yield f"Its lead is within the noise over: {'; '.join(tied)}."
-        if by_weights:
-            yield (
-                "One training seed shows a lead for these weights, and not for their recipe, "
-                f"over: {'; '.join(by_weights)}."
-            )
+        if untested:
+            lead = f"Its lead over {'; '.join(untested)}" if tied or beaten else "Its lead"
+            yield f"{lead} is not tested against noise, since {self.too_few_samples}"
+        if beaten and any(entry.has_one_seed for entry in (best, *beaten)):
+            yield "With one training seed, a lead holds for those weights, not for their recipe."
 
     def _falls_behind(self) -> list[str]:
         """Where the best model does worse than none, while that still follows the data."""
@@ -155,8 +153,8 @@ class Case:
             return []
         times = np.array(plain["times"])[behind]
         return [
-            f"{best.title} is worse than no closure along the whole test trajectories, first at "
-            f"t = {times[0]:.3g} and last at t = {times[-1]:.3g}, before either has lost the flow."
+            f"{best.title} is worse than no closure at times from {times[0]:.3g} to "
+            f"{times[-1]:.3g}, while that still follows the test trajectories."
         ]
 
     def _loses(self, entry: Entry) -> bool:
@@ -253,6 +251,10 @@ class Study:
             formulations = self.config["les"]["formulations"]
             return any(self.is_shown({**row, "formulation": name}) for name in formulations)
         return _training(row) not in self._passed_over
+
+    def tested(self, training: Row) -> Row:
+        """The first evaluation of what a training gave."""
+        return next(row for row in self.rows if _training(row) == _training(training))
 
     @property
     def shown(self) -> list[Row]:

@@ -60,7 +60,7 @@ def constants(rows: Sequence[Row], style: Style) -> Figure:
         plot.plot(tried[order], errors[order], marker=".", color=style.colour(row))
         plot.plot(tried[best], errors[best], "ko", fillstyle="none", markersize=9)
         measure = "error of the profiles" if "target" in row else "error on training data"
-        label(plot, f"{row['model']}: {tried[best]:.3g}", "constant", measure)
+        label(plot, f"{row['model']}: {row['fitted']}", "constant", measure)
     for plot in axes.flat[len(rows) :]:
         plot.set_visible(False)
     return figure

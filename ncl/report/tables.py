@@ -98,7 +98,7 @@ def number(value: float) -> str:
 
 
 def with_margin(text: str, margin: float) -> str:
-    return f"{text} \u00b1\u00a0{margin:.2g}" if math.isfinite(margin) else text
+    return f"{text} \u00b1\u00a0{float(f'{margin:.2g}'):g}" if math.isfinite(margin) else text
 
 
 def constant_of(row: Row) -> str:
