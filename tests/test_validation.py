@@ -77,12 +77,17 @@ def test_commutators_are_scored_by_a_users_loss(evaluated):
 )
 def test_members_with_equal_weights_have_equal_scores(evaluated, stage, sweep):
     Path("own.py").write_text(CUBES)
-    stages = {"prior": {"iterations": 0}, "posterior": {"iterations": 0}}
-    stages[stage] = IDLE | WINDOW if stage == "posterior" else IDLE
+    stages = {"prior": IDLE if stage == "prior" else {"iterations": 0}, "posterior": IDLE | WINDOW}
     experiment = compute(tiny(models=[{**CNN, **stages, "sweep": sweep}]), stage)
     found = [scores(experiment, stage, job.label) for job in experiment.jobs if job.stage == stage]
     assert len(found) > 1
     assert np.ptp(found) < 1e-6 * np.mean(found)
+
+
+def test_a_sweep_over_the_projection_needs_rollouts_to_rank_it():
+    model = {**CNN, "sweep": {"prior.projected": [False, True]}, "posterior": {"iterations": 0}}
+    with pytest.raises(InputError, match="it takes rollouts to rank them"):
+        plan(tiny(models=[model]))
 
 
 def on_profiles(sweep):

@@ -158,7 +158,7 @@ class Trainings:
             yield self._train(member, cases, self._fit(member, cases[0], common))
             return
         (prior, posterior), (priors, posteriors) = self._schedule(member), self._rivals(member)
-        validation.check_alike(posteriors, key)
+        validation.check_can_be_ranked(priors, posteriors, key)
         if posterior.iterations and posterior.validation_unroll:
             longest = max(rival.validation_unroll or 0 for rival in posteriors)
             posterior = posterior.model_copy(update={"validation_unroll": longest})

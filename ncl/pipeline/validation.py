@@ -58,8 +58,14 @@ def friction_weight(rivals: Sequence[Posterior]) -> float:
     return max(rival.statistics.friction_weight for rival in rivals if rival.statistics)
 
 
-def check_alike(rivals: Sequence[Posterior], key: str) -> None:
-    """Refuses a sweep over what the validation is run on, or held against."""
+def check_can_be_ranked(priors: Sequence[Prior], rivals: Sequence[Posterior], key: str) -> None:
+    """Refuses a sweep whose last stage has no score that is the same test for every member."""
+    if len({prior.projected for prior in priors}) > 1 and not rivals:
+        raise InputError(
+            f"{key}.sweep: with prior.projected, each a-priori error is the loss of some members, "
+            "so it takes rollouts to rank them. Raise posterior.iterations, or list them as "
+            "separate models."
+        )
     if len({rival.statistics is None for rival in rivals}) > 1:
         raise InputError(
             f"{key}.sweep: some members train on profiles and some on snapshots, so their "
