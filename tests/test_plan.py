@@ -98,4 +98,4 @@ def test_pricing_adds_a_job_for_each_grid_and_repeats_nothing():
     added = [
         j.title for j in plan(smoke(les=grids, evaluation={"worth": True})) if j.key not in known
     ]
-    assert added == ["worth 16x16", "worth 8x8", "plots report"]
+    assert added == ["worth 16x16_face", "worth 8x8_face", "plots report"]
