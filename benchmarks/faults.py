@@ -192,7 +192,7 @@ def sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
 def prepare(template: Path) -> Campaign:
     trajectory._CHUNK_BYTES, Figure.savefig = _CHUNK_BYTES, sketch
     # Real timings would make every priced result differ.
-    pricing.seconds_alone_and_shared = lambda *_: (1.0, 1.0)
+    pricing.seconds_alone_and_shared = lambda *_: ([1.0, 1.0], [1.0, 1.0])
     # In this process, so that every fork finds its modules imported and its kernels compiled.
     run()
     signal.signal(signal.SIGINT, signal.default_int_handler)
