@@ -23,12 +23,12 @@ from ncl.config.parts import Recipe
 from ncl.config.schema import Config
 from ncl.config.sweeps import members
 from ncl.evaluation.cost import fastest_stepper, seconds_alone_and_shared
+from ncl.jobs.training import TrainPosterior, TrainPrior
 from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss, prior_loss
 from ncl.learning.mixing import Task
 from ncl.pipeline.parents import lineages
 from ncl.pipeline.plan import plan
-from ncl.pipeline.settings import TrainPosterior, TrainPrior
 from ncl.solver.equations import Equation
 from ncl.stages.training import with_noise
 

@@ -18,8 +18,8 @@ from ncl.errors import InputError
 from ncl.evaluation import cost, ladder, pricing
 from ncl.evaluation.pricing import Course, Pace, Run, paces
 from ncl.evaluation.snapshots import Snapshots
+from ncl.jobs.dns import Simulate
 from ncl.pipeline.plan import plan
-from ncl.pipeline.settings import Simulate
 from ncl.report.gains import gain
 from ncl.report.study import Entry
 from ncl.report.style import Style

@@ -5,10 +5,10 @@ from typing import Any
 
 from ncl.config.schema import Config, Runtime
 from ncl.errors import InputError
+from ncl.jobs.settings import Settings
 from ncl.pipeline import costs
 from ncl.pipeline.cases import Case
 from ncl.pipeline.job import PLAN, RESULTS, VERSIONS, Cost, Job, key_of
-from ncl.pipeline.settings import Settings
 from ncl.pipeline.sources import Imported, Source
 from ncl.pipeline.splits import Splits, split_of
 from ncl.store.migrations import EarlierKeys

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ncl.config.parts import Recipe
 from ncl.config.schema import TRAINING_FLOW
+from ncl.jobs.common import Shape
+from ncl.jobs.report import Labels, TestLabels
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Labels, Shape, TestLabels
 from ncl.store.layout import resolution_label, shape_label
 
 

@@ -5,9 +5,10 @@ from ncl.config.schema import TRAINING_FLOW
 from ncl.config.training import Posterior
 from ncl.config.walls import DNS, FILTERED_DNS, Averaging, GivenProfiles, Statistics
 from ncl.errors import InputError
+from ncl.jobs.common import FreeRuns, Profiles, Shape, SpinUp
+from ncl.jobs.training import Target
 from ncl.pipeline.flows import check_start, expected_flow, named_start, physics_of
 from ncl.pipeline.given import read_profiles
-from ncl.pipeline.settings import FreeRuns, Profiles, Shape, SpinUp, Target
 from ncl.pipeline.sources import MOST_SNAPSHOTS, Imported, whole_intervals
 from ncl.pipeline.splits import Splits
 

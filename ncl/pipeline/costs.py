@@ -12,23 +12,19 @@ from ncl.config.parts import Recipe
 from ncl.config.physics import Physics, Sinusoid
 from ncl.config.training import UNROLLED
 from ncl.errors import InputError
-from ncl.pipeline.flows import expected_flow
-from ncl.pipeline.job import Cost
-from ncl.pipeline.settings import (
-    START_COUNT,
-    Evaluate,
+from ncl.jobs.common import FreeRuns
+from ncl.jobs.dns import START_COUNT, RandomStart, Simulate
+from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
+from ncl.jobs.training import (
     FitConstant,
     FitToProfiles,
-    FreeRuns,
-    Price,
-    PriceChannel,
-    RandomStart,
-    Simulate,
     Train,
     TrainOnProfiles,
     TrainPosterior,
     TrainPrior,
 )
+from ncl.pipeline.flows import expected_flow
+from ncl.pipeline.job import Cost
 
 _SOLVER_CELL_STEPS_PER_SECOND = {"cpu": 2e7, "gpu": 2e9}
 _NETWORK_CELL_PASSES_PER_SECOND = {"cpu": 1e5, "gpu": 1e7}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ncl.config.walls import GivenProfiles
 from ncl.errors import InputError
-from ncl.pipeline.settings import Profiles
+from ncl.jobs.common import Profiles
 from ncl.pipeline.wall_units import check_column, profiles_of
 
 # A spreadsheet's `#DIV/0!` or `#N/A` is a bad value, and no comment.

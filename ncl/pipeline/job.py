@@ -10,10 +10,10 @@ from ncl.config.fields import Record
 from ncl.config.identity import identity
 from ncl.config.parts import Part, Recipe, parts_in
 from ncl.config.schema import Runtime
+from ncl.jobs.settings import Settings
 from ncl.parts.code_digest import with_code_digests
 from ncl.parts.data_files import as_path, files_of
 from ncl.parts.sources import modules_on_path
-from ncl.pipeline.settings import Settings
 from ncl.store import RESULTS
 from ncl.store.artifact import STORE, Artifact
 from ncl.store.files import digest, read_json, write_json

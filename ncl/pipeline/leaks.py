@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from ncl.config.identity import identity
 from ncl.config.parts import Part
 from ncl.errors import InputError
+from ncl.jobs.dns import CoarsenImported, Simulate, SnapshotStart
 from ncl.parts.code_digest import with_code_digests
 from ncl.pipeline.job import Job
 from ncl.pipeline.likeness import Likeness, Snapshots, steepest_gradient
-from ncl.pipeline.settings import CoarsenImported, Simulate, SnapshotStart
 from ncl.store.files import digest
 from ncl.store.layout import read_header
 from ncl.store.outside import EDITED, read_outside

@@ -10,8 +10,8 @@ from ncl.config.physics import Physics
 from ncl.config.schema import merge
 from ncl.config.sweeps import Member
 from ncl.errors import InputError
+from ncl.jobs.training import Adopt
 from ncl.parts.describing import describe_closure
-from ncl.pipeline.settings import Adopt
 from ncl.store import weights
 
 

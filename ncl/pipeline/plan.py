@@ -8,6 +8,9 @@ from typing import Any
 from ncl.config.identity import identity
 from ncl.config.schema import SPLITS, TRAINING_FLOW, Config, Runtime
 from ncl.errors import InputError
+from ncl.jobs.common import Shape
+from ncl.jobs.evaluation import Evaluate
+from ncl.jobs.report import PricedLabels, Report, Swept
 from ncl.parts.describing import describe_named
 from ncl.pipeline import costs, leaks
 from ncl.pipeline.assembly import Assembly
@@ -15,7 +18,6 @@ from ncl.pipeline.cases import Candidate, Case, Test
 from ncl.pipeline.channels import Channels
 from ncl.pipeline.job import Cost, Job
 from ncl.pipeline.pricing import add_channel_pricing, add_pricing
-from ncl.pipeline.settings import Evaluate, PricedLabels, Report, Shape, Swept
 from ncl.pipeline.sources import MOST_SNAPSHOTS
 from ncl.pipeline.splits import distinct_grids, split_of
 from ncl.pipeline.trainings import Trainings

@@ -5,19 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ncl.jobs.common import FreeRuns, Profiles
+from ncl.jobs.evaluation import ImportedRange, Price, PriceChannel, Priced
+from ncl.jobs.report import PricedLabels
 from ncl.pipeline import costs
 from ncl.pipeline.assembly import Assembly
 from ncl.pipeline.cases import Test
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import (
-    FreeRuns,
-    ImportedRange,
-    Price,
-    PriceChannel,
-    Priced,
-    PricedLabels,
-    Profiles,
-)
 from ncl.pipeline.sources import Imported, Simulated, Source
 from ncl.pipeline.splits import split_of
 

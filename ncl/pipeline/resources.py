@@ -4,8 +4,9 @@ import math
 import re
 from typing import Any
 
+from ncl.jobs.dns import Simulate
+from ncl.jobs.training import TrainPosterior, TrainPrior
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Simulate, TrainPosterior, TrainPrior
 
 _BASE_MEMORY_MB = 3000
 _BASE_MINUTES = 10

@@ -18,17 +18,10 @@ from ncl.config.physics import Physics
 from ncl.config.schema import FILTERS, SPLITS, Dns, Stored
 from ncl.config.walls import check_symmetric
 from ncl.errors import InputError
+from ncl.jobs.common import Shape
+from ncl.jobs.dns import Coarsen, CoarsenImported, OwnFilter, RandomStart, Simulate, SnapshotStart
 from ncl.parts.code_digest import with_code_digests
 from ncl.pipeline.flows import check_start, named_start, per_axis, physics_of
-from ncl.pipeline.settings import (
-    Coarsen,
-    CoarsenImported,
-    OwnFilter,
-    RandomStart,
-    Shape,
-    Simulate,
-    SnapshotStart,
-)
 from ncl.store.layout import Header, shape_label
 from ncl.store.outside import EDITED, read_outside
 

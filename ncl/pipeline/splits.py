@@ -21,10 +21,11 @@ from ncl.config.schema import (
 from ncl.config.training import Posterior
 from ncl.config.walls import Matching
 from ncl.errors import InputError
+from ncl.jobs.common import Shape
+from ncl.jobs.training import Scan
 from ncl.parts.describing import describe_named
 from ncl.pipeline import sources
 from ncl.pipeline.flows import per_axis
-from ncl.pipeline.settings import Scan, Shape
 from ncl.pipeline.sources import Imported, Source, whole_intervals
 from ncl.store.layout import shape_label
 

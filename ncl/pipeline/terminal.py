@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from ncl.errors import InputError
+from ncl.jobs.training import Train
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Train
 from ncl.store.files import read_json, readable_time
 
 _WORTH_READING = ("Nothing to be done", "This was a dry-run", "has been submitted")

@@ -12,17 +12,10 @@ from ncl.config.schema import TRAINING_FLOW, merge
 from ncl.config.sweeps import Member, members
 from ncl.config.training import LOSSES, OwnWindows, Posterior, Prior, Training
 from ncl.errors import InputError
-from ncl.parts.describing import describe
-from ncl.pipeline import costs, validation
-from ncl.pipeline.assembly import Assembly
-from ncl.pipeline.cases import Candidate, Case
-from ncl.pipeline.channels import Channels, check_for_profiles
-from ncl.pipeline.job import Cost, Job
-from ncl.pipeline.parents import lineages
-from ncl.pipeline.settings import (
+from ncl.jobs.report import Labels
+from ncl.jobs.training import (
     FitConstant,
     FitToProfiles,
-    Labels,
     Learn,
     Target,
     Train,
@@ -30,6 +23,13 @@ from ncl.pipeline.settings import (
     TrainPosterior,
     TrainPrior,
 )
+from ncl.parts.describing import describe
+from ncl.pipeline import costs, validation
+from ncl.pipeline.assembly import Assembly
+from ncl.pipeline.cases import Candidate, Case
+from ncl.pipeline.channels import Channels, check_for_profiles
+from ncl.pipeline.job import Cost, Job
+from ncl.pipeline.parents import lineages
 from ncl.pipeline.splits import distinct_grids
 
 

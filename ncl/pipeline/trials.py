@@ -12,22 +12,13 @@ from ncl.config.fields import Precision, Record
 from ncl.config.parts import NetworkPrecision, Part
 from ncl.config.physics import Physics
 from ncl.config.training import ADAPTIVE
+from ncl.jobs.common import Shape, SpinUp
+from ncl.jobs.dns import Coarsen, Simulate
+from ncl.jobs.evaluation import Evaluate
+from ncl.jobs.settings import mixed, spin_up_of
+from ncl.jobs.training import Adopt, Train, TrainOnProfiles, TrainPosterior, TrainPrior
 from ncl.pipeline.job import Job
 from ncl.pipeline.leaks import apart_by_seed
-from ncl.pipeline.settings import (
-    Adopt,
-    Coarsen,
-    Evaluate,
-    Shape,
-    Simulate,
-    SpinUp,
-    Train,
-    TrainOnProfiles,
-    TrainPosterior,
-    TrainPrior,
-    mixed,
-    spin_up_of,
-)
 
 # A trial runs on a CPU, which may be a login node's. On larger grids the job is the first to try.
 _MOST_CELLS = 2**24

@@ -9,7 +9,7 @@ from typing import Any
 
 from ncl.config.training import LOSSES, OwnWindows, Posterior, Prior, Training
 from ncl.errors import InputError
-from ncl.pipeline.settings import Validation
+from ncl.jobs.training import Validation
 
 _WEIGHTS = ("energy_weight", "enstrophy_weight", "spectrum_weight")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ncl.config.walls import PLACES, VARIANCES, GivenProfiles
 from ncl.errors import InputError
-from ncl.pipeline.settings import Profiles
+from ncl.jobs.common import Profiles
 
 # In wall units, a quantity's peak lies between these in any turbulent channel.
 _PEAKS, _PEAKS_OF_RMS = {"y_plus": (2.01, np.inf), "U": (5, 100), "uv": (0, 1.5)}, (0, 4.5)

@@ -16,7 +16,9 @@ from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.references import Reference
 from ncl.evaluation.snapshots import spread
 from ncl.flows.data import Data, open_data
-from ncl.pipeline.settings import CoarseRun, FreeRuns, Profiles, SpinUp, Target, Train
+from ncl.jobs.common import FreeRuns, Profiles, SpinUp
+from ncl.jobs.settings import CoarseRun
+from ncl.jobs.training import Target, Train
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.simulation import Simulation

@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from ncl.config.identity import identity
 from ncl.errors import InputError
+from ncl.jobs.settings import Settings
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Settings
 from ncl.store.checkpoint import Checkpoints
 from ncl.store.layout import Header, read_header
 from ncl.store.outside import read_outside

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ncl.flows.building import build_flow
-from ncl.pipeline.settings import Simulate
+from ncl.jobs.dns import Simulate
 from ncl.solver.simulation import Simulation, check_bounded
 from ncl.stages import hardware
 from ncl.stages.context import Context, Progress

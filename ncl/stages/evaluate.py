@@ -11,7 +11,8 @@ from ncl.config.walls import DNS, FILTERED_DNS
 from ncl.evaluation.cost import fastest_stepper, step_seconds, warmed_up
 from ncl.evaluation.free_run import FreeRun, wall_slice
 from ncl.evaluation.scores import Evaluation, closed, description
-from ncl.pipeline.settings import Evaluate, FreeRuns
+from ncl.jobs.common import FreeRuns
+from ncl.jobs.evaluation import Evaluate
 from ncl.stages import channels, hardware, seats, training
 from ncl.stages.context import Context, Progress
 from ncl.stages.own_parts import own_function

@@ -10,7 +10,7 @@ from torch import Tensor
 from ncl.evaluation.snapshots import spread
 from ncl.flows.building import build_flow
 from ncl.flows.data import Data, open_data
-from ncl.pipeline.settings import Coarsen, CoarsenImported
+from ncl.jobs.dns import Coarsen, CoarsenImported
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes

@@ -19,9 +19,11 @@ from ncl.config.parts import Recipe, parts_in
 from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import open_data
+from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
+from ncl.jobs.settings import Settings, mixed
+from ncl.jobs.training import Train
 from ncl.pipeline import memory
 from ncl.pipeline.job import Job
-from ncl.pipeline.settings import Evaluate, Price, PriceChannel, Settings, Train, mixed
 from ncl.stages import seats
 from ncl.stages.context import Context
 from ncl.stages.gpus import lacks_kernels, used_memory

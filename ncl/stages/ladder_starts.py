@@ -3,7 +3,7 @@
 import numpy as np
 
 from ncl.evaluation.snapshots import spread
-from ncl.pipeline.settings import START_COUNT, Simulate
+from ncl.jobs.dns import START_COUNT, Simulate
 from ncl.solver.schemes import Scheme
 from ncl.stages.context import Context
 from ncl.store.checkpoint import State

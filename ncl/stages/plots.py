@@ -4,7 +4,7 @@ from functools import partial
 
 from safetensors.numpy import load_file
 
-from ncl.pipeline.settings import Report
+from ncl.jobs.report import Report
 from ncl.report.page import write_report
 from ncl.report.study import Study
 from ncl.stages.context import Context

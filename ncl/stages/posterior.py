@@ -18,14 +18,7 @@ from ncl.evaluation.forecast import Forecaster
 from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.stability import step_too_long
-from ncl.learning.loop import History
-from ncl.learning.losses import posterior_loss, state_loss
-from ncl.learning.matching import ProfileLoss, score
-from ncl.learning.mixing import Task, joint_error, seed_of
-from ncl.learning.objective import Objective
-from ncl.learning.sampling import posterior_batch
-from ncl.learning.validation import window_loss
-from ncl.pipeline.settings import (
+from ncl.jobs.training import (
     FitConstant,
     FitToProfiles,
     Train,
@@ -33,6 +26,13 @@ from ncl.pipeline.settings import (
     TrainPosterior,
     Validation,
 )
+from ncl.learning.loop import History
+from ncl.learning.losses import posterior_loss, state_loss
+from ncl.learning.matching import ProfileLoss, score
+from ncl.learning.mixing import Task, joint_error, seed_of
+from ncl.learning.objective import Objective
+from ncl.learning.sampling import posterior_batch
+from ncl.learning.validation import window_loss
 from ncl.solver.equations import FORMULATIONS, Equation
 from ncl.stages import channels, hardware, training
 from ncl.stages.context import Context, Progress

@@ -15,11 +15,11 @@ from ncl.errors import InputError
 from ncl.evaluation.metrics import prior_errors
 from ncl.evaluation.snapshots import Snapshots, spread
 from ncl.flows.building import build_flow
+from ncl.jobs.training import Adopt, TrainPrior, Validation
 from ncl.learning.losses import prior_loss
 from ncl.learning.mixing import Task, seed_of
 from ncl.learning.sampling import prior_batch
 from ncl.learning.validation import snapshot_loss
-from ncl.pipeline.settings import Adopt, TrainPrior, Validation
 from ncl.stages import hardware, training
 from ncl.stages.context import Context
 from ncl.stages.own_parts import own_loss

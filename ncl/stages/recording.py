@@ -12,8 +12,8 @@ from torch import Tensor
 from ncl.evaluation import channel
 from ncl.evaluation.snapshots import spread
 from ncl.evaluation.turbulence import tail_share
+from ncl.jobs.dns import Simulate
 from ncl.kernels.graphs import Graphed, Readback
-from ncl.pipeline.settings import Simulate
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.profiles import plane_moments

@@ -11,8 +11,8 @@ from ncl.config.flows import STARTS
 from ncl.config.parts import Part
 from ncl.flows.channel import unit_noise
 from ncl.flows.initial import random_field
+from ncl.jobs.dns import RandomStart, Simulate, SnapshotStart
 from ncl.parts.loading import blamed, load
-from ncl.pipeline.settings import RandomStart, Simulate, SnapshotStart
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes, hold_flux
 from ncl.solver.grid import Grid

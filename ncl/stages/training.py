@@ -17,10 +17,12 @@ from ncl.config.identity import identity
 from ncl.config.physics import Physics
 from ncl.evaluation.snapshots import Prefetched
 from ncl.flows.building import build_flow
+from ncl.jobs.evaluation import Evaluate
+from ncl.jobs.settings import CoarseRun, spin_up_of
+from ncl.jobs.training import Learn, Train, TrainPrior
 from ncl.learning.loop import History, Loop
 from ncl.learning.mixing import Task, tie, together
 from ncl.learning.noise import NoiseDamping
-from ncl.pipeline.settings import CoarseRun, Evaluate, Learn, Train, TrainPrior, spin_up_of
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
 from ncl.store.files import write_json

@@ -20,7 +20,8 @@ from ncl.evaluation.scores import closed
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.building import build_flow
 from ncl.flows.data import Data, open_data
-from ncl.pipeline.settings import START_COUNT, Price, PriceChannel, Priced
+from ncl.jobs.dns import START_COUNT
+from ncl.jobs.evaluation import Price, PriceChannel, Priced
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.schemes import SCHEMES
 from ncl.stages import channels, hardware

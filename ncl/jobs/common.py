@@ -1,0 +1,51 @@
+"""What the settings of several stages share."""
+
+from typing import TypeAlias
+
+from ncl.config.fields import Precision, Record
+from ncl.config.parts import Part
+from ncl.config.physics import Physics
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class OnDevice(Record):
+    precision: Precision
+    deterministic: bool
+
+
+class Rollouts(OnDevice):
+    formulation: str
+    substeps: int
+
+
+class Profiles(Record):
+    """Each curve is `y / h` and the values there, in wall units."""
+
+    friction_reynolds: float
+    curves: dict[str, tuple[list[float], list[float]]]
+
+
+# Published profiles by name. The first ranks the runs, and a key ignores the order of a dict.
+Given: TypeAlias = list[tuple[str, Profiles]]
+
+
+class SpinUp(Record):
+    """How a channel without a DNS becomes turbulent: on the LES grid, without a closure."""
+
+    physics: Physics
+    initial: Part
+    seed: int
+    burn_in: float
+    cfl: float
+
+
+class FreeRuns(Record):
+    """Counted in intervals. They start from the job's data, unless there is a `spin_up`."""
+
+    spin_up: SpinUp | None
+    count: int
+    interval: float
+    burn_in: int
+    samples: int
+    total: int

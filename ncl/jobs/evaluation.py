@@ -1,0 +1,65 @@
+"""What decides the result of an evaluation, and of the pricing of closures."""
+
+from ncl.config.fields import Record
+from ncl.config.parts import Part, Recipe
+from ncl.jobs.common import FreeRuns, Given, OnDevice, Rollouts, Shape
+
+
+class Evaluate(Rollouts):
+    """A trained closure comes as the input `model`, and has no recipe here."""
+
+    recipe: Recipe | None
+    windows: int
+    # In intervals. Where those differ, `span` gives it in time.
+    horizon: int
+    span: float | None = None
+    metrics: dict[str, Part] = {}
+    spectrum_times: list[float] = []
+    # In a periodic box: the time to which runs go on after their data end.
+    until: float | None = None
+    correlation_resolution: Shape | None = None
+    # With walls. Without a DNS these runs are all, and there are no windows.
+    runs: FreeRuns | None = None
+    given: Given = []
+
+
+class Priced(Record):
+    """Without a recipe it is the next input of `models`."""
+
+    recipe: Recipe | None
+    formulation: str
+
+
+class ImportedRange(Record):
+    fingerprint: str
+    range: tuple[int, int]
+
+
+class Price(OnDevice):
+    """The inputs `dns` and `data`, or `imported` for `dns`, list the same trajectories.
+
+    The first `validation` of them choose the steps, and the other `trajectories` are test ones.
+    The rest is as in `Evaluate`.
+    """
+
+    closures: list[Priced]
+    filter: str
+    own_filter: Part | None
+    validation: int
+    trajectories: int
+    imported: list[ImportedRange]
+    expects_starts: bool
+    substeps: int
+    windows: int
+    horizon: int
+    span: float | None
+    correlation_resolution: Shape | None = None
+
+
+class PriceChannel(OnDevice):
+    """Between walls, all closures start from the one group in `test`, and share its reference."""
+
+    closures: list[Priced]
+    substeps: int
+    runs: FreeRuns
+    given: Given
