@@ -27,10 +27,10 @@ from ncl.jobs.training import TrainPosterior, TrainPrior
 from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss, prior_loss
 from ncl.learning.mixing import Task
+from ncl.learning.noise import with_noise
 from ncl.pipeline.parents import lineages
 from ncl.pipeline.plan import plan
 from ncl.solver.equations import Equation
-from ncl.stages.training import with_noise
 
 CONFIGS = Path(__file__).parents[1] / "config"
 _STAGES_PER_STEP = 3

@@ -165,8 +165,7 @@ def test_an_interrupted_job_ends_with_the_same_bits(overrides, stage, files, her
     assert whole == {path.relative_to(resumed): path.read_bytes() for path in resumed.glob(files)}
 
 
-@pytest.mark.slow
-def test_profiles_alone_train_and_fit_without_a_dns(cached):
+def test_profiles_alone_train_and_fit_without_a_dns(cached, sketched):
     experiment = compute(miniature(WITHOUT_DNS, {"posterior": {"learning_rate": 1e-2}}), "plots")
     assert {job.stage for job in experiment.jobs} == {"posterior", "evaluate", "plots"}
     scores = dict(result(experiment, "posterior", "stress", "history")["validation"])

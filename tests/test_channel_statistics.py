@@ -16,7 +16,7 @@ from ncl.config.walls import GivenProfiles
 from ncl.errors import InputError
 from ncl.evaluation.channel import statistics
 from ncl.evaluation.references import Reference
-from ncl.learning.matching import ProfileLoss
+from ncl.learning.targets.profiles import ProfileLoss
 from ncl.pipeline.given import read_profiles
 from ncl.pipeline.plan import plan
 from ncl.solver import diagnostics

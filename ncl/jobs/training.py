@@ -1,6 +1,8 @@
 """What decides the result of a training, or of the fit of a constant."""
 
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, Self, TypeAlias
 
 from ncl.config.fields import Record
 from ncl.config.parts import Part, Recipe
@@ -12,7 +14,7 @@ from ncl.jobs.common import FreeRuns, OnDevice, Profiles, Rollouts
 Mix: TypeAlias = list[dict[str, int]]
 
 
-class Target(Record):
+class ProfileTarget(Record):
     """The profiles to train on: given ones, or else those of the data that have this name."""
 
     name: str
@@ -41,36 +43,58 @@ class Validation(Record):
     spectrum_weight: float = 0
 
 
-class TrainPrior(OnDevice):
+class _OverCases(Record):
+    """A training is a list of cases. Each is a flow on a grid, with a target of its own."""
+
     recipe: Recipe
+    mix: Mix = []
+
+    def _of_case(self, index: int) -> dict[str, Any]:
+        """The fields by which the settings of one case alone differ from those of the mix."""
+        return {"mix": []}
+
+    def case(self, index: int) -> Self:
+        """The settings of a training on that case alone."""
+        return self.model_copy(update=self._of_case(index))
+
+    def cases(self, inputs: Mapping[str, list[str]]) -> Iterator[tuple[Self, dict[str, list[str]]]]:
+        """Each case's settings, with its share of the job's inputs."""
+        left = {role: iter(addresses) for role, addresses in inputs.items()}
+        for index, counts in enumerate(self.mix or [{}]):
+            own = {role: list(islice(left[role], count)) for role, count in counts.items()}
+            yield self.case(index), {**inputs, **own}
+
+
+class TrainPrior(_OverCases, OnDevice):
     seed: int
     training: Prior
     own_loss: Part | None = None
-    mix: Mix = []
     # Without one, the score is the plain error, projected if the training's is.
     validation: Validation | None = None
 
 
-class TrainPosterior(Rollouts):
-    recipe: Recipe
+class _ThroughSolver(_OverCases, Rollouts):
+    # The profiles to meet, or None for windows of the snapshots. A mix may have one for each case.
+    target: ProfileTarget | list[ProfileTarget | None] | None = None
+
+    def _of_case(self, index: int) -> dict[str, Any]:
+        target = self.target[index] if isinstance(self.target, list) else self.target
+        return {**super()._of_case(index), "target": target}
+
+
+class TrainPosterior(_ThroughSolver):
     seed: int
     training: Posterior
     own_loss: Part | None = None
-    mix: Mix = []
-    # For each flow and grid, if any of them departs from `training`.
+    # For each case, if any of them departs from `training`.
     changes: list[dict[str, int | float]] = []
-    # For each flow and grid, unless all are scored by the plain error.
+    # For each case, unless all are scored by the plain error.
     validation: list[Validation] = []
 
-    def training_of(self, index: int) -> Posterior:
-        return self.training.model_copy(update=self.changes[index] if self.changes else {})
-
-
-class TrainOnProfiles(Rollouts):
-    recipe: Recipe
-    seed: int
-    training: Posterior
-    target: Target
+    def _of_case(self, index: int) -> dict[str, Any]:
+        training = self.training.model_copy(update=self.changes[index] if self.changes else {})
+        own = {"training": training, "changes": [], "validation": self.validation[index:][:1]}
+        return super()._of_case(index) | own
 
 
 class Scan(Record):
@@ -78,16 +102,10 @@ class Scan(Record):
     unroll: int
 
 
-class FitConstant(Rollouts):
-    recipe: Recipe
-    fit: Scan
-    mix: Mix = []
+class FitConstant(_ThroughSolver):
+    # The windows of those cases that are fitted on snapshots.
+    fit: Scan | None = None
 
 
-class FitToProfiles(Rollouts):
-    recipe: Recipe
-    target: Target
-
-
-Learn: TypeAlias = TrainPrior | TrainPosterior | TrainOnProfiles
-Train: TypeAlias = Learn | FitConstant | FitToProfiles
+Learn: TypeAlias = TrainPrior | TrainPosterior
+Train: TypeAlias = Learn | FitConstant

@@ -1,7 +1,8 @@
 """One set of weights, trained on several flows and grids at once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -9,12 +10,16 @@ from torch import Tensor, nn
 
 
 class Task(NamedTuple):
-    """`loss` takes the tensors that `batches` gives for an iteration."""
+    """What a target makes of a case. `loss` takes the tensors of `batches(iteration)`.
+
+    `state` is what the loss changes in place from one iteration to the next.
+    """
 
     model: nn.Module
     loss: Callable[..., Tensor]
     batches: Callable[[int], Sequence[Tensor]]
     validate: Callable[[], float]
+    state: Mapping[str, Tensor] = {}
 
 
 def tie(closure: nn.Module, source: nn.Module) -> nn.Module:
@@ -52,9 +57,11 @@ def together(tasks: Sequence[Task]) -> Task:
     if len(tasks) == 1:
         return tasks[0]
 
+    sizes = [len(task.batches(0)) for task in tasks]
+
     def loss(*batch: Tensor) -> Tensor:
-        size = len(batch) // len(tasks)
-        parts = [task.loss(*batch[i * size : (i + 1) * size]) for i, task in enumerate(tasks)]
+        tensors = iter(batch)
+        parts = [task.loss(*islice(tensors, n)) for task, n in zip(tasks, sizes, strict=True)]
         return _joint_loss(torch.stack(parts))
 
     return Task(
@@ -62,4 +69,5 @@ def together(tasks: Sequence[Task]) -> Task:
         loss,
         lambda iteration: [tensor for task in tasks for tensor in task.batches(iteration)],
         lambda: joint_error([task.validate for task in tasks]),
+        {f"{i}/{name}": t for i, task in enumerate(tasks) for name, t in task.state.items()},
     )

@@ -7,6 +7,7 @@ acts on the noise alone.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ncl.learning.losses import squared_errors
+from ncl.learning.mixing import Task
 from ncl.solver import differentiable
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
@@ -72,3 +74,11 @@ class NoiseDamping:
     def loss(self, loss: Callable[..., Tensor], u: Tensor, noise: Tensor, *batch: Tensor) -> Tensor:
         # As a factor, it needs no weight to suit the size of each stage's loss.
         return loss(*batch) * (1 + self.error(u, noise))
+
+
+def with_noise(task: Task, flow: NavierStokes, amplitude: float, seed: int) -> Task:
+    if not amplitude:
+        return task
+    noise = NoiseDamping(task.model, flow, amplitude)
+    loss, batches = partial(noise.loss, task.loss), partial(noise.batch, task.batches, seed)
+    return task._replace(loss=loss, batches=batches)

@@ -1,16 +1,16 @@
 """What walls add to an experiment: free runs, and the profiles that they are held against."""
 
 from ncl.config.fields import suggestion
-from ncl.config.schema import TRAINING_FLOW
 from ncl.config.training import Posterior
 from ncl.config.walls import DNS, FILTERED_DNS, Averaging, GivenProfiles, Statistics
 from ncl.errors import InputError
 from ncl.jobs.common import FreeRuns, Profiles, Shape, SpinUp
-from ncl.jobs.training import Target
+from ncl.jobs.training import ProfileTarget
+from ncl.pipeline.cases import Case
 from ncl.pipeline.flows import check_start, expected_flow, named_start, physics_of
 from ncl.pipeline.given import read_profiles
 from ncl.pipeline.sources import MOST_SNAPSHOTS, Imported, whole_intervals
-from ncl.pipeline.splits import Splits
+from ncl.pipeline.splits import Splits, split_of
 
 # Dean's correlation is good to a few percent. Beyond this factor, profiles are another flow's.
 _SAME_FLOW = 1.25
@@ -26,10 +26,10 @@ class Channels:
         evaluation = self.config.evaluation
         averaging = evaluation.statistics.model_dump(exclude={"until"}, exclude_none=True)
         for key, is_stated in (("profiles", evaluation.profiles), ("statistics", averaging)):
-            if is_stated and not splits.walls:
+            if is_stated and not splits.channels:
                 raise InputError(f"evaluation.{key}: only a flow with walls has profiles.")
         for model in self.config.models:
-            if splits.walls and model.name.lower() in (DNS, FILTERED_DNS):
+            if splits.channels and model.name.lower() in (DNS, FILTERED_DNS):
                 raise InputError(f"models: the name '{model.name}' is reserved. Choose another.")
         # By flow and name.
         self.given = self._read_given()
@@ -40,6 +40,8 @@ class Channels:
             key = f"evaluation.profiles[{index}]"
             if table.flow not in flows:
                 raise InputError(f"{key}.flow: {suggestion(table.flow, flows)}")
+            if table.flow not in self.splits.channels:
+                raise InputError(f"{key}.flow: only a flow with walls has profiles.")
             if table.name.lower() in (DNS, FILTERED_DNS):
                 raise InputError(f"{key}: the name '{table.name}' is reserved. Choose another.")
             groups.setdefault((table.flow, table.name), []).append(table)
@@ -95,24 +97,27 @@ class Channels:
             total=total,
         )
 
-    def test_runs(self, split: str, shape: Shape) -> FreeRuns | None:
-        if not self.splits.walls:
+    def test_runs(self, flow: str, shape: Shape) -> FreeRuns | None:
+        if flow not in self.splits.channels:
             return None
+        split = split_of("test", flow)
         count = len(self.splits.sources[split]) or self.splits.flows[split][1].trajectories.test
         own, spin_up = self.config.evaluation.statistics, self._spin_up(split, shape)
         return self._runs(split, spin_up, count, own, "evaluation.statistics")
 
-    def _of_the_data(self) -> list[str]:
-        trained_on = self.splits.sources["train"]
+    def _of_the_data(self, train: str) -> list[str]:
+        trained_on = self.splits.sources[train]
         whole = all(source.is_unfiltered for source in trained_on)
         return [*[DNS] * whole, FILTERED_DNS] if trained_on else []
 
-    def _check_reachable(self, name: str, given: Profiles, shape: Shape, key: str) -> None:
-        first = next(iter(self.splits.sources["train"]), None)
+    def _check_reachable(
+        self, name: str, given: Profiles, train: str, shape: Shape, key: str
+    ) -> None:
+        first = next(iter(self.splits.sources[train]), None)
         physics = (
             first.header.physics
             if isinstance(first, Imported)
-            else physics_of(self.config.flow, shape, "les.resolutions")
+            else physics_of(self.splits.flows[train][0], shape, "les.resolutions")
         )
         expected = expected_flow(physics)
         if expected and not 1 / _SAME_FLOW < expected[1] / given.friction_reynolds < _SAME_FLOW:
@@ -122,17 +127,16 @@ class Channels:
                 "Change flow.reynolds or flow.forcing."
             )
 
-    def target(self, training: Posterior, shape: Shape, key: str, split: str) -> Target:
-        """`split` is the one from which the free runs start."""
-        matching, given = training.statistics, self.given.get(TRAINING_FLOW, {})
+    def target(self, training: Posterior, case: Case, key: str, role: str) -> ProfileTarget:
+        """`role` is that of the trajectories from which the free runs start."""
+        matching, given = training.statistics, self.given.get(case.flow, {})
         assert matching
         key = f"{key}.posterior.statistics"
-        if not self.splits.walls:
-            raise InputError(f"{key}: only a flow with walls has profiles.")
-        if self.splits.has_data():
-            for needed in ("train", split):
+        train, split = split_of("train", case.flow), split_of(role, case.flow)
+        if self.splits.has_data(train):
+            for needed in (train, split):
                 self.splits.intervals(needed)
-        choices = [*given, *self._of_the_data()]
+        choices = [*given, *self._of_the_data(train)]
         if not choices:
             raise InputError(
                 f"{key}: without a DNS there is nothing to train or fit on. "
@@ -142,9 +146,9 @@ class Channels:
         if name not in choices:
             raise InputError(f"{key}.target: no profiles are '{name}'. {suggestion(name, choices)}")
         if name in given:
-            self._check_reachable(name, given[name], shape, key)
-        spin_up = self._spin_up(split, shape)
-        return Target(
+            self._check_reachable(name, given[name], train, case.shape, key)
+        spin_up = self._spin_up(split, case.shape)
+        return ProfileTarget(
             name=name,
             given=given.get(name),
             friction_weight=matching.friction_weight,
@@ -152,16 +156,16 @@ class Channels:
         )
 
 
-def check_for_profiles(training: Posterior, key: str) -> None:
-    """Refuses what training on profiles would have to ignore."""
+def check_for_profiles(training: Posterior, key: str, has_snapshots: bool) -> None:
+    """Refuses what training on profiles would have to ignore, unless another case uses it."""
     if training.optimizer == "lbfgs":
         raise InputError(
             f"{key}.posterior.optimizer: lbfgs needs one fixed batch, and training on profiles has "
             "none. Use adam, adamw or muon."
         )
     for name in _FOR_SNAPSHOTS:
-        if getattr(training, name) != Posterior.model_fields[name].default:
+        if not has_snapshots and getattr(training, name) != Posterior.model_fields[name].default:
             raise InputError(
-                f"{key}.posterior.{name}: this model trains on profiles, and that setting is for "
+                f"{key}.posterior.{name}: this trains on profiles, and that setting is for "
                 "snapshots. Remove it."
             )

@@ -17,10 +17,8 @@ from ncl.jobs.dns import START_COUNT, RandomStart, Simulate
 from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
 from ncl.jobs.training import (
     FitConstant,
-    FitToProfiles,
+    ProfileTarget,
     Train,
-    TrainOnProfiles,
-    TrainPosterior,
     TrainPrior,
 )
 from ncl.pipeline.flows import expected_flow
@@ -148,15 +146,16 @@ def together(first: Cost, second: Cost) -> Cost:
     return _both(first, second)._replace(memory=first.memory + second.memory)
 
 
-def training(settings: Train, shape: Sequence[int], index: int = 0) -> Cost:
-    """Of the flow and grid at `index` in a mix."""
+def training(settings: Train, shape: Sequence[int]) -> Cost:
+    """Of a training on one case."""
     fields = kept_fields(settings.recipe, len(shape))
     if isinstance(settings, FitConstant):
+        if isinstance(settings.target, ProfileTarget):
+            return _free_runs(settings.target.runs, shape, settings.substeps, 21)
+        assert settings.fit
         passes = 10 * settings.fit.unroll * settings.substeps
         _check_steps(passes, "fitting a constant", "Lower les.substeps")
         return _network(shape, settings.fit.windows, passes, 20)
-    if isinstance(settings, FitToProfiles):
-        return _free_runs(settings.target.runs, shape, settings.substeps, 21)
     stage = "prior" if isinstance(settings, TrainPrior) else "posterior"
     if settings.training.optimizer == "lbfgs" and settings.training.history > _LONGEST_HISTORY:
         raise InputError(
@@ -165,16 +164,14 @@ def training(settings: Train, shape: Sequence[int], index: int = 0) -> Cost:
     _check_steps(settings.training.iterations, "a training", f"Lower {stage}.iterations")
     if isinstance(settings, TrainPrior):
         return _network(shape, settings.training.batch_size, settings.training.iterations, fields)
-    plan = (
-        settings.training_of(index) if isinstance(settings, TrainPosterior) else settings.training
-    )
+    plan = settings.training
     stages = 3 if plan.solver in UNROLLED else 6
     steps = plan.unroll * (plan.substeps or 1)
     remedy = "Lower posterior.iterations, unroll or substeps"
     _check_steps(plan.iterations * steps, "a training", remedy)
     kept = steps * fields if plan.gradient == "direct" else fields
     cost = _network(shape, plan.windows, 1.5 * plan.iterations * steps * stages, 3 * kept)
-    if isinstance(settings, TrainOnProfiles):
+    if isinstance(settings.target, ProfileTarget):
         assert plan.statistics
         skipped = plan.iterations * plan.statistics.skip * (plan.substeps or 1)
         _check_steps(skipped, "a training", "Lower posterior.statistics.skip or the iterations")

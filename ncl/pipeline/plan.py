@@ -80,7 +80,7 @@ class _Planner:
             "windows": evaluation.windows,
             "metrics": self.metrics,
             "spectrum_times": [given.time for given in evaluation.spectra if given.flow == flow],
-            "until": None if self.splits.walls else evaluation.statistics.until,
+            "until": None if flow in self.splits.channels else evaluation.statistics.until,
         }
 
     def _intervals(self, split: str, until: float | None) -> int:
@@ -97,9 +97,9 @@ class _Planner:
         candidate, case, split = test.candidate, test.case, split_of("test", test.case.flow)
         settings = Evaluate(
             recipe=candidate.recipe,
-            runs=self.channels.test_runs(split, case.shape),
+            runs=self.channels.test_runs(case.flow, case.shape),
             given=list(self.channels.given.get(case.flow, {}).items()),
-            correlation_resolution=self.splits.correlation_grid(case.shape),
+            correlation_resolution=self.splits.correlation_grid(case.flow, case.shape),
             **self._forecasts(case.flow, split),
             **self.assembly.rollouts(test.formulation),
         )
@@ -115,12 +115,12 @@ class _Planner:
         groups = defaultdict(list)
         for test, _ in self.evaluations.values():
             # Between walls the error is that of the profiles, which no filter enters.
-            kind = None if self.splits.walls else test.case.filter
+            kind = None if test.case.flow in self.splits.channels else test.case.filter
             groups[test.case.shape, test.case.flow, kind].append(test)
         prices = []
         for (shape, flow, _), tests in groups.items():
             split, given = split_of("test", flow), self.channels.given.get(flow, {})
-            if (runs := self.channels.test_runs(split, shape)) is None:
+            if (runs := self.channels.test_runs(flow, shape)) is None:
                 prices.append(add_pricing(self.assembly, tests))
             elif given or self.splits.has_data(split):
                 prices.append(add_channel_pricing(self.assembly, tests, runs, given))

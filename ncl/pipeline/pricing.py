@@ -97,7 +97,7 @@ def add_pricing(assembly: Assembly, tests: Sequence[Test]) -> tuple[PricedLabels
         windows=config.evaluation.windows,
         horizon=horizon,
         span=span,
-        correlation_resolution=splits.correlation_grid(case.shape),
+        correlation_resolution=splits.correlation_grid(case.flow, case.shape),
         **assembly.on_device,
     )
     data = [assembly.data(case, role)[index] for role, index, _ in used]

@@ -52,9 +52,10 @@ class Splits:
         self.sources: dict[str, list[Source]] = {}
         # The config's key for each split's trajectories.
         self._keys: dict[str, str] = {}
-        self.dimension, self.walls = self._add(
-            TRAINING_FLOW, config.data or (config.flow, config.dns), SPLITS, ""
-        )
+        # The names of the flows that have walls.
+        self.channels: set[str] = set()
+        origin = config.data or (config.flow, config.dns)
+        self.dimension = self._add(TRAINING_FLOW, origin, SPLITS, "")
         # The split that holds each flow's test trajectories.
         self.test_flows = {TRAINING_FLOW: "test"}
         self.shapes = distinct_grids(config.les.resolutions, self.dimension, _GRIDS)
@@ -67,8 +68,8 @@ class Splits:
 
     def _add(
         self, name: str, origin: Data | tuple[Flow, Dns], roles: Sequence[str], prefix: str
-    ) -> tuple[int, bool]:
-        """Returns the flow's dimension, and whether it has walls."""
+    ) -> int:
+        """Returns the flow's dimension."""
         for role in roles:
             split = split_of(role, name)
             if isinstance(origin, Data):
@@ -78,11 +79,11 @@ class Splits:
             else:
                 self._keys[split] = f"{prefix}dns.trajectories.{role}"
                 self.sources[split] = self._simulated(*origin, split, role)
-        if not isinstance(origin, Data):
-            return origin[0].dimension, bool(origin[0].walls)
         found = [source for role in roles for source in self.sources[split_of(role, name)]]
         sources.check_same_flow(found)
-        return len(found[0].shape), found[0].walls
+        if found[0].walls if isinstance(origin, Data) else origin[0].walls:
+            self.channels.add(name)
+        return len(found[0].shape) if isinstance(origin, Data) else origin[0].dimension
 
     def _simulated(self, flow: Flow, dns: Dns, split: str, role: str) -> list[Source]:
         self.flows[split] = flow, dns
@@ -98,15 +99,15 @@ class Splits:
         """Whether the split's flow has a DNS, or was imported."""
         return split not in self.flows or self.flows[split][1].scheme != "none"
 
-    def correlation_grid(self, tested: Shape) -> Shape | None:
+    def correlation_grid(self, flow: str, tested: Shape) -> Shape | None:
         key, stated = (
             "evaluation.correlation_resolution",
             self.config.evaluation.correlation_resolution,
         )
-        if stated is None:
-            return None
-        if self.walls:
+        if stated and self.channels >= self.test_flows.keys():
             raise InputError(f"{key}: correlations are taken in periodic boxes only. Remove it.")
+        if stated is None or flow in self.channels:
+            return None
         shape = per_axis(stated, self.dimension, key)
         if np.remainder(tested, shape).any():
             raise InputError(
@@ -126,10 +127,10 @@ class Splits:
         )
         place = f"{key}.{'data' if other.data else 'flow'}"
         if not isinstance(origin, Data):
-            self._check_alike(origin[0].dimension, bool(origin[0].walls), place)
+            self._check_dimension(origin[0].dimension, place)
         taught = {entry.flow for model in config.models for entry in model.train_on or []}
         roles = SPLITS if other.name in taught else ["test"]
-        self._check_alike(*self._add(other.name, origin, roles, f"{key}."), place)
+        self._check_dimension(self._add(other.name, origin, roles, f"{key}."), place)
         split = self.test_flows[other.name] = split_of("test", other.name)
         own = other.horizon and (other.horizon, f"{key}.horizon")
         self._horizons[split] = own or self._horizons["test"]
@@ -137,11 +138,9 @@ class Splits:
             key = f"{key}.resolutions"
             self.own_grids[other.name] = distinct_grids(other.resolutions, self.dimension, key), key
 
-    def _check_alike(self, dimension: int, walls: bool, key: str) -> None:
+    def _check_dimension(self, dimension: int, key: str) -> None:
         if dimension != self.dimension:
             raise InputError(f"{key}.dimension: must be that of the training flow.")
-        if walls != self.walls:
-            raise InputError(f"{key}.walls: both flows must have walls, or neither.")
 
     def grids(self, flow: str, usual: Sequence[Shape]) -> tuple[Sequence[Shape], str]:
         """A flow's own grids or else the usual ones, and their key."""
@@ -173,9 +172,14 @@ class Splits:
     def have_targets(self, flows: Sequence[str]) -> bool:
         """Whether the commutator is known, as a-priori training needs."""
         splits = [split_of(role, flow) for flow in flows for role in ("train", "valid")]
-        return all(map(self.has_data, splits)) and all(
-            source.has_target for split in splits for source in self._needed(split)
-        )
+        return bool(flows) and all(s.has_target for split in splits for s in self._needed(split))
+
+    def with_data(self, flows: Sequence[str]) -> list[str]:
+        return [flow for flow in flows if self.has_data(split_of("test", flow))]
+
+    def on_snapshots(self, training: Posterior, flows: Sequence[str]) -> list[str]:
+        """With a `statistics` section, the channels among the flows train on profiles instead."""
+        return [flow for flow in flows if not (training.statistics and flow in self.channels)]
 
     def horizon(self, split: str) -> int:
         """The intervals in an evaluation's window."""
@@ -205,16 +209,19 @@ class Splits:
         values = merge(self.config.posterior.model_dump(), model.posterior)
         training = validate(Posterior, values, f"{key}.posterior")
         training.substeps = training.substeps or self.config.les.substeps
-        if not all(self.has_data(split_of("test", flow)) for flow in flows):
+        if self.with_data(flows) != list(flows):
             training.statistics = training.statistics or Matching()
-        if training.statistics:
+        if training.statistics and not self.channels:
+            raise InputError(f"{key}.posterior.statistics: only a flow with walls has profiles.")
+        if not (flows := self.on_snapshots(training, flows)):
             return training
         spans = []
         for index, entry in enumerate(model.train_on or [TrainingFlow()]):
             place, changes = f"{key}.train_on[{index}].posterior", entry.posterior.changes(training)
             own = validate(Posterior, values | changes, place)
             name = f"{place if 'unroll' in changes else 'posterior'}.unroll"
-            spans.append((name, own.unroll * own.max_stride, "train", [entry.flow]))
+            if entry.flow in flows:
+                spans.append((name, own.unroll * own.max_stride, "train", [entry.flow]))
         validated = training.validation_unroll or 0
         spans.append(("posterior.validation_unroll", validated, validated_on, list(flows)))
         for name, span, role, sampled in spans:

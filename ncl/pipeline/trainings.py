@@ -15,11 +15,9 @@ from ncl.errors import InputError
 from ncl.jobs.report import Labels
 from ncl.jobs.training import (
     FitConstant,
-    FitToProfiles,
     Learn,
-    Target,
+    ProfileTarget,
     Train,
-    TrainOnProfiles,
     TrainPosterior,
     TrainPrior,
 )
@@ -141,7 +139,8 @@ class Trainings:
         model, key, flows = member.model, member.key, _flows(member)
         closure, (cases, windows) = self._lineages[model.name].recipe, self._cases(member, usual)
         try:
-            check_boundaries(closure, self.splits.walls)
+            for flow in self.splits.test_flows:
+                check_boundaries(closure, flow in self.splits.channels)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
         if closure.network_precision != "float32" and self.config.les.precision != "float32":
@@ -155,7 +154,7 @@ class Trainings:
             return
         common = {"recipe": closure, **self.assembly.rollouts(formulation)}
         if kind == "fitted":
-            yield self._train(member, cases, self._fit(member, cases[0], common))
+            yield self._train(member, cases, self._fit(member, cases, common))
             return
         (prior, posterior), (priors, posteriors) = self._schedule(member), self._rivals(member)
         validation.check_can_be_ranked(priors, posteriors, key)
@@ -163,56 +162,70 @@ class Trainings:
             longest = max(rival.validation_unroll or 0 for rival in posteriors)
             posterior = posterior.model_copy(update={"validation_unroll": longest})
         for stage, training in (("prior", prior), ("posterior", posterior)):
-            if training.noise and training.iterations and self.splits.walls:
+            if training.noise and training.iterations and self.splits.channels.intersection(flows):
                 raise InputError(f"{key}.{stage}.noise: it needs a periodic box. Set it to 0.")
         if not prior.iterations and not posterior.iterations:
             yield self._untrained(member, usual, formulation)
             return
-        if not self.splits.have_targets(flows) and not posterior.iterations:
+        # A flow without a DNS has no commutators, and joins in a-posteriori.
+        simulated = self.splits.with_data(flows)
+        has_commutators = self.splits.have_targets(simulated)
+        if not has_commutators and not posterior.iterations:
             raise InputError(f"{key}: the data have no commutator. Raise posterior.iterations.")
         for seed in model.training_seeds or self.config.training_seeds:
             start = None
-            if prior.iterations and self.splits.have_targets(flows):
+            if prior.iterations and has_commutators:
                 stated = _trained_by(prior, f"{key}.prior") | self.assembly.on_device
                 scored = validation.of_prior(prior, priors, self.config.les.formulations)
                 first = TrainPrior(recipe=closure, seed=seed, validation=scored, **stated)
                 parent = self._start(member, usual, formulation, "prior", seed)
-                yield (start := self._train(member, cases, first, parent))
+                own = [case for case in cases if case.flow in simulated]
+                yield (start := self._train(member, own, first, parent))
             if posterior.iterations:
-                second = self._second(member, cases[0], posterior, windows, seed=seed, **common)
+                second = self._second(member, cases, posterior, windows, seed=seed, **common)
                 start = start or self._start(member, usual, formulation, "posterior", seed)
                 yield self._train(member, cases, second, start)
 
-    def _target(self, member: Member, training: Posterior, case: Case, role: str) -> Target:
-        if member.model.train_on:
-            raise InputError(
-                f"{member.key}.train_on: training on profiles takes the experiment's own flow "
-                "alone. Remove train_on."
-            )
-        return self.channels.target(training, case.shape, member.key, role)
+    def _targets(
+        self, member: Member, training: Posterior, cases: Sequence[Case], role: str
+    ) -> ProfileTarget | list[ProfileTarget | None] | None:
+        """The profiles of each case that trains on those, in the form that the settings hold."""
+        sampled = self.splits.on_snapshots(training, _flows(member))
+        targets = [
+            None if case.flow in sampled else self.channels.target(training, case, member.key, role)
+            for case in cases
+        ]
+        return targets if len(targets) > 1 and any(targets) else targets[0]
 
-    def _fit(self, member: Member, case: Case, common: dict[str, Any]) -> Train:
+    def _fit(self, member: Member, cases: Sequence[Case], common: dict[str, Any]) -> Train:
         training = self.splits.posterior(member.model, member.key, _flows(member), "train")
-        if training.statistics:
-            return FitToProfiles(target=self._target(member, training, case, "train"), **common)
-        return FitConstant(fit=self.splits.scan(training, _flows(member)), **common)
+        sampled = self.splits.on_snapshots(training, _flows(member))
+        scan = self.splits.scan(training, sampled) if sampled else None
+        return FitConstant(
+            fit=scan, target=self._targets(member, training, cases, "train"), **common
+        )
 
     def _second(
         self,
         member: Member,
-        case: Case,
+        cases: Sequence[Case],
         training: Posterior,
         windows: Sequence[OwnWindows],
         **common: Any,
     ) -> Train:
         _, rivals = self._rivals(member)
-        if training.statistics:
-            check_for_profiles(training, member.key)
-            scored = {"friction_weight": validation.friction_weight(rivals)}
-            target = self._target(member, training, case, "valid").model_copy(update=scored)
-            return TrainOnProfiles(training=training, target=target, **common)
+        sampled = self.splits.on_snapshots(training, _flows(member))
         changes = [own.changes(training) for own in windows]
+        for case, own in zip(cases, changes or [{}], strict=True):
+            if case.flow not in sampled:
+                check_for_profiles(training, member.key, has_snapshots=bool(sampled))
+                check_for_profiles(
+                    Posterior.model_validate(own), f"{member.key}.train_on", has_snapshots=False
+                )
         return TrainPosterior(
+            target=self._targets(
+                member, validation.for_free_runs(training, rivals), cases, "valid"
+            ),
             changes=changes if any(changes) else [],
             validation=validation.of_posterior(rivals, windows),
             **_trained_by(training, f"{member.key}.posterior"),
@@ -237,7 +250,9 @@ class Trainings:
         }
         labels = cases[0].labels(member.model.name).model_copy(update=stated)
         name = cases[0].name(labels)
-        each = (costs.training(settings, case.shape, index) for index, case in enumerate(cases))
+        each = (
+            costs.training(settings.case(index), case.shape) for index, case in enumerate(cases)
+        )
         cost = reduce(costs.together, each)
         is_new = (labels.stage, name) not in self.assembly.jobs
         job = self.assembly.add(labels.stage, name, settings, inputs, cost, {f"models/{name}": "."})

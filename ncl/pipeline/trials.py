@@ -15,8 +15,8 @@ from ncl.config.training import ADAPTIVE
 from ncl.jobs.common import Shape, SpinUp
 from ncl.jobs.dns import Coarsen, Simulate
 from ncl.jobs.evaluation import Evaluate
-from ncl.jobs.settings import mixed, spin_up_of
-from ncl.jobs.training import Adopt, Train, TrainOnProfiles, TrainPosterior, TrainPrior
+from ncl.jobs.settings import spin_up_of
+from ncl.jobs.training import Adopt, Train, TrainPosterior, TrainPrior
 from ncl.pipeline.job import Job
 from ncl.pipeline.leaks import apart_by_seed
 
@@ -87,7 +87,7 @@ def _of_filter(settings: Coarsen) -> Iterator[Trial]:
 
 def _forbids_dropout(job: Job) -> str:
     """These evaluate the closure twice at one state, and count on the same answer."""
-    if not isinstance(job.settings, TrainPosterior | TrainOnProfiles):
+    if not isinstance(job.settings, TrainPosterior):
         return ""
     training = job.settings.training
     if training.solver in ADAPTIVE:
@@ -119,16 +119,22 @@ def _of_model(job: Job, physics: Physics, memory: float) -> Iterator[Trial]:
         yield from (trial(role="metric", part=part) for part in settings.metrics.values())
 
 
+def _cases(job: Job) -> list[tuple[SpinUp | None, list[str]]]:
+    """For each flow and grid that a job runs: its spin-up, or else the addresses of its data."""
+    if isinstance(job.settings, Evaluate):
+        return [(spin_up_of(job.settings), job.inputs["test"])]
+    assert isinstance(job.settings, Train)
+    return [(spin_up_of(own), inputs["train"]) for own, inputs in job.settings.cases(job.inputs)]
+
+
 def _physics_of(job: Job, planned: Mapping[str, Job]) -> list[Physics]:
     """The coarse flows that a job gives or works on."""
     if isinstance(job.settings, Coarsen | Adopt):
         return [job.settings.physics]
-    assert isinstance(job.settings, Train | Evaluate)
-    if spin_up := spin_up_of(job.settings):
-        return [spin_up.physics]
-    role = "train" if isinstance(job.settings, Train) else "test"
-    firsts = (planned[own[0]] for own in mixed(job.settings, role, job.inputs[role]))
-    return [_physics_of(first, planned)[0] for first in firsts]
+    return [
+        spin_up.physics if spin_up else _physics_of(planned[data[0]], planned)[0]
+        for spin_up, data in _cases(job)
+    ]
 
 
 def _transfers(job: Job, planned: Mapping[str, Job]) -> Iterator[Trial]:
@@ -147,8 +153,9 @@ def _trials(job: Job, planned: Mapping[str, Job], memory: float) -> Iterator[Tri
     elif isinstance(job.settings, Coarsen):
         yield from _of_filter(job.settings)
     elif isinstance(job.settings, Train | Evaluate):
-        if spin_up := spin_up_of(job.settings):
-            yield from _of_flow(spin_up, job.settings.precision)
+        for spin_up, _ in _cases(job):
+            if spin_up:
+                yield from _of_flow(spin_up, job.settings.precision)
         for physics in _physics_of(job, planned):
             yield from _of_model(job, physics, memory)
         yield from _transfers(job, planned)

@@ -53,9 +53,13 @@ def of_posterior(rivals: Sequence[Posterior], windows: Sequence[OwnWindows]) -> 
     return [] if all(each == Validation() for each in found) else found
 
 
-def friction_weight(rivals: Sequence[Posterior]) -> float:
-    """That by which the free runs of a training on profiles are scored."""
-    return max(rival.statistics.friction_weight for rival in rivals if rival.statistics)
+def for_free_runs(own: Posterior, rivals: Sequence[Posterior]) -> Posterior:
+    """The settings by which the free runs of a training on profiles are scored."""
+    if not own.statistics:
+        return own
+    weight = max(rival.statistics.friction_weight for rival in rivals if rival.statistics)
+    statistics = own.statistics.model_copy(update={"friction_weight": weight})
+    return own.model_copy(update={"statistics": statistics})
 
 
 def check_can_be_ranked(priors: Sequence[Prior], rivals: Sequence[Posterior], key: str) -> None:

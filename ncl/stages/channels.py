@@ -18,7 +18,7 @@ from ncl.evaluation.snapshots import spread
 from ncl.flows.data import Data, open_data
 from ncl.jobs.common import FreeRuns, Profiles, SpinUp
 from ncl.jobs.settings import CoarseRun
-from ncl.jobs.training import Target, Train
+from ncl.jobs.training import ProfileTarget, Train
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.simulation import Simulation
@@ -96,7 +96,7 @@ def ranked_references(
     return {name: known[name] for name in (DNS, *given, FILTERED_DNS) if name in known}
 
 
-def reference(context: Context[Train], target: Target) -> Reference:
+def reference(context: Context[Train], target: ProfileTarget) -> Reference:
     if target.given:
         return Reference(**dict(target.given))
     statistics, _ = data_statistics(context, "train")[target.name]

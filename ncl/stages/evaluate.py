@@ -47,7 +47,7 @@ def run(context: Context[Evaluate]) -> None:
     found: dict[str, Any] = {**description(closure), "own_metrics": {}, "warnings": []}
     u: Tensor
     if settings.windows:
-        [data] = hardware.snapshots(context, "test", ["u", "commutator"], device)
+        data = hardware.snapshots(context, "test", ["u", "commutator"], device)
         u, span = data.on_device("u", data.firsts[:1]), data.mean_interval
         evaluation = Evaluation(
             closure,

@@ -20,7 +20,7 @@ from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import open_data
 from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
-from ncl.jobs.settings import Settings, mixed
+from ncl.jobs.settings import Settings
 from ncl.jobs.training import Train
 from ncl.pipeline import memory
 from ncl.pipeline.job import Job
@@ -180,15 +180,16 @@ def data_budget(context: Context[Settings], device: torch.device) -> float:
 
 
 def snapshots(
-    context: Context[Train | Evaluate], role: str, variables: Sequence[str], device: torch.device
-) -> list[Snapshots]:
-    """A split's coarse data by flow and grid, with those of `variables` that they have."""
-    groups = mixed(context.settings, role, context.job.input_folders(role))
-    dtype, budget = getattr(torch, context.settings.precision), data_budget(context, device)
-    found = []
-    for folders in groups:
-        trajectories = [open_data(folder / "data.zarr") for folder in folders]
-        found.append(Snapshots(trajectories, variables, device, dtype, budget / len(groups)))
-    if any(data.streamed for data in found):
+    context: Context[Train | Evaluate],
+    role: str,
+    variables: Sequence[str],
+    device: torch.device,
+    share: float = 1,
+) -> Snapshots:
+    """A split's coarse data, which may take this share of the memory for data."""
+    trajectories = [open_data(folder / "data.zarr") for folder in context.job.input_folders(role)]
+    dtype, budget = getattr(torch, context.settings.precision), share * data_budget(context, device)
+    data = Snapshots(trajectories, variables, device, dtype, budget)
+    if data.streamed:
         log.info("Streaming the %s data from disk.", role)
-    return found
+    return data

@@ -1,31 +1,21 @@
 """Trains a closure on the commutator, or takes in the weights that one starts from."""
 
-from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors.torch import load_file
-from torch import nn
 
 from ncl.closures.building import build_closure
 from ncl.closures.weights import save_closure
 from ncl.errors import InputError
-from ncl.evaluation.metrics import prior_errors
-from ncl.evaluation.snapshots import Snapshots, spread
 from ncl.flows.building import build_flow
-from ncl.jobs.training import Adopt, TrainPrior, Validation
-from ncl.learning.losses import prior_loss
-from ncl.learning.mixing import Task, seed_of
-from ncl.learning.sampling import prior_batch
-from ncl.learning.validation import snapshot_loss
+from ncl.jobs.training import Adopt, TrainPrior
+from ncl.learning.mixing import seed_of
+from ncl.learning.targets import commutators
 from ncl.stages import hardware, training
 from ncl.stages.context import Context
 from ncl.stages.own_parts import own_loss
 from ncl.store import weights
-
-_VALIDATION_SNAPSHOTS = 256
 
 
 def _adopt(context: Context[Adopt]) -> None:
@@ -46,30 +36,17 @@ def _adopt(context: Context[Adopt]) -> None:
 
 
 def _train(context: Context[TrainPrior]) -> None:
-    device, given = hardware.set_up(context), context.settings
-    settings, variables = given.training, ["u", "commutator"]
-    scored = given.validation or Validation(projected=settings.projected)
-    trains, valids = (hardware.snapshots(context, s, variables, device) for s in ("train", "valid"))
-    closures = training.tied_closures(context, [train.flow for train in trains], device)
-
-    def task(index: int, closure: nn.Module, train: Snapshots, valid: Snapshots) -> Task:
-        flow, seed = train.flow, seed_of(given.seed, index)
-        held_out = spread(np.arange(len(valid)), _VALIDATION_SNAPSHOTS)
-        loss = partial(prior_loss, closure, flow, own=own_loss(given.own_loss, flow))
-
-        def validate() -> float:
-            if scored.own_loss:
-                alike = settings.model_copy(update={"projected": scored.projected})
-                return snapshot_loss(partial(loss, alike), valid, held_out)
-            return prior_errors(closure, flow, valid, held_out)[scored.projected]
-
-        batches = partial(prior_batch, train, flow.grid, settings, seed)
-        plain = Task(closure, partial(loss, settings), batches, validate)
-        return training.with_noise(plain, flow, settings.noise, seed)
-
-    tasks = list(map(task, count(), closures, trains, valids))
-    history = training.train(context, tasks, any(train.streamed for train in trains))
-    training.save(context, closures[0], history)
+    device, cases = hardware.set_up(context), training.cases(context)
+    closures, tasks, is_streamed = training.tied_closures(cases, device), [], False
+    for index, (case, closure) in enumerate(zip(cases, closures, strict=True)):
+        train, valid = (
+            hardware.snapshots(case, role, ["u", "commutator"], device, 1 / len(cases))
+            for role in ("train", "valid")
+        )
+        seed, own = seed_of(case.settings.seed, index), own_loss(case.settings.own_loss, train.flow)
+        tasks.append(commutators.task(closure, case.settings, seed, train, valid, own))
+        is_streamed |= train.streamed
+    training.save(context, closures[0], training.train(context, tasks, is_streamed))
 
 
 def run(context: Context[Any]) -> None:

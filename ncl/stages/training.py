@@ -3,13 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure, save_closure
@@ -22,7 +21,6 @@ from ncl.jobs.settings import CoarseRun, spin_up_of
 from ncl.jobs.training import Learn, Train, TrainPrior
 from ncl.learning.loop import History, Loop
 from ncl.learning.mixing import Task, tie, together
-from ncl.learning.noise import NoiseDamping
 from ncl.solver.equations import NavierStokes
 from ncl.stages.context import Context, Progress
 from ncl.store.files import write_json
@@ -53,30 +51,23 @@ def starting_closure(
     return build_closure(settings.recipe, flow).to(device, dtype)
 
 
-def tied_closures(
-    context: Context[Train], flows: Sequence[NavierStokes], device: torch.device
-) -> list[nn.Module]:
-    """A closure for each flow, all with the weights of the first."""
-    first, *others = (starting_closure(context, flow, device) for flow in flows)
+def cases(context: Context[Any]) -> list[Context[Any]]:
+    """For each flow and grid, the context of a training on that one alone."""
+    return [
+        replace(context, settings=settings, job=context.job.model_copy(update={"inputs": inputs}))
+        for settings, inputs in context.settings.cases(context.job.inputs)
+    ]
+
+
+def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list[nn.Module]:
+    """A closure for each case, all with the weights of the first."""
+    first, *others = (starting_closure(case, flow_of(case, "train"), device) for case in cases)
     return [first, *(tie(closure, first) for closure in others)]
 
 
-def with_noise(task: Task, flow: NavierStokes, amplitude: float, seed: int) -> Task:
-    if not amplitude:
-        return task
-    noise = NoiseDamping(task.model, flow, amplitude)
-    loss, batches = partial(noise.loss, task.loss), partial(noise.batch, task.batches, seed)
-    return task._replace(loss=loss, batches=batches)
-
-
-def train(
-    context: Context[Learn],
-    tasks: Sequence[Task],
-    streamed: bool = False,
-    carried: Mapping[str, Tensor] | None = None,
-) -> History:
+def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
     settings, stamps = context.settings.training, []
-    model, loss, batches, validate = together(tasks)
+    model, loss, batches, validate, carried = together(tasks)
 
     def report(iteration: int, value: float) -> None:
         stamps.append(time.perf_counter())
@@ -96,14 +87,15 @@ def train(
 
 
 def save(context: Context[Train], closure: nn.Module, history: History, **extra: Any) -> None:
-    settings = context.settings
+    settings, first = context.settings, cases(context)[0]
+    has_data = not spin_up_of(first.settings)
     scores = dict(history.validation)
     error = scores[history.best_iteration] if history.losses else min(scores.values())
     if math.isfinite(error):
         log.info("Kept weights with a validation error of %.4g.", error)
     details = {
-        "physics": identity(physics_of(context, "train")),
-        "filter": "none" if spin_up_of(settings) else context.header("train").attributes["filter"],
+        "physics": identity(physics_of(first, "train")),
+        "filter": first.header("train").attributes["filter"] if has_data else "none",
         "stage": context.job.stage,
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,
         "precision": settings.precision,

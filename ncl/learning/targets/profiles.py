@@ -1,13 +1,16 @@
 """Training on a channel's profiles: a few runs go on from one iteration to the next."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ncl.config.training import Posterior
+from ncl.errors import InputError
+from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.references import Reference
+from ncl.jobs.training import ProfileTarget
 from ncl.learning.rollout import integrate
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.profiles import friction_reynolds, plane_moments, profiles
@@ -17,14 +20,34 @@ from ncl.solver.stepping import advance
 _MEAN_GAIN = 4.0
 # A run whose peak speed has grown by this factor has blown up, and starts again.
 _RUNAWAY = 10
+_TRIAL_INTERVALS = 25
 
 
-def score(
-    statistics: Mapping[str, Any], target: Reference, flow: NavierStokes, friction_weight: float
-) -> float:
-    """Of a free run. The profiles alone barely see the friction, which lies in their first cell."""
-    stress = statistics["friction_reynolds"] / target.friction_reynolds
-    return sum(target.errors(statistics, flow)) / 2 + friction_weight * (stress * stress - 1) ** 2
+def scorer(
+    equation: Equation,
+    flow: NavierStokes,
+    target: ProfileTarget,
+    reference: Reference,
+    starts: Tensor,
+    substeps: int,
+) -> Callable[[], float]:
+    """Gives the distance of free runs from the reference. Refuses a step that no run survives."""
+    runs = target.runs
+    free = FreeRun(equation, flow, starts, runs.interval, substeps, runs.burn_in, runs.samples)
+    if cause := free.step_too_long():
+        trial = FreeRun(flow, flow, starts, runs.interval, substeps, 0, _TRIAL_INTERVALS)
+        if trial.statistics()["state"] == "blown_up":
+            raise InputError(cause)
+
+    def error() -> float:
+        statistics = free.statistics()
+        # The profiles alone barely see the friction, which lies in their first cell.
+        stress = statistics["friction_reynolds"] / reference.friction_reynolds
+        friction = target.friction_weight * (stress * stress - 1) ** 2
+        found = sum(reference.errors(statistics, flow)) / 2 + friction
+        return found if math.isfinite(found) else math.inf
+
+    return error
 
 
 class ProfileLoss:
