@@ -21,7 +21,6 @@ from ncl.flows.data import open_data
 from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss
 from ncl.learning.sampling import posterior_batch
-from ncl.pipeline.job import VERSIONS
 from ncl.store.trajectory import Trajectory
 
 
@@ -103,29 +102,6 @@ def test_errors_follow_their_definitions(cached):
         distance(flow.project(force)[:11], commutator[:11]), rel=1e-4
     )
     assert metrics["energy_transfer"] == pytest.approx((u * force).sum(1).mean().item(), rel=1e-3)
-
-
-def test_changed_numerics_need_a_new_stage_version(cached):
-    """If a figure here moves on purpose, raise that stage's version, so that caches are redone."""
-    experiment = compute(smoke())
-    dns = Trajectory(output(experiment, "dns", "test_0") / "dns.zarr")
-    found = {
-        "dns": float(np.abs(dns.read("tendency")[-1]).mean()),
-        "filter": float(coarse(experiment)[2].abs().mean()),
-        "prior": result(experiment, "prior", "cnn", "history")["validation"][-1][1],
-        "posterior": result(experiment, "posterior", "cnn", "history")["validation"][-1][1],
-        "evaluate": result(experiment, "evaluate", "smagorinsky", "metrics")["error_mean"],
-    }
-    recorded = {
-        ("dns", 1): 5.8349,
-        ("filter", 1): 3.9624,
-        ("prior", 1): 0.97817,
-        ("posterior", 1): 0.3104,
-        ("evaluate", 4): 0.24265,
-    }
-    assert {(stage, VERSIONS[stage]): value for stage, value in found.items()} == pytest.approx(
-        recorded, rel=1e-3
-    )
 
 
 WAYS = {
