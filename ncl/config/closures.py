@@ -14,19 +14,27 @@ Activation = Literal["identity", "tanh", "relu", "gelu", "silu"]
 
 
 class ConstantOptions(Section):
+    always_stated = ["constant"]
+
     constant: NonNegative = 0.1
 
 
 class WALEOptions(ConstantOptions):
+    always_stated = []
+
     constant: NonNegative = 0.5
 
 
 class AMDOptions(ConstantOptions):
+    always_stated = []
+
     constant: NonNegative = 0.3
 
 
 class CNNOptions(Section):
     """`channels` lists the hidden widths; the other lists have one more entry, for the output."""
+
+    always_stated = ["channels", "radii", "activations", "biases"]
 
     channels: Listed[Count] = [24, 24, 24, 24]
     radii: Some[Annotated[Whole, Field(le=_LARGEST_RADIUS)]] = [2]
@@ -55,36 +63,50 @@ class CNNOptions(Section):
 
 
 class DynamicOptions(Section):
+    always_stated = ["clipping"]
+
     clipping: Literal["local", "mean"] = "local"
     test_width: Annotated[Positive, Field(gt=1)] = 2
 
 
 class AttentionOptions(CNNOptions):
+    always_stated = [*CNNOptions.always_stated, "patch", "heads", "head_channels"]
+
     patch: Count = 8
     heads: Count = 4
     head_channels: Count = 8
 
 
 class FNOOptions(Section):
+    always_stated = ["channels", "modes"]
+
     channels: Some[Count] = [16, 16, 16, 16]
     modes: Count = 8
 
 
 class CNOOptions(Section):
+    always_stated = ["channels", "radius"]
+
     channels: Some[Count] = [16, 32]
     radius: Annotated[Count, Field(le=_LARGEST_RADIUS)] = 1
 
 
 class EquivariantOptions(Section):
+    always_stated = ["channels", "radius"]
+
     channels: Some[Count] = [4, 4, 4, 4]
     radius: Annotated[Count, Field(le=_LARGEST_RADIUS)] = 2
 
 
 class TensorBasisOptions(Section):
+    always_stated = ["channels"]
+
     channels: Some[Count] = [32, 32]
 
 
 class StressOptions(Section):
+    always_stated = ["channels", "blocks"]
+
     channels: Count = 24
     blocks: Annotated[Count, Field(le=1000)] = 4
     bound: Positive | None = None

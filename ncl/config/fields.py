@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -89,6 +89,9 @@ class Section(BaseModel):
     """A group of settings that refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", validate_default=True, defer_build=True)
+    # Users' keys and files hold these settings even at their defaults, so a released list never
+    # changes. A new setting does not belong in it.
+    always_stated: ClassVar[list[str]] = []
 
     @model_validator(mode="before")
     @classmethod

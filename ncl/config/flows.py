@@ -28,20 +28,28 @@ Length = Annotated[Positive, AfterValidator(_within_range), BeforeValidator(_mul
 
 
 class LinearOptions(Section):
+    always_stated = ["rate"]
+
     rate: Number = 0.1
 
 
 class BandOptions(Section):
+    always_stated = ["power", "lowest", "highest"]
+
     power: NonNegative = 0.1
     lowest: Count = 1
     highest: Count = 2
 
 
 class PressureGradientOptions(Section):
+    always_stated = ["force"]
+
     force: Number = 1
 
 
 class ConstantFluxOptions(Section):
+    always_stated = ["bulk_velocity"]
+
     bulk_velocity: Number = 15.7
 
 
@@ -98,6 +106,8 @@ class Forcing(Sinusoid):
 
 
 class Initial(Section):
+    always_stated = ["peak_wavenumber", "energy", "snapshot", "perturbation"]
+
     kind: Annotated[str, built_in_or_own("initial field", ["random", "snapshot", *STARTS])] = (
         "random"
     )
@@ -117,6 +127,8 @@ class Initial(Section):
 
 
 class Flow(Section):
+    always_stated = ["dimension", "lengths", "reynolds", "forcing", "initial"]
+
     dimension: Annotated[Count, Field(ge=2, le=3)] = 2
     lengths: Some[Length] = [1]
     reynolds: Positive = 2000

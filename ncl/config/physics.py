@@ -11,6 +11,8 @@ from ncl.config.parts import Part
 class Sinusoid(Section):
     """Kolmogorov's forcing."""
 
+    always_stated = ["amplitude", "wavenumber", "drag"]
+
     amplitude: Number = 5
     wavenumber: Count = 4
     drag: NonNegative = 0

@@ -51,6 +51,8 @@ def _filter(value: Any) -> "str | Named":
 
 
 class Trajectories(Section):
+    always_stated = ["train", "valid", "test"]
+
     train: Annotated[Whole, Field(le=_MOST_TRAJECTORIES)] = 3
     valid: Annotated[Whole, Field(le=_MOST_TRAJECTORIES)] = 1
     test: Annotated[Count, Field(le=_MOST_TRAJECTORIES)] = 1
@@ -62,6 +64,11 @@ class ExtraFilter(Section):
 
 
 class Dns(Section):
+    always_stated = [
+        "resolution", "store_resolution", "burn_in", "duration", "save_interval", "cfl",
+        "precision", "trajectories", "extra_filters",
+    ]  # fmt: skip
+
     scheme: Literal["staggered", "spectral", "none"] = "staggered"
     resolution: Resolution = [256]
     store_resolution: Resolution | None = [64]
@@ -77,6 +84,8 @@ class Dns(Section):
 class Stored(Section):
     """An imported trajectory, or the part of it from `start` to `stop` in its own time."""
 
+    always_stated = ["start", "stop"]
+
     path: str
     start: Number | None = None
     stop: Number | None = None
@@ -88,12 +97,16 @@ class Stored(Section):
 
 
 class Data(Section):
+    always_stated = ["train", "valid"]
+
     train: Listed[Stored] = []
     valid: Listed[Stored] = []
     test: Some[Stored]
 
 
 class Les(Section):
+    always_stated = ["resolutions", "filters", "formulations", "substeps", "precision"]
+
     resolutions: Distinct[Resolution] = [[32]]
     filters: Distinct[Annotated[str | Named, BeforeValidator(_filter)]] = ["face"]
     formulations: Distinct[Literal["consistent", "inconsistent"]] = ["consistent"]
@@ -121,6 +134,8 @@ class TrainingFlow(Section):
 
 
 class Model(Section):
+    always_stated = ["options", "prior", "posterior", "training_seeds"]
+
     name: Name
     closure: Annotated[str, built_in_or_own("closure", BUILT_INS)]
     options: dict[str, Any] | None = None
@@ -155,6 +170,8 @@ class GivenSpectrum(Spectrum):
 class OtherFlow(Section):
     """A further flow: overrides of the experiment's own, or imported data."""
 
+    always_stated = ["flow", "dns"]
+
     name: Name
     flow: dict[str, Any] | None = None
     dns: dict[str, Any] | None = None
@@ -170,6 +187,8 @@ class OtherFlow(Section):
 
 
 class Evaluation(Section):
+    always_stated = ["horizon", "windows", "finer_resolutions", "test_flows"]
+
     horizon: Positive = 0.27
     windows: Count = 8
     worth: bool = True
@@ -200,6 +219,11 @@ class Runtime(Section):
 
 
 class Config(Runtime):
+    always_stated = [
+        "name", "seed", "training_seeds", "deterministic", "flow", "dns", "data", "les", "models",
+        "prior", "posterior", "evaluation",
+    ]  # fmt: skip
+
     name: Name = "default"
     seed: Whole = 0
     training_seeds: Distinct[Whole] = [0]

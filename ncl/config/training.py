@@ -52,11 +52,18 @@ class Integration(Section):
 
 
 class Training(Optimisation):
+    always_stated = [
+        "iterations", "optimizer", "learning_rate", "final_learning_rate", "warmup",
+        "weight_decay", "clip", "history", "validate_every", "patience", "loss",
+    ]  # fmt: skip
+
     loss: Annotated[str, built_in_or_own("loss", LOSSES)] = "relative"
     noise: NonNegative = 0
 
 
 class Prior(Training):
+    always_stated = [*Training.always_stated, "batch_size", "projected", "augment"]
+
     iterations: Whole = 1500
     learning_rate: Positive = 3e-3
     batch_size: Count = 16
@@ -65,6 +72,13 @@ class Prior(Training):
 
 
 class Posterior(Training, Integration):
+    always_stated = [
+        *Training.always_stated, "solver", "gradient", "substeps", "rtol", "atol", "max_steps",
+        "windows", "unroll", "initial_unroll", "max_stride", "segments", "continuity_weight",
+        "energy_weight", "enstrophy_weight", "spectrum_weight", "validation_windows",
+        "validation_unroll",
+    ]  # fmt: skip
+
     iterations: Whole = 60
     learning_rate: Positive = 1e-4
     windows: Count = 5
