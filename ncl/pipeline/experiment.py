@@ -15,7 +15,7 @@ from ncl.pipeline.named_paths import NamedPaths
 from ncl.pipeline.plan import plan
 from ncl.store import locks, migrations
 from ncl.store.artifact import STORE
-from ncl.store.files import read_json, write_bytes, write_json
+from ncl.store.files import write_bytes, write_json
 from ncl.store.ledger import Damaged
 
 LOCK = Path(".jobs", "holder")
@@ -97,9 +97,8 @@ class Experiment:
 
 def read_plan(folder: Path) -> list[Entry]:
     """The jobs of the config that last ran in an experiment's folder."""
-    stored = read_json(folder / PLAN, "plan")
     try:
-        jobs = migrations.planned_jobs(stored, folder)
+        jobs = migrations.read_plan(folder / PLAN)["jobs"]
         return [Entry(**{name: job[name] for name in Entry.model_fields}) for job in jobs]
     except (KeyError, TypeError, ValidationError):
         raise Damaged(f"{folder / PLAN} is damaged.") from None
@@ -107,4 +106,4 @@ def read_plan(folder: Path) -> list[Entry]:
 
 def read_named(folder: Path) -> list[str]:
     """The addresses of other results, which that config names by a path."""
-    return list(read_json(folder / PLAN, "plan").get("named", []))
+    return list(migrations.read_plan(folder / PLAN)["named"])

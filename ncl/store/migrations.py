@@ -1,13 +1,19 @@
-"""Reads what earlier releases stored in other ways than today's."""
+"""Reads what earlier releases stored in other ways than today's.
+
+The first release also kept no checksums in results, checkpoints and weights. That needs no
+migration, since their readers check a checksum only where one is stated.
+"""
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ncl.config.parts import ON_PATH
 from ncl.errors import InputError
@@ -15,6 +21,7 @@ from ncl.store import RESULTS
 from ncl.store.artifact import RECORD, STORE
 from ncl.store.files import digest, read_json, write_json
 from ncl.store.layout import Header
+from ncl.store.ledger import Checksum, Damaged
 
 # Evaluations and reports have been corrected since, so none of theirs would be of use.
 _STAGES_KEYED_BY_TEXT = ("dns", "filter", "prior", "posterior")
@@ -22,7 +29,7 @@ _STAGES_KEYED_BY_TEXT = ("dns", "filter", "prior", "posterior")
 _PRESENT_KEY = "present_key"
 
 
-def first_fingerprint(header: Header) -> str:
+def _first_fingerprint(header: Header) -> str:
     """The fingerprint that `ncl import` gave these values, before stores had a checksum."""
     stated = {
         key: header.attributes.get(key) for key in ("lengths", "viscosity", "forcing", "filter")
@@ -41,11 +48,36 @@ def first_fingerprint(header: Header) -> str:
     return content.hexdigest()[:16]
 
 
-def planned_jobs(plan: Mapping[str, Any], folder: Path) -> list[dict[str, Any]]:
-    """A plan of version 1 lists a marker for each job, with the job's file beside it."""
-    return plan.get("jobs") or [
+def is_intact_without_checksum(header: Header) -> bool:
+    """Whether a store of the first release is unedited, as far as that can be told.
+
+    An imported one has its fingerprint to be checked against. One that a job wrote has nothing.
+    """
+    is_from_a_job = "key" in header.attributes.get("provenance", {})
+    return is_from_a_job or _first_fingerprint(header) == str(header.attributes["fingerprint"])
+
+
+def checksum_of_unnoted_chunk(file: Path, size: int, dtype: np.dtype) -> Checksum:
+    """The checksum of the first bytes of a chunk, in a DNS that the first release paused.
+
+    Its checkpoints have no ledger, so the only damage that can be seen is a gap.
+    """
+    content = file.read_bytes()[:size] if file.exists() else b""
+    if len(content) < size or np.isnan(np.frombuffer(content, dtype)).any():
+        raise Damaged(f"{file} is lost or damaged.")
+    return Checksum().extended(content)
+
+
+def read_plan(file: Path) -> dict[str, Any]:
+    """An experiment's plan of any version, with today's entries `jobs` and `named`.
+
+    Version 1 lists a marker for each job, with the job's file beside it.
+    """
+    plan, folder = read_json(file, "plan"), file.parents[1]
+    jobs = plan.get("jobs") or [
         read_json((folder / name).with_suffix(".json"), "plan") for name in plan["markers"]
     ]
+    return {"jobs": jobs, "named": plan.get("named", [])}
 
 
 def _as_formerly_stated(stated: Any) -> Any:
@@ -123,8 +155,7 @@ class EarlierKeys:
     @cached_property
     def _planned(self) -> set[str]:
         with suppress(OSError, InputError, KeyError, TypeError):
-            jobs = planned_jobs(read_json(self.plan, "plan"), self.plan.parents[1])
-            return {job["key"] for job in jobs}
+            return {job["key"] for job in read_plan(self.plan)["jobs"]}
         return set()
 
     def find(self, key: str, settings: Any, inputs: Any, unkeyed: Sequence[Path]) -> str:

@@ -8,7 +8,7 @@ from ncl.errors import InputError
 from ncl.store.files import digest
 from ncl.store.layout import Header, content_checksum, read_header
 from ncl.store.ledger import checksum_of
-from ncl.store.migrations import first_fingerprint
+from ncl.store.migrations import is_intact_without_checksum
 from ncl.store.notes import NOTES, remembered
 
 EDITED = "edited-"
@@ -22,10 +22,7 @@ def true_fingerprint(header: Header) -> str:
     if "checksum" in attributes:
         is_intact = attributes["checksum"] == found
     else:
-        # What the first release's own jobs wrote has nothing to be checked against.
-        is_intact = "key" in attributes.get("provenance", {}) or (
-            first_fingerprint(header) == stated
-        )
+        is_intact = is_intact_without_checksum(header)
     return stated if is_intact else EDITED + found
 
 

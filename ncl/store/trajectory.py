@@ -13,7 +13,8 @@ import zarr
 
 from ncl.store.files import write_bytes
 from ncl.store.layout import STAGGERING, content_checksum, read_header, stated_physics
-from ncl.store.ledger import Checksum, Damaged, ledger_over
+from ncl.store.ledger import Checksum, ledger_over
+from ncl.store.migrations import checksum_of_unnoted_chunk
 
 # Large enough to write quickly, small enough to read single snapshots from at random.
 _CHUNK_BYTES = 2**21
@@ -78,15 +79,12 @@ class TrajectoryWriter:
         return f"{variable}/{snapshot // self._chunk}" + ".0" * len(self._field)
 
     def _take_over(self) -> None:
-        """Checkpoints of the first release have no ledger, so only gaps can be seen there."""
+        """Makes sure that the ledger covers every snapshot that is already written."""
         for name, first in product(self._variables, range(0, self.written, self._chunk)):
             file = self.path / self._chunk_name(name, first)
             size = min(self._chunk, self.written - first) * self._size
             if self._ledger[file].size != size:
-                content = file.read_bytes()[:size] if file.exists() else b""
-                if len(content) < size or np.isnan(np.frombuffer(content, self._dtype)).any():
-                    raise Damaged(f"{file} is lost or damaged.")
-                self._ledger[file] = Checksum().extended(content)
+                self._ledger[file] = checksum_of_unnoted_chunk(file, size, self._dtype)
 
     def _create(
         self, name: str, shape: Any, chunks: Any, dtype: Any, dimensions: list[str]
