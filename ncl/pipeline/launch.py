@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from snakemake.io import ancient
-
 from ncl.pipeline import capacity, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
@@ -61,7 +59,9 @@ class Launch:
 
     def request(self, markers: Iterable[str]) -> list[str]:
         """As a rule's inputs. A marker's date says nothing, so only a job that runs counts."""
-        return [marker if marker in self._due else ancient(marker) for marker in markers]
+        return [
+            marker if marker in self._due else self.engine.undated(marker) for marker in markers
+        ]
 
     def request_view(self, place: str) -> list[str]:
         job = self.by_place[place]
@@ -72,12 +72,12 @@ class Launch:
         return self.request([job.marker])
 
     def _run(self, execute: Callable[[Callable[[], None]], None]) -> None:
-        experiment, workflow = self.experiment, self.engine.workflow
+        experiment = self.experiment
         terminal = Terminal(self.by_marker, self.by_place, self.engine)
-        with self._held, self.engine.filtering_screen(terminal):
+        with self._held, self.engine.filtering_screen(terminal.receive):
             execute(lambda: self._start(terminal))
             wanted = self.engine.outputs(due_only=False) & self.by_marker.keys()
-            if workflow.output_settings.dryrun or not wanted:
+            if self.engine.is_dry_run or not wanted:
                 return
             if not self._started:
                 self._start(terminal)

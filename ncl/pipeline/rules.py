@@ -14,7 +14,7 @@ from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
-from ncl.pipeline import capacity, memory, resources, views
+from ncl.pipeline import capacity, memory, resources, slurm, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import FROZEN, LOG, MARKER, STAGES, Job
@@ -31,8 +31,8 @@ def _as_typed(engine: Engine, given: Mapping[str, Any]) -> Mapping[str, Any]:
     for path in engine.own_config_files():
         with suppress(InputError):
             typed = merge(typed, read_yaml(path))
-    for path in engine.workflow.overwrite_configfiles or []:
-        typed = merge(typed, read_yaml(Path(path)))
+    for path in engine.config_file_arguments():
+        typed = merge(typed, read_yaml(path))
     typed |= {key: text for key, text in engine.config_arguments().items() if is_safe_name(text)}
     # A module may have been given any one section.
     for section in (typed, *(typed.values() if engine.is_module else ())):
@@ -63,14 +63,14 @@ class Pipeline:
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         # What the wildcard `experiment` may be. Other experiments' files are plain inputs.
         self.name = "[^/]+"
-        if workflow.is_main_process:
+        if self.engine.is_main_process:
             with plain_errors():
                 self.engine.check_paths()
                 experiment = Experiment(_config(self.engine, config))
                 self.launch = Launch(experiment, self.engine)
             self.name = re.escape(experiment.config.name)
             self.engine.allow_remote_threads(experiment.config.threads)
-            self.engine.watch_slurm_jobs()
+            self.engine.before_slurm_run(slurm.notice_every_end)
         else:
             memory.pass_on_slurm_limit()
         for stage in STAGES:

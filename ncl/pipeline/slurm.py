@@ -2,14 +2,13 @@
 
 The executor compares a job's state with a list of endings, and takes all else for running. It so
 waits for ever on `CANCELLED by 1000`, on `PREEMPTED`, and on a job that Slurm has forgotten.
-After a query that fails, it loses sight of all its jobs, and the run never ends either.
 """
 
 import shlex
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
 from functools import cache
-from typing import Any
+
+from ncl.pipeline.engine import SlurmCheck, SlurmJob, SlurmStates, review_slurm_checks
 
 _HELD = {"REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _UNFINISHED = _HELD | {
@@ -20,85 +19,66 @@ _UNFINISHED = _HELD | {
 _CHECKS_UNTIL_LOST = 3
 
 
-def _state(states: Mapping[str, str] | None, job_id: str) -> str | None:
+def _state(states: SlurmStates, number: str) -> str | None:
     """A task of an array may be listed under the array's own number."""
     states = states or {}
-    return states.get(job_id) or states.get(job_id.partition("_")[0])
+    return states.get(number) or states.get(number.partition("_")[0])
+
+
+async def _queue(check: SlurmCheck) -> SlurmStates:
+    """The states that Slurm's controller has for this run."""
+    command = ["squeue", "--noheader", "--all", "--array", "--states=all", "--format=%i|%T"]
+    command += ["--name", check.run_name]
+    if check.spans_clusters:
+        command.append("--clusters=all")
+    states = await check.query(shlex.join(command))
+    if states is None:
+        return None
+    # In a federation, a revoked entry stands for a job that another cluster has taken.
+    return {number: state for number, state in states.items() if state != "REVOKED"}
 
 
 class _Watch:
     """Takes a second look at the jobs that the executor goes on waiting for."""
 
-    def __init__(self, query: Any, check: Any) -> None:
-        self._query, self._check = query, check
-        self._reported: Mapping[str, str] | None = None
+    def __init__(self) -> None:
         self._absences: Counter[str] = Counter()
         self._held: set[str] = set()
 
-    async def query(self, *arguments: Any) -> Any:
-        """Runs the executor's own query, and keeps the states that it finds."""
-        answer = await self._query(*arguments)
-        self._reported = answer[0]
-        return answer
-
-    async def _queue(self, executor: Any) -> Mapping[str, str] | None:
-        """The states that Slurm's controller has for this run, or None if it does not answer."""
-        command = ["squeue", "--noheader", "--all", "--array", "--states=all", "--format=%i|%T"]
-        command += ["--name", executor.run_uuid]
-        if executor._submitted_job_clusters:
-            command.append("--clusters=all")
-        states, _ = await self._query(shlex.join(command), executor.logger)
-        if states is None:
-            return None
-        # In a federation, a revoked entry stands for a job that another cluster has taken.
-        return {job_id: state for job_id, state in states.items() if state != "REVOKED"}
-
-    async def check(self, executor: Any, jobs: list[Any]) -> AsyncIterator[Any]:
-        """Reports each job that has ended, and yields the others."""
-        # Its warning promises that Slurm resumes a preempted job, which not every cluster does.
-        executor._preemption_warning = True
-        waiting = [job async for job in self._check(executor, jobs)]
-        if self._reported is None:
-            waiting = jobs
-        queue = None
-        if any(self._is_in_doubt(job.external_jobid) for job in waiting):
-            queue = await self._queue(executor)
-        for job in waiting:
-            job_id = job.external_jobid
-            state = self._settled_state(job_id, queue)
+    async def review(self, check: SlurmCheck) -> list[SlurmJob]:
+        """Reports each job that has ended, and returns the others."""
+        queue, unfinished = None, []
+        if any(_state(check.reported, job.number) not in _UNFINISHED for job in check.waiting):
+            queue = await _queue(check)
+        for job in check.waiting:
+            number = job.number
+            state = self._settled_state(number, _state(check.reported, number), queue)
             if state == "COMPLETED":
-                executor.report_job_success(job)
+                job.succeed()
             elif state is None or state in _UNFINISHED:
-                if state in _HELD and job_id not in self._held:
-                    self._held.add(job_id)
-                    executor.logger.warning(
-                        f"Slurm holds job {job_id} as {state}. The run waits for "
-                        f"`scontrol release {job_id}` or `scancel {job_id}`."
-                    )
-                yield job
+                unfinished.append(job)
             else:
-                message = f"Slurm's job {job_id} has ended as '{state}'. "
-                executor.report_job_error(job, message, aux_logs=[str(job.aux["slurm_logfile"])])
+                job.fail(f"Slurm's job {number} has ended as '{state}'. ")
+            if state in _HELD and number not in self._held:
+                self._held.add(number)
+                check.warn(
+                    f"Slurm holds job {number} as {state}. The run waits for "
+                    f"`scontrol release {number}` or `scancel {number}`."
+                )
+        return unfinished
 
-    def _is_in_doubt(self, job_id: str) -> bool:
-        return _state(self._reported, job_id) not in _UNFINISHED
-
-    def _settled_state(self, job_id: str, queue: Mapping[str, str] | None) -> str | None:
+    def _settled_state(self, number: str, reported: str | None, queue: SlurmStates) -> str | None:
         """The queue has the last word, since Slurm may have put a preempted job back into it."""
-        reported = _state(self._reported, job_id)
-        is_final = not self._is_in_doubt(job_id) or (reported or "").startswith("CANCELLED")
-        state = reported if is_final else _state(queue, job_id) or reported
+        is_final = reported in _UNFINISHED or (reported or "").startswith("CANCELLED")
+        state = reported if is_final else _state(queue, number) or reported
         if state:
-            self._absences.pop(job_id, None)
+            self._absences.pop(number, None)
         elif queue is not None:
-            self._absences[job_id] += 1
-        return "unknown to Slurm" if self._absences[job_id] >= _CHECKS_UNTIL_LOST else state
+            self._absences[number] += 1
+        return "unknown to Slurm" if self._absences[number] >= _CHECKS_UNTIL_LOST else state
 
 
 @cache
 def notice_every_end() -> None:
-    import snakemake_executor_plugin_slurm as plugin
-
-    watch = _Watch(plugin.query_job_status, plugin.Executor.check_active_jobs)
-    plugin.query_job_status = watch.query
-    plugin.Executor.check_active_jobs = lambda executor, jobs: watch.check(executor, jobs)
+    """A job that Slurm ends in any way then fails, and is retried like any other."""
+    review_slurm_checks(_Watch().review)

@@ -1,21 +1,15 @@
 """What a run prints: a line per job, and at the end what it found."""
 
-import logging
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from snakemake_interface_logger_plugins.common import LogEvent
-
 from ncl.errors import InputError
 from ncl.jobs.training import Train
-from ncl.pipeline.engine import Engine
+from ncl.pipeline.engine import Engine, Message
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import Job
 from ncl.store.files import read_json, readable_time
-
-_WORTH_READING = ("Nothing to be done", "This was a dry-run", "has been submitted")
-_SAID_IN_OTHER_WORDS = ("CalledProcessError in file", "Exiting because", "Shutting down")
 
 
 @contextmanager
@@ -42,21 +36,21 @@ def _outcome(job: Job) -> str:
     return ", ".join(parts)
 
 
-class Terminal(logging.Filter):
-    """Stands between Snakemake and the screen. Snakemake's own log file still gets everything."""
+class Terminal:
+    """Stands between Snakemake and the screen."""
 
     def __init__(self, jobs: Mapping[str, Job], places: Collection[str], engine: Engine) -> None:
         self.jobs, self.places, self.engine = jobs, places, engine
-        self.settings = engine.workflow.output_settings
         self._finished = self._due = 0
         # The stamps of results that are due only because one before them is being repaired.
         self._kept: dict[str, str] = {}
 
     def _say(self, text: str) -> None:
-        if not self.settings.quiet:
+        if not self.engine.is_quiet:
             # A job's progress bar may be on this line.
             erase = "\r\x1b[K" if sys.stderr.isatty() else ""
-            print(erase + text, file=sys.stdout if self.settings.stdout else sys.stderr, flush=True)
+            stream = sys.stdout if self.engine.prints_to_stdout else sys.stderr
+            print(erase + text, file=stream, flush=True)
 
     def begin(self, experiment: Experiment, due: Sequence[Job]) -> None:
         self._due = len(due)
@@ -72,41 +66,35 @@ class Terminal(logging.Filter):
         else:
             self._say(f"Results: {experiment.folder.absolute()}")
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        details = vars(record)
-        event, job_id = details.get("event"), details.get("jobid", details.get("job_id"))
-        output = "" if job_id is None else self.engine.first_output(job_id)
-        if output in self.jobs:
-            self._tell(event, self.jobs[output], record)
-        if self.settings.verbose or self.settings.printshellcmds:
+    def receive(self, message: Message) -> bool:
+        """Tells of ncl's own jobs, and returns whether Snakemake's words are to be shown too."""
+        is_job = message.output in self.jobs
+        if is_job:
+            self._tell(self.jobs[message.output], message)
+        if self.engine.is_verbose:
             return True
-        if output in self.jobs or (output in self.places and event != LogEvent.JOB_ERROR):
+        if is_job or (message.output in self.places and message.event != "failed"):
             return False
         if not self.engine.is_whole_workflow:
             return True
-        text = record.getMessage()
-        if record.levelno > logging.INFO:
-            return not any(words in text for words in _SAID_IN_OTHER_WORDS)
-        is_plan = event == LogEvent.RUN_INFO and self.settings.dryrun and not self._finished
-        return is_plan or any(words in text for words in _WORTH_READING)
+        is_plan = message.event == "plan" and self.engine.is_dry_run and not self._finished
+        return is_plan or message.is_news
 
-    def _tell(self, event: LogEvent | None, job: Job, record: logging.LogRecord) -> None:
-        if event == LogEvent.JOB_INFO and self.settings.dryrun:
+    def _tell(self, job: Job, message: Message) -> None:
+        if message.event == "job" and self.engine.is_dry_run:
             self._finished += 1
             self._say(f"Would run {job.title}")
-        elif event == LogEvent.JOB_FINISHED and job.artifact().is_current():
+        elif message.event == "finished" and job.artifact().is_current():
             self._finished += 1
             is_kept = self._kept.get(job.marker) == job.artifact().stamp
             outcome = "still valid" if is_kept else _outcome(job)
             self._say(f"[{self._finished}/{self._due}] {job.title}: {outcome}")
             # What a cluster job prints reaches only its log.
-            if self.engine.workflow.non_local_exec and not is_kept:
+            if self.engine.submits_jobs and not is_kept:
                 cause = read_json(job.output / "record.json").get("unused_gpu")
                 if cause:
                     self._say(f"WARNING: {job.title} ran on the CPU. {cause}")
-        elif event == LogEvent.JOB_ERROR:
-            # A scheduler's own log and verdict, such as TIMEOUT.
-            logs, verdict = " and ".join(vars(record)["log"]), vars(record)["rule_msg"] or ""
-            self._say(f"{job.title} failed. See {logs}")
-            if verdict := verdict.partition("For further error details")[0]:
-                self._say(verdict)
+        elif message.event == "failed":
+            self._say(f"{job.title} failed. See {' and '.join(message.logs)}")
+            if message.verdict:
+                self._say(message.verdict)
