@@ -4,12 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
-from experiments import call, summary
+from experiments import call, summary, write_config
 from support import ROOT
 
-pytestmark = pytest.mark.slow
+from ncl.store.weights import shipped
+
 CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
@@ -28,6 +31,31 @@ def repository(tmp_path_factory):
     return folder
 
 
+def test_the_wheel_runs_away_from_the_checkout(repository, tmp_path):
+    """It borrows the dependencies of this Python, so only the build backend is downloaded."""
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+    call([*pip, "wheel", "--no-deps", repository], tmp_path, env=CLEAN)
+    [wheel] = tmp_path.glob("*.whl")
+    venv, study = tmp_path / "venv", tmp_path / "study"
+    python, ncl = venv / "bin" / "python", venv / "bin" / "ncl"
+    call([sys.executable, "-m", "venv", "--without-pip", venv], tmp_path, env=CLEAN)
+    call([*pip, "--python", python, "install", "--no-deps", wheel], tmp_path, env=CLEAN)
+    # Python does not read the `.pth` files of a folder that is added so, such as the checkout's.
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    call([ncl, "init", study], tmp_path, env=CLEAN)
+    config = write_config(study, models=[], dns={"trajectories": {"train": 0, "valid": 0}})
+    call([ncl, "run", "--configfile", config], study, env=CLEAN)
+    assert [row["model"] for row in summary(study)] == ["none"]
+    assert "Ranking" in (study / "results" / "smoke" / "report.html").read_text()
+    listing = "from ncl.store.weights import shipped; print(*shipped().values(), sep='\\n')"
+    weights = [Path(line) for line in call([python, "-c", listing], study, env=CLEAN).splitlines()]
+    assert all(file.is_relative_to(packages) for file in weights)
+    assert [file.read_bytes() for file in weights] == [f.read_bytes() for f in shipped().values()]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_ncl_runs_in_any_folder(source, repository, tmp_path):
     package = f"git+{repository.as_uri()}"
@@ -48,6 +76,7 @@ def test_an_installed_ncl_runs_in_any_folder(source, repository, tmp_path):
     shutil.rmtree(tmp_path / "venv")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
 def test_the_conda_environment_runs_the_smoke_workflow(repository, tmp_path):
     prefix = ["--prefix", tmp_path / "env"]

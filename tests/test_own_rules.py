@@ -41,6 +41,21 @@ def snakemake(folder, *arguments, succeeds=True):
     return ncl(folder, "run", *arguments, *options, succeeds=succeeds)
 
 
+def test_a_rule_of_the_users_gets_the_result_that_the_config_names(tmp_path):
+    host(tmp_path, HOSTS["module"] + RULES)
+
+    def viscosity_after(*arguments):
+        assert "the host's own handler" in snakemake(tmp_path, "a.txt", *arguments)
+        return yaml.safe_load((tmp_path / "a.txt").read_text())["viscosity"]
+
+    assert viscosity_after() == 1 / 500
+    assert viscosity_after("--config", "ncl={flow: {reynolds: 250}}") == 1 / 250
+    before = computed(tmp_path)
+    # The first DNS is older than the rule's output, and is still in the store.
+    assert viscosity_after() == 1 / 500
+    assert computed(tmp_path) == before
+
+
 @pytest.mark.parametrize("route", ["module", "include"])
 @pytest.mark.slow
 def test_a_rule_after_a_stage_reruns_exactly_when_its_input_changes(route, tmp_path):

@@ -27,25 +27,45 @@ def error_over_no_closures(name, fine, shape, start, dt, steps, ratio):
     return learned / plain
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "flow"),
+    ("cells", "dt", "spin_up", "steps", "ratio"),
+    [(256, 5e-4, 200, 40, 2), pytest.param(512, 2.5e-4, 800, 200, 5, marks=pytest.mark.slow)],
+)
+@pytest.mark.parametrize("name", ["stress_2d_64", "stress_2d"])
+def test_the_2d_weights_follow_a_new_dns_far_better_than_no_closure(
+    name, cells, dt, spin_up, steps, ratio
+):
+    flow = published_flow((cells, cells))
+    if name == "stress_2d":
+        flow = ncl.NavierStokes(flow.grid, 1 / 4000, ncl.Kolmogorov(3, 2))
+    start = ncl.advance(flow, ncl.random_field(flow.grid, peak_wavenumber=12, seed=5), dt, spin_up)
+    assert error_over_no_closures(name, flow, (64, 64), start, dt, steps, ratio) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("cells", "reynolds", "peak", "dt", "spin_up", "steps"),
     [
-        ("stress_2d_64", published_flow((512, 512))),
-        ("stress_2d", ncl.NavierStokes(ncl.Grid((512, 512)), 1 / 4000, ncl.Kolmogorov(3, 2))),
+        (48, 1000, 2, 5e-3, 80, 20),
+        pytest.param(96, 2000, 3, 2.5e-3, 200, 60, marks=pytest.mark.slow),
     ],
 )
-def test_the_2d_weights_follow_a_new_dns_far_better_than_no_closure(name, flow):
-    start = ncl.advance(flow, ncl.random_field(flow.grid, peak_wavenumber=12, seed=5), 2.5e-4, 800)
-    assert error_over_no_closures(name, flow, (64, 64), start, 2.5e-4, 200, 5) < 0.2
+def test_the_3d_weights_follow_a_new_dns_better_than_no_closure(
+    cells, reynolds, peak, dt, spin_up, steps
+):
+    flow = ncl.NavierStokes(ncl.Grid((cells,) * 3), 1 / reynolds)
+    start = ncl.random_field(flow.grid, peak_wavenumber=peak, energy=0.5, seed=5)
+    start = ncl.advance(flow, start, dt, spin_up)
+    assert error_over_no_closures("stress_3d", flow, (cells // 4,) * 3, start, dt, steps, 4) < 0.6
 
 
-@pytest.mark.slow
-def test_the_3d_weights_follow_a_new_dns_better_than_no_closure():
-    flow = ncl.NavierStokes(ncl.Grid((96, 96, 96)), 1 / 2000)
-    start = ncl.random_field(flow.grid, peak_wavenumber=3, energy=0.5, seed=5)
-    start = ncl.advance(flow, start, 2.5e-3, 200)
-    assert error_over_no_closures("stress_3d", flow, (24, 24, 24), start, 2.5e-3, 60, 4) < 0.6
+def test_the_channel_weights_give_the_force_that_they_were_released_with():
+    own = ncl.load_pretrained("channel_550").grid
+    grid = ncl.Grid((16, 32, 8), (math.pi / 2, 2, math.pi / 4), walls=True, faces=own.faces)
+    flow = ncl.NavierStokes(grid, 1 / 546.74, ncl.ConstantFlux(18.4))
+    u = ncl.channel_start(grid, bulk_velocity=18.4)
+    force = ncl.load_pretrained("channel_550", flow, network_precision="float32")(u)
+    work = (force * u).mean((0, 2, 3, 4))
+    assert work.tolist() == pytest.approx([-12.2609, -0.644708, -5.94622], rel=1e-4)
 
 
 @pytest.mark.slow

@@ -53,11 +53,11 @@ def members(group):
             continue
 
 
-def interrupt(folder, stage, sign, delay):
-    """Starts the plain command, and signals it a while after the stage's first checkpoint."""
+def interrupt(folder, stage, sign, delay, targets=()):
+    """Starts the command, and signals it a while after the stage's first checkpoint."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(
-        command(), cwd=folder, env=child_environment(), start_new_session=True, **quiet
+        command(*targets), cwd=folder, env=child_environment(), start_new_session=True, **quiet
     )
     try:
         while not (saved := list(folder.glob(f"results/_store/{stage}/*/partial-*/latest.*"))):
@@ -71,6 +71,17 @@ def interrupt(folder, stage, sign, delay):
     job = saved[0].parents[1]
     assert not (job / "output").exists(), "the job had finished before the signal"
     return job.name
+
+
+def test_a_dns_that_is_killed_resumes_to_the_same_bits(tmp_path, monkeypatch):
+    one_dns = {"models": [], "dns": {"duration": 8, "trajectories": {"train": 0, "valid": 0}}}
+    expected = run_in(tmp_path / "whole", monkeypatch, smoke(**one_dns))
+    write_config(tmp_path, checkpoint_seconds=0.05, **one_dns)
+    key = interrupt(tmp_path, "dns", signal.SIGKILL, delay=0.1, targets=["dns"])
+    snakemake(tmp_path, "dns")
+    assert numbers(tmp_path) == expected
+    [log] = tmp_path.glob(f"results/smoke/logs/dns/*{key}.log")
+    assert re.search("Resuming from step [1-9]", log.read_text())
 
 
 @pytest.fixture(scope="module")

@@ -170,6 +170,17 @@ def test_a_new_grid_keeps_the_dns_and_a_new_reynolds_number_does_not(copy):
     assert re.search(r"run_dns +3", snakemake(copy, "-n", "--config", "flow={reynolds: 6e2}"))
 
 
+def test_forcerun_repeats_a_stage_and_what_is_built_on_it_and_nothing_else(finished, copy):
+    before = computed(copy)
+    printed = snakemake(copy, "posterior", "--forcerun", "prior")
+    assert re.findall(r"^\[\d/2\] (\w+) cnn", printed, re.MULTILINE) == ["prior", "posterior"]
+    repeated = sorted(name.split("/")[0] for name, _ in computed(copy).items() - before.items())
+    assert repeated == ["posterior", "prior"]
+    assert numbers(copy) == numbers(finished)
+    # Their two evaluations were not asked for, and no longer count as done.
+    assert re.search(r"evaluate +2 +0 +0 +2", ncl(copy, "status"))
+
+
 @pytest.mark.slow
 def test_forcing_a_stage_recomputes_it_and_what_follows(finished, copy):
     before = computed(copy)
