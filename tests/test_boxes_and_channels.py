@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from experiments import compute, output, result, tiny
-from test_channel_pipeline import GIVEN, interrupted
+from test_channel_pipeline import GIVEN, interrupted, table
 
 import ncl
 from ncl.config.schema import merge
@@ -79,6 +79,20 @@ def test_one_closure_trains_on_a_boxs_snapshots_and_a_channels_profiles_at_once(
     name = "channel_only_posterior_8x{}_face_consistent_seed0"
     assert result(experiment, "evaluate", name.format(8), "metrics")["error_mean"] > 0
     assert result(experiment, "evaluate", name.format(6), "metrics")["profile_error"] > 0
+
+
+def test_one_report_holds_the_rows_of_a_box_and_of_a_channel(evaluated, sketched):
+    model = {"name": "joint", "closure": "vreman", "train_on": BOTH}
+    experiment = compute(both(model, evaluation={"statistics": {"until": 0.2}}), "plots")
+    box, channel = (table(experiment, "summary", model="joint", test_flow=f)[0] for f in BOTH)
+    for name in ("error_mean", "derivative_skewness", "free_spectrum_error"):
+        assert (bool(box[name]), channel[name]) == (True, "")
+    assert (box["profile_error"], bool(channel["profile_error"])) == ("", True)
+    assert box["free_survival_time"] == channel["free_survival_time"] == "0.2"
+    assert {row["test_flow"] for row in table(experiment, "channel")} == {"channel"}
+    assert {row["test_flow"] for row in table(experiment, "statistics")} == {"training"}
+    text = (output(experiment, "plots") / "summary.txt").read_text()
+    assert "joint, fitted is scored on the profiles of mine, which it was fitted to" in text
 
 
 def test_such_a_training_resumes_with_the_same_bits(evaluated, monkeypatch):

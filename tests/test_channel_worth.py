@@ -8,12 +8,14 @@ from test_channel_pipeline import GIVEN, WITHOUT_DNS, column, miniature, table
 
 import ncl
 from ncl.config.walls import stretched_faces
+from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.channel_ladder import ChannelCourse, longest_free_pace, on_rows_of, refined
 from ncl.evaluation.pricing import Pace, paces
 from ncl.evaluation.references import Reference
 from ncl.pipeline.plan import plan
 
 GRID = ncl.Grid((8, 16, 6), (3, 2, 1), True, stretched_faces(16, 2, 2.0))
+LONG = AveragingPeriod(1, 150, 40)
 
 
 def heights(grid):
@@ -73,7 +75,9 @@ def test_the_ladder_converges_to_poiseuille_flow_at_second_order():
     grid = ncl.Grid((4, 6), (20, 2), walls=True)
     flow, y = ncl.NavierStokes(grid, 1, ncl.PressureGradient(1)), np.linspace(0, 1, 2001)
     exact = Reference(1, {"U": (y, y * (1 - y / 2))})
-    course = ChannelCourse(flow, torch.zeros(1, 2, 4, 6).double(), exact, 0.25, 20, 2)
+    course = ChannelCourse(
+        flow, torch.zeros(1, 2, 4, 6).double(), exact, AveragingPeriod(0.25, 20, 2)
+    )
     grids = (grid, refined(grid, 3, 1e-9))
     flows = (ncl.NavierStokes(finer, 1, flow.forcing) for finer in grids)
     coarse, fine = map(course.price_rung, flows)
@@ -89,7 +93,7 @@ def test_a_rough_start_does_not_shorten_a_rungs_step():
     exact = Reference(20**0.5, {"U": (y, y * (1 - y / 2) / 0.05**0.5)})
     noise = torch.randn(1, 2, 8, 8, generator=torch.Generator().manual_seed(0)).double()
     calm, rough = (
-        ChannelCourse(flow, size * noise, exact, 1, 150, 40).price_rung(flow) for size in (0, 50)
+        ChannelCourse(flow, size * noise, exact, LONG).price_rung(flow) for size in (0, 50)
     )
     assert rough["step"] == calm["step"]
     assert rough["error_mean"] == pytest.approx(calm["error_mean"], rel=0.01)
@@ -102,7 +106,7 @@ def test_a_speed_that_does_no_harm_does_not_shorten_a_rungs_step():
     for force in (0.005, 0.5):
         flow, friction = ncl.NavierStokes(grid, viscosity, ncl.PressureGradient(force)), force**0.5
         exact = Reference(friction / viscosity, {"U": (y, y * (1 - y / 2) * friction / viscosity)})
-        steps.append(ChannelCourse(flow, rest, exact, 1, 150, 40).price_rung(flow)["step"])
+        steps.append(ChannelCourse(flow, rest, exact, LONG).price_rung(flow)["step"])
     assert steps[0] == steps[1]
 
 

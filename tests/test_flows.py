@@ -13,7 +13,7 @@ from support import ROOT, distance
 
 import ncl
 from examples import fno_forcing, whole_study
-from ncl.config.columns import MEASURES
+from ncl.columns import summary_columns
 from ncl.config.flows import FORCINGS
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
@@ -132,10 +132,11 @@ def test_evaluate_gives_the_numbers_of_the_summary(model, cached, sketched):
     if model == "smagorinsky":
         closure = ncl.make_closure(model, data.flow, constant=float(row["constant"]))
     found = ncl.evaluate(closure, data, horizon=0.1, windows=3, substeps=2)
-    wanted = {name: float(row[name]) for name in MEASURES if row[name]}
+    measures = summary_columns([])
+    wanted = {name: float(row[name]) for name in measures if row[name]}
     # It comes from training, not from these data.
     wanted.pop("validation_error", None)
-    assert {n: found[n] for n in MEASURES if found[n] is not None} == pytest.approx(
+    assert {n: found[n] for n in measures if found[n] is not None} == pytest.approx(
         wanted, rel=1e-5, abs=1e-6
     )
 

@@ -7,7 +7,7 @@ import pytest
 
 from ncl.report import gains
 from ncl.report.gains import gain
-from ncl.report.study import Entry
+from ncl.report.study import Replicates
 
 
 def run(errors, seconds):
@@ -29,14 +29,16 @@ LADDER = [steady(0.1, 1), steady(0.01, 10)]
 
 
 def test_the_gain_is_exact_on_a_ladder_that_follows_a_power_law():
-    found = gain(Entry([run(0.03, 2)]), [run(error, error**-1.5) for error in (0.1, 0.01, 0.001)])
+    found = gain(
+        Replicates([run(0.03, 2)]), [run(error, error**-1.5) for error in (0.1, 0.01, 0.001)]
+    )
     assert found[:2] == (pytest.approx(0.03**-1.5 / 2), "")
 
 
 def test_a_rung_that_is_both_dearer_and_worse_does_not_flatter_a_closure():
-    closure, useless = Entry([steady(0.03, 1)]), [steady(0.03, 50), run(math.inf, 0.1)]
+    closure, useless = Replicates([steady(0.03, 1)]), [steady(0.03, 50), run(math.inf, 0.1)]
     assert gain(closure, LADDER + useless).value == gain(closure, LADDER).value
-    assert gain(Entry([run(math.inf, 1)]), LADDER) is None
+    assert gain(Replicates([run(math.inf, 1)]), LADDER) is None
 
 
 @pytest.mark.parametrize(
@@ -53,11 +55,11 @@ def test_a_rung_that_is_both_dearer_and_worse_does_not_flatter_a_closure():
     ],
 )
 def test_a_win_or_a_loss_is_claimed_only_beyond_the_interval(closure, verdict):
-    assert gain(Entry([closure]), LADDER).compared_with("it").startswith(verdict)
+    assert gain(Replicates([closure]), LADDER).compared_with("it").startswith(verdict)
 
 
 def test_one_trajectory_gives_no_interval():
-    found = gain(Entry([run(0.02, [1, 1.1])]), [run(0.1, [1, 1.1]), run(0.01, [10, 11])])
+    found = gain(Replicates([run(0.02, [1, 1.1])]), [run(0.1, [1, 1.1]), run(0.01, [10, 11])])
     assert np.isnan([found.low, found.high]).all()
     assert found.compared_with("it").startswith("cannot be judged")
 
@@ -75,11 +77,11 @@ def test_the_interval_covers_the_true_gain(seeds, samples, is_paired, monkeypatc
         errors = error * (1 + hardness + chance.normal(0, 0.03, samples))
         return run(errors, seconds * np.exp(step + rounds))
 
-    truth, covered = gain(Entry([run(0.28, 5)]), [run(*pair) for pair in truths]).value, []
+    truth, covered = gain(Replicates([run(0.28, 5)]), [run(*pair) for pair in truths]).value, []
     for _ in range(200):
         hardness = chance.normal(0, 0.1, samples) if is_paired else 0
         luck = chance.normal(0, 0.04, seeds) if seeds > 1 else [0]
-        closure = Entry([measured(0.28 * (1 + each), 5, hardness) for each in luck])
+        closure = Replicates([measured(0.28 * (1 + each), 5, hardness) for each in luck])
         found = gain(closure, [measured(*pair, hardness) for pair in truths], is_paired)
         covered.append(found.low <= truth <= found.high)
     assert 0.9 <= np.mean(covered) <= 0.99

@@ -10,13 +10,13 @@ from test_channel_statistics import FLOW, moments
 
 import ncl
 from ncl.evaluation import channel
+from ncl.evaluation.assessment import Assessment
 from ncl.evaluation.references import Reference
 from ncl.evaluation.sampling import jackknife, memory
-from ncl.evaluation.scores import Evaluation
 from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.statistics import correlation_time
 from ncl.report import channels, curve_errors, intervals, statistics
-from ncl.report.study import Entry
+from ncl.report.study import Replicates
 
 
 def coverage(means, margins, truth):
@@ -84,7 +84,9 @@ def ensemble():
     saved = [ncl.face_average(u := ncl.advance(fine, u, 0.005, 4), (12, 12)) for _ in range(25)]
     held = [Held(fields, coarse) for fields in torch.stack(saved, 1).numpy()]
     data = Snapshots(held, ["u"], torch.device("cpu"), torch.float32, math.inf)
-    return Evaluation(None, data, 0.1, 4, 3, "consistent").measure()
+    assessment = Assessment(None, data.flow, "consistent", 3)
+    assessment.add_forecasts(data, 0.1, 4)
+    return assessment.measure()
 
 
 @pytest.mark.parametrize("count", [2, 4, 12])
@@ -115,7 +117,9 @@ def test_the_correlation_time_of_a_turbulent_flow(ensemble, count):
     for chosen in np.random.default_rng(count).integers(300, size=(400, count)):
         samples = jackknife(lambda kept, chosen=chosen: crossing(chosen[kept]), count)
         means.append(crossing(chosen))
-        margins.append(Entry([{"correlation_time_samples": samples}]).margin("correlation_time"))
+        margins.append(
+            Replicates([{"correlation_time_samples": samples}]).margin("correlation_time")
+        )
     assert 0.9 < coverage(means, np.array(margins), ensemble["correlation_time"]) < 0.99
 
 

@@ -1,16 +1,22 @@
 """The measures and the loss's terms, on fields whose values are known."""
 
 import math
+import subprocess
+import sys
+from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
-from support import noise
+from support import ROOT, noise
 
 import ncl
+from ncl import columns
 from ncl.config.training import Posterior
 from ncl.evaluation import metrics
-from ncl.evaluation.scores import Evaluation
+from ncl.evaluation.assessment import Assessment
+from ncl.evaluation.averaging import AveragingPeriod
+from ncl.evaluation.measures.survival import survival_time
 from ncl.evaluation.snapshots import Snapshots
 from ncl.learning.losses import posterior_loss
 
@@ -47,9 +53,48 @@ class Steady:
         return self.u[snapshots].copy()
 
 
-def measured(closure, *trajectories, horizon=0.1, windows=2):
+def measured(closure, *trajectories, horizon=0.1, windows=2, until=None):
     data = Snapshots(trajectories, ["u"], torch.device("cpu"), torch.float64, math.inf)
-    return Evaluation(closure, data, horizon, windows, 4, "consistent").measure()
+    assessment = Assessment(closure, data.flow, "consistent", 4)
+    assessment.add_forecasts(data, horizon, windows, until=until)
+    return assessment.measure()
+
+
+def test_the_measures_are_known_without_torch_as_their_files_declare_them():
+    program = "import sys, ncl.columns as c; print('torch' in sys.modules, len(c.COLUMNS))"
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    modules = (import_module(f"ncl.evaluation.measures.{p.stem}") for p in columns.MEASURE_FILES)
+    declared = [m._replace(observer=None) for each in modules for m in each.MEASURES if m.column]
+    assert printed.split() == ["False", str(len(declared))]
+    assert set(columns.COLUMNS) == set(declared)
+    assert len({measure.name for measure in declared}) == len(declared)
+
+
+def test_the_docs_name_every_column():
+    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert [measure.name for measure in columns.COLUMNS if f"`{measure.name}`" not in text] == []
+
+
+@pytest.mark.parametrize("overtone", [-0.3, 0, 0.5])
+def test_the_derivative_skewness_of_a_steady_oblique_shear(overtone):
+    """The slope `a cos s + b cos 2s` has the moments `(a^2 + b^2) / 2` and `3 a^2 b / 4`."""
+    phases = [sum(GRID.points(component)).double() for component in (0, 1)]
+    along, across = (s.sin() + overtone * (2 * s).sin() for s in phases)
+    found = measured(None, Steady(torch.stack([along, -across])[None], [0, 0.1]))
+    a, b = laplacian_rate(1) ** 0.5, overtone * laplacian_rate(2) ** 0.5
+    skewness = 0.75 * a**2 * b / ((a**2 + b**2) / 2) ** 1.5
+    assert found["derivative_skewness"] == pytest.approx(skewness, abs=1e-5)
+
+
+@pytest.mark.parametrize(("rate", "lasts"), [(1, 2), (2, 1.1), (9, 0.2)])
+def test_a_free_run_survives_equally_long_in_a_box_and_between_walls(rate, lasts):
+    """Under the force `rate * u`, a shear's energy grows a hundredfold in `2.3 / rate`."""
+    in_a_box = measured(lambda u: rate * u, Steady(shear(1), [0, 0.1, 0.2, 0.3, 0.4]), until=2)
+    channel = ncl.NavierStokes(ncl.Grid((16, 16), 2 * math.pi, walls=True), 1e-9)
+    assessment = Assessment(lambda u: rate * u, channel, "consistent", 4)
+    assessment.add_profiles(shear(1), AveragingPeriod(0.1, 0, 2), 20, {})
+    for found in (in_a_box, assessment.measure()):
+        assert (found["free_survival_time"], found["free_duration"]) == pytest.approx((lasts, 2))
 
 
 def test_backscatter_is_the_share_of_the_exchange_that_feeds_shells():
@@ -105,8 +150,8 @@ def test_energy_transfer_does_not_depend_on_the_order_of_sums(device, shape):
 def test_survival_ends_at_the_first_failure_of_the_worst_trajectory():
     times, reference = np.tile(np.arange(5.0), (2, 1)), np.ones((2, 5))
     energy = np.array([[1, 1, 1, 1, np.nan], [1, 1, 2.1, 1, 1]])
-    assert metrics.survival_time(times, reference, reference) == 4
-    assert metrics.survival_time(times, energy, reference) == 1
+    assert survival_time(times, reference, 2) == 4
+    assert survival_time(times, energy, 2) == 1
 
 
 def steady_loss(windows, **settings):

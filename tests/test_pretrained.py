@@ -11,7 +11,7 @@ from support import ROOT, distance
 import ncl
 from benchmarks.measuring import published_flow
 from ncl.errors import InputError
-from ncl.evaluation.free_run import FreeRun
+from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 
 
 def error_over_no_closures(name, fine, shape, start, dt, steps, ratio):
@@ -76,7 +76,9 @@ def test_the_channel_weights_restore_the_friction_in_a_box_that_they_never_saw()
     start = ncl.advance(flow, ncl.channel_start(grid, bulk_velocity=18.4), 1e-3, 8000)
     les = ncl.LES(flow, ncl.load_pretrained("channel_550", flow, network_precision="float32"))
     learned, plain = (
-        FreeRun(equation, flow, start, 0.04, 20, 25, 50).statistics()["friction_reynolds"]
+        averaged_run(equation, flow, start, AveragingPeriod(0.04, 25, 50), 20)[0][
+            "friction_reynolds"
+        ]
         for equation in (les, flow)
     )
     assert abs(learned - 546.74) < 0.5 * abs(plain - 546.74)

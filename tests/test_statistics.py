@@ -22,7 +22,7 @@ from ncl.evaluation import statistics
 from ncl.pipeline.job import Job
 from ncl.report import curve_errors, tables
 from ncl.report.gallery import latex
-from ncl.report.study import Case, Entry
+from ncl.report.study import Ranking, Replicates
 from ncl.stages import plots, runner
 
 FINE = ncl.Grid((512, 8), (3.0, 0.7))
@@ -115,6 +115,7 @@ def run_beside_a_power_law(rates, factor):
     return {
         "model": "none",
         "stage": "none",
+        "features": ["data", "periodic"],
         "lengths": [math.pi, 1],
         "samples": {"dissipation": [rates]},
         "reference_samples": {"dissipation": [[1, 2, 1]]},
@@ -126,14 +127,16 @@ def run_beside_a_power_law(rates, factor):
 def test_the_errors_of_curves_are_their_known_distances():
     # The first and the last lie outside the grid's shells, and the others between them.
     given = {"time": 2, "wavenumbers": [1, 3, 7, 20], "energies": [5, 10 / 9, 10 / 49, 5]}
-    seeds = Entry([run_beside_a_power_law([1, 3, 0], 100), run_beside_a_power_law([1, 2, 1], 1)])
+    seeds = Replicates(
+        [run_beside_a_power_law([1, 3, 0], 100), run_beside_a_power_law([1, 2, 1], 1)]
+    )
     found = {row["statistic"]: row for row in curve_errors.of_entry(seeds, [given])}
     values = {name: row["value"] for name, row in found.items()}
     expected = {"dissipation_error": 0.25, "spectrum_error": 1, "given_spectrum_error": 1}
     assert values == pytest.approx(expected)
     assert found["given_spectrum_error"]["reference"] == pytest.approx(1)
 
-    lost = Case([Entry([run_beside_a_power_law([1, math.nan, math.nan], math.nan)])])
+    lost = Ranking([Replicates([run_beside_a_power_law([1, math.nan, math.nan], math.nan)])])
     assert curve_errors.table(lost, [given])[1:] == [
         ["no closure", *["blows up"] * 3],
         ["filtered DNS", "0", "0", "1"],

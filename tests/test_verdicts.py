@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import ncl
-from ncl.evaluation.scores import description
+from ncl.evaluation.assessment import Assessment
 from ncl.report import statistics
 from ncl.report.channels import Channel
-from ncl.report.study import Case, Entry
+from ncl.report.study import Ranking, Replicates
 from ncl.report.style import Style
 
 NOISE = np.array([0, 0.01, -0.01, 0.005])
@@ -18,21 +18,22 @@ NOISE = np.array([0, 0.01, -0.01, 0.005])
 def row(model, samples, seed=None, error=(0, 0.1, 0.2, 1), **measures):
     labels = {"model": model, "stage": "none" if seed is None else "prior", "seed": seed}
     run = {"times": [0, 1, 2, 3], "error": error, "survival_time": 3, "duration": 3}
+    run["features"] = ["data"]
     return {**labels, **run, "error_mean": np.mean(samples), "error_samples": samples, **measures}
 
 
-def case(*models):
-    return Case([Entry(rows if isinstance(rows, list) else [rows]) for rows in models])
+def ranking(*models):
+    return Ranking([Replicates(rows if isinstance(rows, list) else [rows]) for rows in models])
 
 
 def test_the_verdict_compares_trajectory_by_trajectory():
     rivals = row("b", [1.1, 5.11, 9.1]), row("c", [3, 4, 9]), row("none", [11, 15, 19.1])
-    verdict = case(row("a", [1, 5, 9]), *rivals).verdict()
+    verdict = ranking(row("a", [1, 5, 9]), *rivals).verdict()
     assert verdict.endswith("no closure. Its lead is within the noise over: c.")
 
 
 def test_one_trajectory_tests_no_lead():
-    verdict = case(row("a", [1]), row("none", [9])).verdict()
+    verdict = ranking(row("a", [1]), row("none", [9])).verdict()
     assert verdict.endswith(
         "not tested against noise, since that takes two or more test trajectories."
     )
@@ -42,13 +43,15 @@ def test_one_seed_shows_nothing_of_a_recipe_and_several_seeds_show_its_noise():
     plain = row("none", 9 - NOISE)
     lucky, unlucky = row("a", 1 + NOISE, seed=0), row("b", 2 - NOISE, seed=1)
     assert (
-        case(lucky, unlucky, plain).verdict().endswith("for those weights, not for their recipe.")
+        ranking(lucky, unlucky, plain)
+        .verdict()
+        .endswith("for those weights, not for their recipe.")
     )
     first, second = (
         [row(name, error + NOISE * seed, seed) for seed, error in enumerate(errors)]
         for name, errors in (("a", [1, 2, 1.4]), ("b", [2, 1.2, 1.6]))
     )
-    assert case(first, second, plain).verdict().endswith("within the noise over: b, a-priori.")
+    assert ranking(first, second, plain).verdict().endswith("within the noise over: b, a-priori.")
 
 
 @pytest.mark.parametrize("level", [1.4, 0.2])
@@ -58,27 +61,27 @@ def test_falling_behind_counts_only_while_the_flow_is_followed(level):
     late, early = (
         row("a", [1], error=level * np.array(e)) for e in ([0, 0.1, 1.2, 1.3], [0, 0.3, 0.5, 0.6])
     )
-    assert case(late, plain).cautions() == []
-    [caution] = case(early, plain).cautions()
+    assert ranking(late, plain).cautions() == []
+    [caution] = ranking(early, plain).cautions()
     assert "at times from 1 to 1," in caution
 
 
 def test_a_loss_within_the_noise_is_no_warning():
     plain = row("none", [1, 2, 3])
-    assert case(plain, row("a", [1.2, 1.9, 3])).cautions() == []
-    [caution] = case(plain, row("a", [1.2, 2.21, 3.2])).cautions()
+    assert ranking(plain, row("a", [1.2, 1.9, 3])).cautions() == []
+    [caution] = ranking(plain, row("a", [1.2, 2.21, 3.2])).cautions()
     assert caution.startswith("a loses to no closure")
 
 
 def test_a_warning_names_the_models_whose_force_is_much_rounding():
     models = [row("a", [1], rounding_share=0.02), row("b", [2], rounding_share=0.3)]
-    [caution] = case(*models, row("none", [3])).cautions()
+    [caution] = ranking(*models, row("none", [3])).cautions()
     assert caution.startswith("Rounding is much of the force of: b (30%). Train")
 
 
 def free_run(model, samples):
     found = {"profile_error": np.mean(samples), "profile_error_samples": samples}
-    return Entry([{**row(model, [0]), **found, "statistics": {"errors": {"dns": None}}}])
+    return Replicates([{**row(model, [0]), **found, "statistics": {"errors": {"dns": None}}}])
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,7 @@ def test_a_band_that_reaches_below_zero_stays_one_piece_on_a_logarithmic_axis():
     curves = {name: [[1, 1, 0.01, 1], [1.01, 0.02, 1, 1.01]] for name in statistics._PANELS}
     plain = row("none", [1], reference_samples=curves, has_subgrid=True) | {"samples": curves}
     plain["sample_axes"] = dict.fromkeys(curves, at)
-    figure = statistics.beside_data(case(plain), Style([]))
+    figure = statistics.beside_data(ranking(plain), Style([]))
     plots = [plot for plot in figure.axes if plot.get_yscale() == "log"]
     assert len(plots) == 5
     for plot in plots:
@@ -116,5 +119,6 @@ def test_c_s_gives_the_textbook_viscosity(lengths):
     u, wave = 0 * ncl.random_field(grid, peak_wavenumber=1), 2 * math.pi / lengths[1]
     u[0, 0] = (wave * grid.points(0)[1]).sin()
     side = math.prod(grid.spacing) ** (1 / len(lengths))
-    textbook = (description(closure)["c_s"] * side) ** 2 * wave**3 * 4 / (3 * math.pi)
+    c_s = Assessment(closure, ncl.NavierStokes(grid, 0), "consistent", 1).measure()["c_s"]
+    textbook = (c_s * side) ** 2 * wave**3 * 4 / (3 * math.pi)
     assert -(u * closure(u))[0, 0].mean().item() == pytest.approx(textbook, rel=1e-3)

@@ -21,7 +21,7 @@ from ncl.evaluation.snapshots import Snapshots
 from ncl.jobs.dns import Simulate
 from ncl.pipeline.plan import plan
 from ncl.report.gains import gain
-from ncl.report.study import Entry
+from ncl.report.study import Replicates
 from ncl.report.style import Style
 from ncl.store import checkpoint
 
@@ -102,7 +102,7 @@ def test_the_step_is_chosen_on_other_windows_with_a_reserve(tuning, test, steps,
         def __init__(self, stable, accurate):
             self.limits, self.horizon, self.interval, self.first = (stable, accurate), 1, 1, None
 
-    def scores(course, run, pace):
+    def scores(course, solver, pace):
         stable, accurate = course.limits
         return {"error_mean": 1 if pace.rate >= accurate else 1.5 if pace.rate >= stable else 1e9}
 
@@ -176,12 +176,13 @@ def test_a_run_on_trial_ends_where_it_blows_up(finished):
 
     def observe(stepper):
         stops.append(stepper.u)
-        return stepper.u * (math.nan if len(stops) > 3 else 1)
+        return stepper.u * (math.nan if len(stops) > 4 else 1)
 
     run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u), observe)
     scores = course.scores(run, Pace(2))
     assert (scores["error_mean"], scores["correlation_time"]) == (math.inf, pytest.approx(0.03))
-    assert len(stops) == 4
+    # The start, three sound stops, and the one that blew up.
+    assert len(stops) == 5
 
 
 def test_a_priced_run_decorrelates_when_its_evaluation_does_on_either_grid(finished):
@@ -240,7 +241,7 @@ def test_the_table_and_the_verdict_agree_with_the_ladders(finished):
             {name: float(row[name]) for name in columns} | {"error_samples": [1]}
             for row in (closure, *(row for row in plain if row["scheme"] == scheme))
         )
-        expected = gain(Entry([closure_run]), steps)
+        expected = gain(Replicates([closure_run]), steps)
         assert float(closure[column]) == pytest.approx(expected.value, rel=1e-4)
         assert f"{expected} over {rival}" in text
     assert (finished[0] / "results/smoke/figures/worth_16_training.png").exists()

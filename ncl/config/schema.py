@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from ncl.columns import COLUMNS, LABELS, TRAINED_ON
 from ncl.config.closures import BUILT_INS
-from ncl.config.columns import CHANNEL, LONG_RUN, SUMMARY, TRAINED_ON
 from ncl.config.fields import (
     Count,
     Distinct,
@@ -247,7 +247,7 @@ class Config(Runtime):
             ),
             "les.filters": (["none", *FILTERS], [own.name for own in self.les.own_filters]),
             "evaluation.metrics": (
-                [*SUMMARY, *CHANNEL, *LONG_RUN, TRAINED_ON],
+                [*LABELS, TRAINED_ON, *(measure.name for measure in COLUMNS)],
                 [m.name for m in self.evaluation.metrics],
             ),
         }

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
+from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.ladder import safe_step
 from ncl.evaluation.pricing import TOLERANCE, Pace, costs, longest_pace, paces, with_reserve
 from ncl.evaluation.references import POWERS, Reference
@@ -96,17 +96,15 @@ class ChannelCourse:
     flow: NavierStokes
     starts: Tensor
     reference: Reference
-    interval: float
-    burn_in: int
-    samples: int
+    period: AveragingPeriod
 
     def _measurer(
         self, equation: Equation, flow: NavierStokes, starts: Tensor, burn_in: int
     ) -> Callable[[Pace], _Measured]:
         @cache
         def measured(pace: Pace) -> _Measured:
-            times = (self.interval, pace.steps, burn_in, self.samples)
-            found, ends = FreeRun(equation, flow, starts, *times).statistics_and_ends()
+            period = self.period._replace(burn_in=burn_in)
+            found, ends = averaged_run(equation, flow, starts, period, pace.steps)
             moved = partial(on_rows_of, self.flow.grid, found["y"])
             profiles = {**moved(found), "samples": moved(found["samples"])}
             error = self.reference.errors(profiles, self.flow)[0]
@@ -134,13 +132,13 @@ class ChannelCourse:
             test = self._measurer(equation, flow, scored.ends, 0)
             pace = _stable(lambda pace: test(pace).error, trials[trials.index(longest) :])[0]
             scored = test(pace)
-        steps = (self.interval / each.steps for each in (pace, trials[-1]))
+        steps = (self.period.interval / each.steps for each in (pace, trials[-1]))
         timed = costs(partial(fastest_stepper, equation), starts[:1], *steps)
         return {"error_mean": scored.error, "error_samples": scored.samples, **timed}
 
     @torch.no_grad()
     def price(self, equation: Equation, substeps: int) -> dict[str, Any]:
-        tuning = self._measurer(equation, self.flow, self.starts, self.burn_in)
+        tuning = self._measurer(equation, self.flow, self.starts, self.period.burn_in)
         return self._price(equation, self.flow, self.starts, tuning, paces(Pace(substeps), 1))
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
@@ -160,13 +158,16 @@ class ChannelCourse:
         starts = _spread_over(self.starts, self.flow.grid, flow)
         try:
             # With steps that follow the flow, or else the rough start would set the step for good.
-            starts = Simulation(flow, starts, _CFL).field_after(self.burn_in * self.interval)
+            starts = Simulation(flow, starts, _CFL).field_after(
+                self.period.burn_in * self.period.interval
+            )
         except InputError:
             log.info("The ladder skips %s, which blows up.", flow.grid.shape)
             return None
         # The field's own peak may be a passing one, so only the limits at rest rule a step out.
         safe, calm = (
-            self.interval / safe_step("staggered", flow, size * starts[:1]) for size in (1, 0)
+            self.period.interval / safe_step("staggered", flow, size * starts[:1])
+            for size in (1, 0)
         )
         hopeful = [pace for pace in paces(Pace(math.ceil(safe)), 1) if _REACH * pace.steps >= calm]
         measured = self._measurer(flow, flow, starts, 0)

@@ -1,17 +1,19 @@
 """Rollouts without gradients beside the data, for validation, fitting and evaluation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.evaluation.run import run, stepped_by_member
 from ncl.evaluation.snapshots import Snapshots
-from ncl.kernels.graphs import Graphed, upload
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import Equation
-from ncl.solver.stepping import advance
+from ncl.solver.grid import Grid
 
+Value = TypeVar("Value")
 # Windows run together up to this many numbers per state, which bounds the memory.
 BATCH_NUMBERS = 2**23
 
@@ -20,35 +22,48 @@ def batch_limit(data: Snapshots) -> int:
     return max(1, BATCH_NUMBERS // int(np.prod(data.field_shape)))
 
 
+def relative_error(v: Tensor, u: Tensor, grid: Grid) -> Tensor:
+    return norm(v - u, grid) / norm(u, grid)
+
+
+def window_means(errors: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Averages `(window, time after the start)` errors, each weighted by the interval before it.
+
+    The mean of a window that blew up is infinite.
+    """
+    gaps = np.broadcast_to(np.diff(times), errors.shape)
+    means = np.average(np.where(gaps > 0, errors, 0), axis=1, weights=gaps)
+    return np.where(np.isfinite(means), means, np.inf)
+
+
 class Forecaster:
-    """Steps with Wray's method. On a GPU, each save interval is one CUDA graph."""
+    """Runs an equation from the first snapshot of each window through the times of the others."""
 
     def __init__(self, equation: Equation, substeps: int, data: Snapshots) -> None:
-        self.data = data
+        self.data, self.equation = data, stepped_by_member(equation, substeps, data.device)
 
-        @torch.no_grad()
-        def interval(v: Tensor, span: Tensor) -> Tensor:
-            return advance(equation, v, span / substeps, substeps)
+    def compare(
+        self, windows: np.ndarray, quantity: Callable[[Tensor, Tensor], Value]
+    ) -> list[Value]:
+        """Returns `quantity(forecast, data)` at each time after the windows' start."""
+        data, values = self.data, []
 
-        self.interval = Graphed(interval, data.device)
+        def observe(index: int, v: Tensor) -> None:
+            if index:
+                values.append(quantity(v, data.on_device("u", windows[:, index])))
 
-    def states(self, windows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        """The forecast and the data at each time of the windows, their start included."""
-        v = self.data.on_device("u", windows[:, 0])
-        yield v, v
-        spans = upload(self.data.intervals(windows).T.contiguous(), self.data.device)
-        for span, indices in zip(spans, windows.T[1:], strict=True):
-            v = self.interval(v, span)
-            yield v, self.data.on_device("u", indices)
+        run(self.equation, data.on_device("u", windows[:, 0]), data.times[windows], [observe])
+        return values
 
     def errors(self, windows: np.ndarray, tick: Callable[[], None] = lambda: None) -> np.ndarray:
-        """`|v - u| / |u|` as `(window, time after the start)`; infinite after a blow-up."""
-        limit, grid, rows = batch_limit(self.data), self.data.flow.grid, []
-        for start in range(0, len(windows), limit):
-            columns = []
-            for v, u in self.states(windows[start : start + limit]):
-                columns.append(norm(v - u, grid) / norm(u, grid))
-                tick()
-            rows.append(torch.stack(columns[1:], 1))
+        """Returns `|v - u| / |u|` as `(window, time after the start)`, infinite after a blow-up."""
+
+        def error(v: Tensor, u: Tensor) -> Tensor:
+            tick()
+            return relative_error(v, u, self.data.flow.grid)
+
+        limit = batch_limit(self.data)
+        batches = np.split(windows, range(limit, len(windows), limit))
+        rows = [torch.stack(self.compare(batch, error), 1) for batch in batches]
         errors = torch.cat(rows).double().cpu().numpy()
         return np.where(np.isfinite(errors), errors, np.inf)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
+from ncl.evaluation.assessment import les_equation
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.pricing import Course, Pace, Run, price
-from ncl.evaluation.scores import closed
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
@@ -84,7 +84,7 @@ class Ladder:
     def _staggered(self, flow: NavierStokes, formulation: str) -> Run:
         data, filtering = self.test.data, self.filtering
         shape, coarse = flow.grid.shape, data.flow.grid.shape
-        stepper = partial(fastest_stepper, closed(flow, None, formulation))
+        stepper = partial(fastest_stepper, les_equation(flow, None, formulation))
         if shape == coarse:
             return Run(partial(data.on_device, "u"), stepper)
 

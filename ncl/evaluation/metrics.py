@@ -77,12 +77,6 @@ def spectrum_error(spectrum: np.ndarray, reference: np.ndarray) -> float:
     return float(decades) if np.isfinite(decades) else np.inf
 
 
-def survival_time(times: np.ndarray, energy: np.ndarray, reference: np.ndarray) -> float:
-    """The last time up to which every `(trajectory, time)` rollout is finite and bounded."""
-    alive = np.logical_and.accumulate(energy < 2 * reference.max(1, keepdims=True), axis=1)
-    return float(np.where(alive, times, 0).max(1).min())
-
-
 def symmetry_error(closure: Closure, u: Tensor, grid: Grid) -> float:
     """`|m(g u) - g m(u)| / |m(u)|`, averaged over the grid's reflections and axis swaps."""
     force = closure(u)

@@ -3,10 +3,9 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,9 +15,10 @@ from torch import Tensor
 
 from ncl.evaluation import statistics
 from ncl.evaluation.cost import seconds_alone_and_shared
-from ncl.evaluation.forecast import BATCH_NUMBERS
+from ncl.evaluation.forecast import BATCH_NUMBERS, relative_error, window_means
+from ncl.evaluation.run import BlowUpWatch, run, stepped_together
 from ncl.evaluation.snapshots import Snapshots
-from ncl.solver.diagnostics import norm
+from ncl.evaluation.statistics import on_host
 from ncl.solver.stepping import Stepper
 
 # A longer step may raise the error by this factor.
@@ -94,16 +94,8 @@ class Run:
     observe: Callable[[Any], Tensor] = attrgetter("u")
 
 
-class _Curves(NamedTuple):
-    """Along one window, from its start."""
-
-    times: np.ndarray
-    errors: np.ndarray
-    correlations: np.ndarray
-
-
 class Course:
-    """The windows on which runs are compared. `Evaluation` scores a window likewise."""
+    """The windows on which runs are compared. A window is scored as in an evaluation."""
 
     def __init__(
         self, data: Snapshots, windows: np.ndarray, correlated: Sequence[int] | None = None
@@ -120,45 +112,49 @@ class Course:
             alike[tuple((np.diff(self.data.times[window]) / self.interval).round(6))].append(window)
         return [np.array(w[i : i + size]) for w in alike.values() for i in range(0, len(w), size)]
 
-    def _curves(self, run: Run, windows: np.ndarray, pace: Pace) -> Iterator[_Curves]:
+    def _curves(self, solver: Run, windows: np.ndarray, pace: Pace) -> np.ndarray:
+        """Returns the errors and the correlations, each as `(window, saved time)`."""
         times, grid = self.data.times[windows[0]], self.data.flow.grid
-        stops = [*range(0, len(times) - 1, pace.intervals), len(times) - 1]
-        stepper: Stepper = run.stepper(run.starts(windows[:, 0]))
-        columns = torch.full((len(windows), 2, len(stops) - 1), math.nan, dtype=torch.float64)
-        for index, (before, stop) in enumerate(pairwise(stops)):
-            steps = math.ceil(pace.steps * (stop - before) / pace.intervals)
-            stepper.advance(float(times[stop] - times[before]) / steps, steps)
-            v, u = run.observe(stepper), self.data.on_device("u", windows[:, stop])
-            correlation = statistics.correlation(v, u, grid, self.correlated)
-            columns[..., index] = torch.stack([norm(v - u, grid) / norm(u, grid), correlation], 1)
-            # Both scores are means over the windows, so one blow-up settles them.
-            if columns[:, 1, index].isnan().any():
-                break
-        for errors, correlations in columns.numpy():
-            saved = (np.interp(times, times[stops], c) for c in ([0, *errors], [1, *correlations]))
-            yield _Curves(times - times[0], *saved)
+        stops = np.append(np.arange(0, len(times) - 1, pace.intervals), len(times) - 1)
+        substeps = np.ceil(pace.steps * np.diff(stops) / pace.intervals)
+        start = solver.starts(windows[:, 0])
+        found = start.new_full((2, len(windows), len(stops)), math.nan)
+        found[0, :, 0], found[1, :, 0] = 0, 1
 
-    @torch.no_grad()
-    def scores(self, run: Run, pace: Pace) -> dict[str, Any]:
+        def compare(index: int, v: Tensor) -> None:
+            if index:
+                u = self.data.on_device("u", windows[:, stops[index]])
+                found[0, :, index] = relative_error(v, u, grid)
+                found[1, :, index] = statistics.correlation(v, u, grid, self.correlated)
+
+        # Both scores are means over the windows, so one blow-up settles them.
+        observers = compare, BlowUpWatch(grid, start, stops, every=1)
+        stepped = stepped_together(solver.stepper, substeps, solver.observe)
+        run(stepped, start, times[stops], observers)
+        return np.apply_along_axis(partial(np.interp, times, times[stops]), 2, on_host(found))
+
+    def scores(self, solver: Run, pace: Pace) -> dict[str, Any]:
         """Where steps pass over saved times, the values at those are interpolated."""
-        batches = self._batches(max(1, BATCH_NUMBERS // run.starts(self.first).numel()))
-        found = [curves for batch in batches for curves in self._curves(run, batch, pace)]
-        errors = np.array([np.average(c.errors[1:], weights=np.diff(c.times)) for c in found])
-        errors[~np.isfinite(errors)] = math.inf
-        starts = np.concatenate([batch[:, 0] for batch in batches])
-        clock = min((curves.times for curves in found), key=max)
-        correlations = np.mean([np.interp(clock, c.times, c.correlations) for c in found], 0)
+        batches = self._batches(max(1, BATCH_NUMBERS // solver.starts(self.first).numel()))
+        clock = min((self.data.times[w[0]] - self.data.times[w[0, 0]] for w in batches), key=max)
+        means, on_clock = list[float](), list[np.ndarray]()
+        for windows in batches:
+            times = self.data.times[windows[0]]
+            errors, correlations = self._curves(solver, windows, pace)
+            means.extend(window_means(errors[:, 1:], times))
+            on_clock.extend(np.interp(clock, times - times[0], row) for row in correlations)
+        starts = np.concatenate([windows[:, 0] for windows in batches])
         return {
-            "error_mean": float(errors.mean()),
-            "error_samples": self.data.trajectory_means(errors, starts),
-            "correlation_time": statistics.correlation_time(clock, correlations),
+            "error_mean": float(np.mean(means)),
+            "error_samples": self.data.trajectory_means(np.array(means), starts),
+            "correlation_time": statistics.correlation_time(clock, np.mean(on_clock, 0)),
         }
 
 
 @torch.no_grad()
-def price(run: Run, finest: Pace, tuning: Course, test: Course) -> dict[str, Any]:
+def price(solver: Run, finest: Pace, tuning: Course, test: Course) -> dict[str, Any]:
     """Chooses the step on the `tuning` windows, and gives the error and cost on the `test` ones."""
-    scores = cache(partial(Course.scores, run=run))
+    scores = cache(partial(Course.scores, solver=solver))
 
     def error(course: Course, pace: Pace) -> float:
         return float(scores(course, pace=pace)["error_mean"])
@@ -173,4 +169,4 @@ def price(run: Run, finest: Pace, tuning: Course, test: Course) -> dict[str, Any
         limit = _UNSTABLE * error(test, finest)
         pace = next(each for each in safe[safe.index(pace) :] if error(test, each) <= limit)
     steps = (test.interval / each.rate for each in (pace, finest))
-    return {**scores(test, pace=pace), **costs(run.stepper, run.starts(test.first), *steps)}
+    return {**scores(test, pace=pace), **costs(solver.stepper, solver.starts(test.first), *steps)}

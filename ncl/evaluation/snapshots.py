@@ -19,7 +19,7 @@ _READ_BYTES = 2**24
 _TIME_SLACK = 1e-2
 
 
-class Series(Protocol):
+class TrajectorySource(Protocol):
     """One trajectory, wherever it is kept."""
 
     times: np.ndarray
@@ -48,7 +48,7 @@ class Snapshots:
 
     def __init__(
         self,
-        trajectories: Sequence[Series],
+        trajectories: Sequence[TrajectorySource],
         variables: Sequence[str],
         device: torch.device,
         dtype: torch.dtype,

@@ -24,7 +24,7 @@ def _vorticities(u: Tensor, grid: Grid) -> Tensor:
     return torch.stack(parts, 1).flatten(1)
 
 
-def _increments(u: Tensor, cells: int) -> Tensor:
+def increments(u: Tensor, cells: int) -> Tensor:
     """Of the velocity along x, over so many cells along x."""
     return (u[:, 0].roll(-cells, 1) - u[:, 0]).flatten(1)
 
@@ -67,7 +67,7 @@ class Sampler:
         }
 
     def _distributed(self, u: Tensor) -> dict[str, Tensor]:
-        return {"vorticity": _vorticities(u, self.grid), "increment": _increments(u, 1)}
+        return {"vorticity": _vorticities(u, self.grid), "increment": increments(u, 1)}
 
     def axes(self) -> dict[str, list[float]]:
         waves, distances = np.arange(1, self._shells), self._cells * self.grid.spacing[0]
@@ -82,21 +82,21 @@ class Sampler:
     def __call__(self, u: Tensor, subgrid: Tensor) -> dict[str, np.ndarray]:
         gained = shell_transfer(u, self._inviscid.force(u) + subgrid, self.grid)
         found = {
-            "spectrum": _on_host(diagnostics.spectrum(u, self.grid)[1])[:, 1 : self._shells],
+            "spectrum": on_host(diagnostics.spectrum(u, self.grid)[1])[:, 1 : self._shells],
             "flux": -gained.cumsum(1)[:, 1 : self._shells],
         }
         for name, values in self._distributed(u).items():
             edges = self._edges[name]
-            counts = np.array([np.histogram(row, edges)[0] for row in _on_host(values)])
-            sound = _on_host(values.isfinite().all(1, keepdim=True))
+            counts = np.array([np.histogram(row, edges)[0] for row in on_host(values)])
+            sound = on_host(values.isfinite().all(1, keepdim=True))
             found[name] = np.where(sound, counts / values.shape[1] / np.diff(edges), np.nan)
-        increments = (_increments(u, int(cells)) for cells in self._cells)
-        moments = [torch.stack([d.pow(order).mean(1) for order in _ORDERS]) for d in increments]
-        structure = _on_host(torch.stack(moments, -1))
+        differences = (increments(u, int(cells)) for cells in self._cells)
+        moments = [torch.stack([d.pow(order).mean(1) for order in _ORDERS]) for d in differences]
+        structure = on_host(torch.stack(moments, -1))
         return found | {f"structure_{n}": rows for n, rows in zip(_ORDERS, structure, strict=True)}
 
 
-def _on_host(values: Tensor) -> np.ndarray:
+def on_host(values: Tensor) -> np.ndarray:
     return values.double().cpu().numpy()
 
 

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from ncl.config.columns import MEASURES
 from ncl.config.fields import Count, Positive, Precision, Resolution, Section
 from ncl.config.loading import validate
 from ncl.errors import InputError
+from ncl.evaluation.assessment import Assessment, Metric
 from ncl.evaluation.metrics import Closure
-from ncl.evaluation.scores import Evaluation, Metric
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import Data
 
@@ -36,32 +35,28 @@ def evaluate(
     device: torch.device | str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """The measures of summary.csv by name, and the curves behind the report's figures.
+    """Returns the measures of summary.csv by name, and the curves behind the report's figures.
 
     It runs on the closure's device unless given another, and leaves the closure as it is.
     """
-    stated, trajectories = (
-        validate(_Settings, settings),
-        data if isinstance(data, Sequence) else [data],
-    )
+    stated = validate(_Settings, settings)
+    trajectories = data if isinstance(data, Sequence) else [data]
     if not trajectories or not all(isinstance(trajectory, Data) for trajectory in trajectories):
         raise InputError("data must be what ncl.open_data gives, or a list of those.")
     if any(other.header.physics != trajectories[0].header.physics for other in trajectories):
         raise InputError("data must be trajectories of one flow, on one grid.")
-    if stated.until and trajectories[0].flow.grid.walls:
-        raise InputError(
-            "until needs a periodic box. The workflow runs channels beyond their data."
-        )
     dtype = getattr(torch, stated.precision)
     if isinstance(closure, nn.Module):
         device = device or next((t.device for t in closure.state_dict().values()), None)
         closure = copy.deepcopy(closure).to(device, dtype).eval()
     place = torch.device(device or "cpu")
     snapshots = Snapshots(trajectories, ["u", "commutator"], place, dtype, math.inf)
-    options = stated.model_dump(exclude={"precision"})
+    options = stated.model_dump(exclude={"precision", "formulation", "substeps"})
     if len(stated.correlation_resolution or ()) == 1:
         options["correlation_resolution"] *= snapshots.flow.grid.dimension
-    found = Evaluation(closure, snapshots, own_metrics=metrics, **options).measure()
+    assessment = Assessment(closure, snapshots.flow, stated.formulation, stated.substeps)
+    assessment.add_forecasts(snapshots, own_metrics=metrics, **options)
+    found = assessment.measure()
     own = found.pop("own_metrics")
     del found["frames"]
-    return {**dict.fromkeys(MEASURES), **found, **own}
+    return found | own

@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ncl.report.study import Case
+from ncl.report.study import Ranking
 
 _WIDTH, _GAP, _CAPTION, _MOST_COLUMNS = 1000, 10, 40, 4
 _SHADES, _BLACK, _WHITE = 253, 254, 255
@@ -25,11 +25,11 @@ def _tile(values: np.ndarray, scale: float, size: tuple[int, int]) -> Image.Imag
     return Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST)
 
 
-def vorticity(case: Case) -> bytes:
-    plain = case.baseline.first
+def vorticity(ranking: Ranking) -> bytes:
+    plain = ranking.baseline.first
     frames, (width, height) = plain["frames"](), plain["vorticity"]["lengths"]
     runs = {"filtered DNS": frames["reference"]}
-    runs |= {entry.title: entry.first["frames"]()["forecast"] for entry in case.entries}
+    runs |= {entry.title: entry.first["frames"]()["forecast"] for entry in ranking.entries}
     across = _WIDTH // _MOST_COLUMNS - _GAP
     size = across, int(np.clip(across * height / width, 20, 2 * across))
     line, font = size[1] + _CAPTION, ImageFont.load_default(14)

@@ -83,7 +83,7 @@ def profiles(channel: Channel, style: Style) -> Figure:
 
 
 def slices(channel: Channel, style: Style) -> Figure:
-    runs = {line["label"]: f["slice"] for f, line in _runs(channel, style) if "slice" in f}
+    runs = {line["label"]: f["slice"] for f, line in _runs(channel, style) if f["slice"]}
     columns = min(_SLICES_PER_ROW, len(runs))
     x, across = next(iter(runs.values()))["faces"]
     height = min(3.2, 9.6 / columns * across[-1] / x[-1]) + 0.8

@@ -8,7 +8,7 @@ from typing import Any
 
 from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
 from ncl.report import intervals
-from ncl.report.study import ENTRY, Case, Entry, Row, Study, grouped, title_of
+from ncl.report.study import Ranking, Replicates, Row, Study, having, title_of
 from ncl.report.tables import aligned, constant_of, number, with_margin, write_csv
 
 DATA_TITLES = {DNS: "DNS", FILTERED_DNS: "filtered DNS"}
@@ -21,7 +21,7 @@ _ROUND_OFF = 1e-5
 
 
 @dataclass(frozen=True)
-class Channel(Case):
+class Channel(Ranking):
     """Entries by the error of their profiles, beside the given ones and their trainings."""
 
     given: Row
@@ -49,7 +49,7 @@ class Channel(Case):
         opening = f"Closest to the profiles of {DATA_TITLES.get(name, name)}: {best.title}."
         return " ".join([opening, *self.doubts("profile_error")])
 
-    def difference(self, first: Entry, second: Entry) -> intervals.Estimate:
+    def difference(self, first: Replicates, second: Replicates) -> intervals.Estimate:
         """Free runs share nothing, so they are not compared in pairs."""
         return intervals.unpaired_difference(*map(_error_samples, (first, second)))
 
@@ -57,20 +57,19 @@ class Channel(Case):
         found = []
         for row in (row for entry in self.entries for row in entry.rows):
             name, (lasted, total) = title_of(row), (row["free_survival_time"], row["free_duration"])
-            if lasted < total:
+            if not row["free_run_lasts"]:
                 found.append(
                     f"The free run of {name} blows up after t = {lasted:.3g} of {total:.3g}."
                 )
             if doubt := row["statistics"]["doubt"]:
                 found.append(f"The free run of {name} {doubt}")
-        if self.baseline.first["test_flow"] == "training":
-            found += [
-                f"{title_of(row)} is scored on the profiles of "
-                f"{DATA_TITLES.get(row['target'], row['target'])}, which it was "
-                f"{'fitted to' if 'constants' in row else 'trained on'}."
-                for row in self.trainings
-                if row.get("target") in self.references
-            ]
+        found += [
+            f"{title_of(row)} is scored on the profiles of "
+            f"{DATA_TITLES.get(row['target'], row['target'])}, which it was "
+            f"{'fitted to' if row['constants'] else 'trained on'}."
+            for row in self.trainings
+            if row["target"] in self.references
+        ]
         return list(dict.fromkeys(found))
 
     def table(self) -> list[list[str]]:
@@ -96,7 +95,7 @@ class Channel(Case):
         return [f"{self.title}: free runs", *table, self.verdict(), *cautions, ""]
 
 
-def _error_samples(entry: Entry) -> list[float]:
+def _error_samples(entry: Replicates) -> list[float]:
     """The scatter between seeds holds that of their free runs too."""
     if len(entry.rows) > 1:
         return entry.values("profile_error")
@@ -117,24 +116,28 @@ def _scalar(statistics: Row, name: str) -> str:
     return with_margin(f"{value:.4g}", margin if margin > _ROUND_OFF * abs(value) else math.nan)
 
 
+def _trained_here(study: Study, tested: Row) -> Iterator[Row]:
+    """Yields each training on the flow and grid of an evaluation, with the target it had there."""
+    for row in study.trainings:
+        targets = row["target"] if isinstance(row["target"], list) else [row["target"]]
+        is_alike = all(row[key] == tested[key] for key in ("filter", "formulation"))
+        for place, target in zip(row["trained_on"], targets, strict=False):
+            if is_alike and place == (tested["test_flow"], tested["resolution"]):
+                yield {**row, "target": target}
+
+
 def channels(study: Study) -> list[Channel]:
-    found, walled = [], (row for row in study.shown if "statistics" in row)
-    for rows in grouped(walled, "test_flow", "resolution", "filter", "formulation"):
-        entries = sorted(map(Entry, grouped(rows, *ENTRY)), key=_rank)
-        keys, first = ("resolution", "filter", "formulation"), rows[0]
-        trainings = [row for row in study.trainings if all(row[k] == first[k] for k in keys)]
-        found.append(Channel(entries, study.given.get(first["test_flow"], {}), trainings))
+    found = []
+    for entries in study.rivals("profiles", "profile_error"):
+        given = study.given.get(entries[0].first["test_flow"], {})
+        found.append(Channel(entries, given, list(_trained_here(study, entries[0].first))))
     return found
-
-
-def _rank(entry: Entry) -> float:
-    return entry.mean("profile_error") if entry.values("profile_error") else 0
 
 
 def _runs(study: Study) -> Iterator[Row]:
     """The labels and statistics of the data, once each, and then of every free run."""
-    data = {}
-    for row in study.rows:
+    data, rows = {}, having(study.rows, "profiles")
+    for row in rows:
         for name, found in row["data_statistics"].items():
             labels = {"model": name, "stage": "none", "test_flow": row["test_flow"]}
             if name == DNS:
@@ -144,24 +147,21 @@ def _runs(study: Study) -> Iterator[Row]:
             data[tuple(labels.values())] = {**found, **labels}
     yield from data.values()
     named = [*study.labels, "constant", "c_s"]
-    yield from ({**row["statistics"], **{key: row[key] for key in named}} for row in study.rows)
+    yield from ({**row["statistics"], **{key: row[key] for key in named}} for row in rows)
 
 
 def write_tables(study: Study, folder: Path) -> None:
+    along_y = ["y", "height", *QUANTITIES, *(f"{name}_error" for name in QUANTITIES)]
     profiles, scalars = [], []
     for found in _runs(study):
         run = {**found, **{f"{name}_error": e for name, e in found["sampling_errors"].items()}}
         run["samples"] = len(found["samples"]["U"])
-        lines = {name: values for name, values in run.items() if isinstance(values, list)}
         for index in range(len(run["y"])):
-            profiles.append({**run, **{name: values[index] for name, values in lines.items()}})
+            profiles.append({**run, **{name: run[name][index] for name in run.keys() & along_y}})
         for name, (plain, weighted) in (run["errors"] or {None: (None, None)}).items():
             errors = {"profile_error": plain, "profile_error_weighted": weighted}
             scalars.append({**run, "reference": name, **errors})
-    errors_of = [f"{name}_error" for name in QUANTITIES]
-    write_csv(
-        folder / "profiles.csv", [*study.labels, "y", "height", *QUANTITIES, *errors_of], profiles
-    )
+    write_csv(folder / "profiles.csv", [*study.labels, *along_y], profiles)
     means = [column for name in _SCALARS for column in (name, f"{name}_error")]
     scores = ["reference", "profile_error", "profile_error_weighted"]
     columns = [*study.labels, "state", "turnovers", *means, *scores, "samples", "constant", "c_s"]

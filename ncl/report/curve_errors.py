@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ncl.report.intervals import estimate
-from ncl.report.study import Case, Entry, Row
+from ncl.report.study import Ranking, Replicates, Row
 from ncl.report.tables import number
 
 _HEADS = {
@@ -43,9 +43,9 @@ def _summary(samples: Sequence[Sequence[float]]) -> Row:
     return {"value": mean if math.isfinite(mean) else math.inf, "margin": margin}
 
 
-def of_entry(entry: Entry, tables: Sequence[Row]) -> Iterator[Row]:
+def of_entry(entry: Replicates, tables: Sequence[Row]) -> Iterator[Row]:
     """`tables` are the spectra that the config gives for the entry's flow."""
-    if "samples" in entry.first:
+    if "periodic" in entry.first["features"]:
         errors = [_dissipation_errors(row).tolist() for row in entry.rows]
         yield {"statistic": "dissipation_error", **_summary(errors)}
     for index, table in enumerate(tables):
@@ -60,9 +60,9 @@ def of_entry(entry: Entry, tables: Sequence[Row]) -> Iterator[Row]:
             yield {"statistic": name, "at": table["time"], **_summary(own), "reference": floor[0]}
 
 
-def table(case: Case, tables: Sequence[Row]) -> list[list[str]]:
-    found = {entry.title: list(of_entry(entry, tables)) for entry in case.entries}
-    columns = found[case.baseline.title]
+def table(ranking: Ranking, tables: Sequence[Row]) -> list[list[str]]:
+    found = {entry.title: list(of_entry(entry, tables)) for entry in ranking.entries}
+    columns = found[ranking.baseline.title]
     return [
         ["Model", *(_HEADS[row["statistic"]].format(**row) for row in columns)],
         *([title, *(number(row["value"]) for row in rows)] for title, rows in found.items()),

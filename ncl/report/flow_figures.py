@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ncl.report.curve_errors import spectral_density
-from ncl.report.study import Case, Entry, Row
+from ncl.report.study import Ranking, Replicates, Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 
 
-def budget(flow: Entry) -> Figure:
+def budget(flow: Replicates) -> Figure:
     figure, [[energy, rates]] = panels(1, 2)
     for row in flow.rows:
         curves = row["curves"]
@@ -29,9 +29,11 @@ def _at(time: float, times: Sequence[float], spectra: Sequence[Sequence[float]])
     return np.exp([np.interp(time, times, shell) for shell in logarithms.T])
 
 
-def measured_spectra(case: Case, flow: Entry | None, given: Sequence[Row], style: Style) -> Figure:
+def measured_spectra(
+    ranking: Ranking, flow: Replicates | None, given: Sequence[Row], style: Style
+) -> Figure:
     figure, [axes] = panels(1, len(given), height=4, sharey=True)
-    plain = case.baseline.first
+    plain = ranking.baseline.first
 
     for index, (plot, table) in enumerate(zip(axes, given, strict=True)):
         curves = [(plain["reference_spectra"][index], {**REFERENCE, "linewidth": 1.5})]
@@ -41,7 +43,7 @@ def measured_spectra(case: Case, flow: Entry | None, given: Sequence[Row], style
                 [_at(table["time"], r["spectrum_times"], r["spectra"]) for r in runs], 0
             )
             curves.append((whole, {"color": "black", "linestyle": ":", "label": "DNS"}))
-        for entry in case.entries:
+        for entry in ranking.entries:
             line = {**style.line(entry.first), "label": entry.title}
             curves.append((entry.first["spectra"][index], line))
         for shells, line in curves:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ncl.report.intervals import LEVEL, Scatter, joint_freedom
-from ncl.report.study import Entry, Row
+from ncl.report.study import Replicates, Row
 
 COST = "seconds_per_time_unit"
 _DRAWS = 2000
@@ -63,7 +63,7 @@ class _Noise(NamedTuple):
     freedom: float
 
 
-def _sampled(closure: Entry, rungs: Sequence[Row], is_paired: bool) -> list[tuple[Any, Any]]:
+def _sampled(closure: Replicates, rungs: Sequence[Row], is_paired: bool) -> list[tuple[Any, Any]]:
     """Each set of independent samples, after the place of what it measures in a draw."""
     by_seed, errors = closure.values("error_mean"), [rung["error_samples"] for rung in rungs]
     timings = [run["cost_samples"] for run in (closure.first, *rungs)]
@@ -100,7 +100,7 @@ def _drawn(values: np.ndarray, draws: np.ndarray) -> list[Gain]:
     return list(filter(None, (_interpolated(errors, costs) for errors, costs in changed.tolist())))
 
 
-def gain(closure: Entry, rungs: Sequence[Row], is_paired: bool = True) -> Gain | None:
+def gain(closure: Replicates, rungs: Sequence[Row], is_paired: bool = True) -> Gain | None:
     """The ladder's cost at the closure's error, interpolated in logarithms, over its own cost.
 
     Runs that are paired met the same trajectories. The interval comes from gains that are drawn

@@ -44,7 +44,7 @@ def _letter_panels(figure: Figure) -> list[str]:
     plots = [plot for plot in figure.axes if plot.get_title() and not plot.images]
     titles = []
     for letter, plot in zip(ascii_lowercase, plots, strict=False):
-        mark = f"({letter})" * (len(plots) > 1)
+        mark = f"({letter})" if len(plots) > 1 else ""
         titles.append(f"{mark} {plot.get_title()}.".strip())
         plot.title.set_text(mark)
     return titles

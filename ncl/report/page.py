@@ -10,32 +10,32 @@ from jinja2 import Environment, StrictUndefined
 
 from ncl.report import (
     animation,
-    case_figures,
     channel_figures,
     channels,
     curve_errors,
     flow_figures,
+    ranking_figures,
     statistics,
     study_figures,
     tables,
     worth,
 )
 from ncl.report.gallery import Gallery, Picture
-from ncl.report.study import Case, Study, grouped
+from ncl.report.study import Ranking, Study, grouped
 from ncl.report.style import COLOURS, Style
 from ncl.store.files import write_bytes
 
-_CASE_FIGURES = {
+_RANKING_FIGURES = {
     "evolution": (
-        case_figures.evolution,
+        ranking_figures.evolution,
         "Rollouts from filtered DNS snapshots, averaged over test trajectories.",
     ),
     "spectra": (
-        case_figures.spectra,
+        ranking_figures.spectra,
         "Spectra, and the energy exchange with unresolved scales. Positive rates are backscatter.",
     ),
     "vorticity": (
-        case_figures.vorticity,
+        ranking_figures.vorticity,
         "The first test trajectory, at the horizon and at its end. In 3D, the first x-y plane.",
     ),
 }
@@ -53,47 +53,51 @@ _WORTH_CAPTION = "A closure is worth its cost if it lies to the left of a ladder
 _TRAININGS = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}
 
 
-def _style(study: Study, cases: Sequence[Case]) -> Style:
+def _style(study: Study, rankings: Sequence[Ranking]) -> Style:
     rows = study.shown
     # Colours would repeat, so the models that are drawn choose first.
     if len(grouped(rows, "model")) > len(COLOURS):
-        rows = [entry.first for case in cases for entry in case.leading().entries] + rows
+        rows = [entry.first for ranking in rankings for entry in ranking.leading().entries] + rows
     return Style([name for name in dict.fromkeys(row["model"] for row in rows) if name != "none"])
 
 
-def _of_case(study: Study, case: Case, style: Style, gallery: Gallery) -> list[Picture]:
-    leading, plain = case.leading(), case.baseline.first
-    drawn = dict(_CASE_FIGURES)
-    if "samples" in plain:
+def _of_ranking(study: Study, ranking: Ranking, style: Style, gallery: Gallery) -> list[Picture]:
+    leading, plain = ranking.leading(), ranking.baseline.first
+    drawn = dict(_RANKING_FIGURES)
+    if ranking.has("periodic"):
         drawn["statistics"] = (
             statistics.beside_data,
             "All but the first two are means over the last quarter of the run. "
             "Bands are 95% confidence intervals, which take two or more test trajectories.",
         )
-    if "free_energy" in plain:
+    if ranking.has("long_run"):
         drawn["long_run"] = (
             statistics.long_run,
             "The runs beyond their data. Statistics of their last quarter, beside the data's.",
         )
     caption = "Both errors. Ticks mark single seeds where there are several."
-    found = [gallery.figure(f"errors_{case.slug}", caption, case_figures.errors, case, style)]
-    chosen = " Only the best models are drawn." * (len(leading.entries) < len(case.entries))
+    found = [
+        gallery.figure(f"errors_{ranking.slug}", caption, ranking_figures.errors, ranking, style)
+    ]
+    chosen = "" if leading == ranking else " Only the best models are drawn."
     for name, (draw, caption) in drawn.items():
-        found.append(gallery.figure(f"{name}_{case.slug}", caption + chosen, draw, leading, style))
-    if given := study.given_spectra(case):
+        found.append(
+            gallery.figure(f"{name}_{ranking.slug}", caption + chosen, draw, leading, style)
+        )
+    if given := study.given_spectra(ranking):
         dns = study.flows().get(plain["test_flow"])
-        name, measured = f"given_spectra_{case.slug}", flow_figures.measured_spectra
+        name, measured = f"given_spectra_{ranking.slug}", flow_figures.measured_spectra
         caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
         found.append(gallery.figure(name, caption, measured, leading, dns, given, style))
     caption = f"The vorticity along the first test trajectory.{chosen}"
-    film = gallery.film(f"vorticity_{case.slug}", caption, animation.vorticity, leading)
+    film = gallery.film(f"vorticity_{ranking.slug}", caption, animation.vorticity, leading)
     return [*found, film]
 
 
-def _of_costs(cases: Sequence[Case], style: Style, gallery: Gallery) -> list[Picture]:
-    comparable: dict[str, list[Case]] = {}
-    for case in cases:
-        comparable.setdefault(case.slug.partition("_")[2], []).append(case.leading())
+def _of_costs(rankings: Sequence[Ranking], style: Style, gallery: Gallery) -> list[Picture]:
+    comparable: dict[str, list[Ranking]] = {}
+    for ranking in rankings:
+        comparable.setdefault(ranking.slug.partition("_")[2], []).append(ranking.leading())
     return [
         gallery.figure(
             f"cost_{name}",
@@ -109,15 +113,16 @@ def _of_costs(cases: Sequence[Case], style: Style, gallery: Gallery) -> list[Pic
 
 def _of_trainings(study: Study, style: Style, gallery: Gallery) -> list[Picture]:
     labelled = [
-        {**row, "kind": "constants" if "constants" in row else row["stage"]}
-        | {"on_profiles": "target" in row}
+        {**row, "kind": "constants" if row["constants"] else row["stage"]}
+        | {"on_profiles": bool(row["target"])}
         for row in filter(study.is_shown, study.trainings)
     ]
     found = []
     for rows in grouped(labelled, "resolution", "filter", "formulation", "kind", "on_profiles"):
         first, kind = rows[0], rows[0]["kind"]
         parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
-        parts += ["profiles"] * first["on_profiles"]
+        if first["on_profiles"]:
+            parts.append("profiles")
         if kind == "constants":
             rows = [{**row, "fitted": tables.constant_of(study.tested(row))} for row in rows]
         draw = study_figures.constants if kind == "constants" else study_figures.training
@@ -134,27 +139,28 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
     tables.write_tables(study, folder)
     if walled := channels.channels(study):
         channels.write_tables(study, folder)
-    cases, priced = study.cases(), [worth.Worth(found, study) for found in study.prices]
+    rankings, priced = study.rankings(), [worth.Worth(found, study) for found in study.prices]
     # A finer grid without models is there for the plot of cost alone.
-    ranked = [case for case in cases if len(case.entries) > 1] or cases
+    ranked = [ranking for ranking in rankings if len(ranking.entries) > 1] or rankings
     further = [line for channel in walled for line in channel.findings()]
     further += [line for found in priced for line in found.findings()]
     write_bytes(folder / "summary.txt", tables.findings(study, ranked, further).encode())
 
     style, gallery = _style(study, ranked), Gallery(folder, workers)
-    sections = {case.title: _of_case(study, case, style, gallery) for case in ranked}
+    sections = {ranking.title: _of_ranking(study, ranking, style, gallery) for ranking in ranked}
     # The ladders say more, but they leave out the finer grids that a config lists.
-    if not priced or len(ranked) < len(cases):
-        sections["Cost"] = _of_costs(cases, style, gallery)
+    if not priced or len(ranked) < len(rankings):
+        sections["Cost"] = _of_costs(rankings, style, gallery)
     sections["Training"] = _of_trainings(study, style, gallery)
     parts = {
         "rankings": [
-            (case, tables.ranking(case, study.swept, study.own_metrics)) for case in ranked
+            (ranking, tables.ranking_table(ranking, study.swept, study.own_metrics))
+            for ranking in ranked
         ],
         "curve_errors": [
-            (case, curve_errors.table(case.leading(), study.given_spectra(case)))
-            for case in ranked
-            if "samples" in case.baseline.first
+            (ranking, curve_errors.table(ranking.leading(), study.given_spectra(ranking)))
+            for ranking in ranked
+            if ranking.has("periodic")
         ],
         "sweeps": tables.sweeps(study),
         "matrices": tables.matrices(study),

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from ncl.report import curve_errors
 from ncl.report.intervals import Estimate, estimate
-from ncl.report.study import Case, Entry, Row, Study
+from ncl.report.study import Ranking, Replicates, Row, Study
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 from ncl.report.tables import write_csv
 
@@ -40,13 +40,12 @@ def _estimate(name: str, samples: list[Any]) -> Estimate:
     return Estimate(mean, margin)
 
 
-def _estimates(entry: Entry, key: str) -> dict[str, Estimate]:
-    """Empty if a seed's run did not get so far."""
-    if not all(row.get(key) for row in entry.rows):
+def _estimates(entry: Replicates, key: str) -> dict[str, Estimate]:
+    """Returns none if a seed's run did not get so far."""
+    seeds = entry.values(key)
+    if len(seeds) < len(entry.rows):
         return {}
-    return {
-        name: _estimate(name, [row[key][name] for row in entry.rows]) for name in entry.first[key]
-    }
+    return {name: _estimate(name, [seed[name] for seed in seeds]) for name in seeds[0]}
 
 
 def _band(plot: Axes, at: list[float], found: Estimate, line: dict[str, Any], floor: float) -> None:
@@ -57,13 +56,13 @@ def _band(plot: Axes, at: list[float], found: Estimate, line: dict[str, Any], fl
     plot.fill_between(at, low, high, color=line["color"], alpha=0.15, lw=0)
 
 
-def _panel(plot: Axes, name: str, case: Case, key: str, style: Style) -> None:
-    at, (title, x, y, logarithmic) = case.baseline.first["sample_axes"][name], _PANELS[name]
-    reference = _estimates(case.baseline, "reference_samples").get(name)
+def _panel(plot: Axes, name: str, ranking: Ranking, key: str, style: Style) -> None:
+    at, (title, x, y, logarithmic) = ranking.baseline.first["sample_axes"][name], _PANELS[name]
+    reference = _estimates(ranking.baseline, "reference_samples").get(name)
     truth = np.array([0, 1]) if reference is None else reference.mean
     is_logarithmic = "y" in logarithmic and truth.max() > 0
     floor = max(truth[truth > 0].min(), 1e-12 * truth.max()) / 10 if is_logarithmic else -np.inf
-    for entry in case.entries:
+    for entry in ranking.entries:
         if found := _estimates(entry, key).get(name):
             _band(plot, at, found, {**style.line(entry.first), "label": entry.title}, floor)
     if reference:
@@ -79,35 +78,35 @@ def _panel(plot: Axes, name: str, case: Case, key: str, style: Style) -> None:
         plot.set_xscale("log")
         ticks = {"major_locator": LogLocator(4), "minor_locator": NullLocator()}
         plot.xaxis.set(major_formatter="{x:.3g}", **ticks)
-    is_partial = name in ("dissipation", "flux") and not case.baseline.first["has_subgrid"]
-    label(plot, title + ", resolved part" * is_partial, x, y)
+    is_partial = name in ("dissipation", "flux") and not ranking.baseline.first["has_subgrid"]
+    label(plot, f"{title}, resolved part" if is_partial else title, x, y)
 
 
-def beside_data(case: Case, style: Style) -> Figure:
+def beside_data(ranking: Ranking, style: Style) -> Figure:
     figure, axes = panels(3, 3, height=2.8)
     for plot, name in zip(axes.flat, _PANELS, strict=True):
-        _panel(plot, name, case, "samples", style)
+        _panel(plot, name, ranking, "samples", style)
     shared_legend(figure)
     return figure
 
 
-def long_run(case: Case, style: Style) -> Figure:
+def long_run(ranking: Ranking, style: Style) -> Figure:
     figure, axes = panels(3, 3, height=2.8)
-    (energy, *others, spare), plain = axes.flat, case.baseline.first
+    (energy, *others, spare), plain = axes.flat, ranking.baseline.first
     energy.plot(plain["times"], plain["reference_energy"], **REFERENCE)
-    for row in (entry.first for entry in case.entries):
+    for row in (entry.first for entry in ranking.entries):
         values = plottable(row["energy"] + row["free_energy"])
         energy.plot(row["times"] + row["free_times"], values, **style.line(row))
     energy.set_ylim(0, min(energy.get_ylim()[1], 10 * max(plain["reference_energy"])))
     label(energy, "Kinetic energy", "time", "mean of $|u|^2 / 2$")
     for plot, name in zip(others, list(_PANELS)[2:], strict=True):
-        _panel(plot, name, case, "free_samples", style)
+        _panel(plot, name, ranking, "free_samples", style)
     spare.set_visible(False)
     shared_legend(figure)
     return figure
 
 
-def _rows(entry: Entry, references: dict[str, Estimate]) -> Iterator[Row]:
+def _rows(entry: Replicates, references: dict[str, Estimate]) -> Iterator[Row]:
     for name in ("error_mean", "correlation_time"):
         if entry.values(name):
             found = {"value": entry.mean(name), "margin": entry.margin(name)}
@@ -123,11 +122,11 @@ def _rows(entry: Entry, references: dict[str, Estimate]) -> Iterator[Row]:
 def write_table(study: Study, folder: Path) -> None:
     labels = [name for name in study.labels if name != "seed"]
     rows = []
-    for case in study.cases():
-        references = _estimates(case.baseline, "reference_samples")
-        for entry in case.entries:
+    for ranking in study.rankings():
+        references = _estimates(ranking.baseline, "reference_samples")
+        for entry in ranking.entries:
             named = {name: entry.first[name] for name in labels}
-            errors = curve_errors.of_entry(entry, study.given_spectra(case))
+            errors = curve_errors.of_entry(entry, study.given_spectra(ranking))
             rows += [{**named, **row} for row in _rows(entry, references)]
             rows += [{**named, "run": _RUNS["samples"], **row} for row in errors]
     write_csv(folder / "statistics.csv", [*labels, *_COLUMNS], rows)

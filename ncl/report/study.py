@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from ncl.config.columns import LABELS, TRAINED_ON
+from ncl.columns import LABELS, TRAINED_ON, Feature
 from ncl.report import intervals
 
 Row: TypeAlias = Mapping[str, Any]
@@ -34,6 +34,10 @@ def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
     return list(groups.values())
 
 
+def having(rows: Iterable[Row], feature: Feature) -> list[Row]:
+    return [row for row in rows if feature in row["features"]]
+
+
 def title_of(row: Row) -> str:
     parts = ["no closure" if row["model"] == "none" else row["model"]]
     if row["stage"] != "none":
@@ -44,8 +48,8 @@ def title_of(row: Row) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
-    """One model at one stage, with a row for each training seed."""
+class Replicates:
+    """Rows that differ by chance alone, such as the training seeds of one model at one stage."""
 
     rows: Sequence[Row]
 
@@ -63,6 +67,10 @@ class Entry:
     def mean(self, key: str) -> float:
         return float(np.mean(self.values(key))) if self.values(key) else math.nan
 
+    def means(self, keys: Iterable[str]) -> Row:
+        """Returns the first row, with the mean of each of these keys that has any values."""
+        return {**self.first, **{key: self.mean(key) for key in keys if self.values(key)}}
+
     def margin(self, key: str) -> float:
         """Half the width of the 95% interval of `error_mean` or `correlation_time`."""
         return float(intervals.estimate(self.values(_SAMPLES[key])).margin)
@@ -78,15 +86,18 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Case:
+class Ranking:
     """Entries that ran on the same data in the same formulation, best first."""
 
-    entries: list[Entry]
+    entries: list[Replicates]
     too_few_samples: ClassVar[str] = "that takes two or more test trajectories."
 
     @property
-    def baseline(self) -> Entry:
+    def baseline(self) -> Replicates:
         return next(entry for entry in self.entries if entry.first["model"] == "none")
+
+    def has(self, feature: Feature) -> bool:
+        return feature in self.baseline.first["features"]
 
     def leading(self) -> Self:
         """The best entries, and the run without closure."""
@@ -117,7 +128,7 @@ class Case:
             opening = f"Best: {best.title}, with {ratio:.2f} times the error of no closure."
         return " ".join([opening, *self.doubts("error_mean")])
 
-    def difference(self, first: Entry, second: Entry) -> intervals.Estimate:
+    def difference(self, first: Replicates, second: Replicates) -> intervals.Estimate:
         """Of the error that ranks the entries."""
         samples = (entry.values("error_samples") for entry in (first, second))
         return intervals.paired_difference(*samples)
@@ -157,7 +168,7 @@ class Case:
             f"{times[-1]:.3g}, while that still follows the test trajectories."
         ]
 
-    def _loses(self, entry: Entry) -> bool:
+    def _loses(self, entry: Replicates) -> bool:
         """Whether its error is above that of no closure, and not known to be so by chance."""
         if not entry.mean("error_mean") > self.baseline.mean("error_mean") * (1 + 1e-4):
             return False
@@ -170,10 +181,12 @@ class Case:
             for entry in self.entries
             if (share := entry.mean("rounding_share")) > _LARGEST_ROUNDING
         ]
+        if not noisy:
+            return []
         return [
             f"Rounding is much of the force of: {'; '.join(noisy)}. Train with the CNN's option "
             "exact_input: true, or else in network_precision: float32."
-        ] * bool(noisy)
+        ]
 
     def cautions(self) -> list[str]:
         plain, found = self.baseline.mean("error_mean"), self._falls_behind() + self._rounded()
@@ -192,7 +205,7 @@ class Case:
                     f"{entry.title} blows up after t = {min(entry.values('survival_time')):.3g}, "
                     f"of {entry.first['duration']:.3g}."
                 )
-            elif entry.values("free_energy") and None in (r["free_samples"] for r in entry.rows):
+            elif self.has("long_run") and not all(entry.values("free_run_lasts")):
                 found.append(
                     f"{entry.title} blows up in the long run, after t = "
                     f"{min(entry.values('free_survival_time')):.3g} of "
@@ -227,17 +240,19 @@ class Study:
 
     @property
     def labels(self) -> list[str]:
-        return [*LABELS, *[TRAINED_ON] * self.is_mixed]
+        return [*LABELS, TRAINED_ON] if self.is_mixed else list(LABELS)
 
-    def sweeps(self) -> list[list[Entry]]:
+    def sweeps(self) -> list[list[Replicates]]:
         """The trainings of each sweep that compete with each other, best on validation first."""
         rows = (
             {**row, **self.swept[row["model"]], "scope": tuple(row["trained_on"])}
             for row in self.rows
-            if row["model"] in self.swept and "validation_error" in row
+            if row["model"] in self.swept and row["validation_error"] is not None
         )
         return [
-            sorted(map(Entry, grouped(rivals, "model")), key=lambda e: e.mean("validation_error"))
+            sorted(
+                map(Replicates, grouped(rivals, "model")), key=lambda e: e.mean("validation_error")
+            )
             for rivals in grouped(rows, "family", "stage", "filter", "formulation", "scope")
         ]
 
@@ -260,16 +275,18 @@ class Study:
     def shown(self) -> list[Row]:
         return list(filter(self.is_shown, self.rows))
 
-    def cases(self) -> list[Case]:
-        """Of the runs that had data beside them."""
-        cases, forecasts = [], (row for row in self.shown if "error_mean" in row)
-        for rows in grouped(forecasts, "test_flow", "resolution", "filter", "formulation"):
-            entries = map(Entry, grouped(rows, *ENTRY))
-            cases.append(Case(sorted(entries, key=lambda entry: entry.mean("error_mean"))))
-        return cases
+    def rivals(self, feature: Feature, measure: str) -> Iterator[list[Replicates]]:
+        """Yields each group of models that ran alike and have the feature, best first."""
+        rows = having(self.shown, feature)
+        for alike in grouped(rows, "test_flow", "resolution", "filter", "formulation"):
+            yield sorted(map(Replicates, grouped(alike, *ENTRY)), key=lambda e: e.mean(measure))
 
-    def given_spectra(self, case: Case) -> list[Row]:
-        flow = case.baseline.first["test_flow"]
+    def rankings(self) -> list[Ranking]:
+        """Ranks the runs that had data beside them."""
+        return list(map(Ranking, self.rivals("data", "error_mean")))
+
+    def given_spectra(self, ranking: Ranking) -> list[Row]:
+        flow = ranking.baseline.first["test_flow"]
         tables = self.config["evaluation"].get("spectra", [])
         return [table for table in tables if table.get("flow", "training") == flow]
 
@@ -278,15 +295,17 @@ class Study:
         """In the config's order."""
         return [metric["name"] for metric in self.config["evaluation"].get("metrics", [])]
 
-    def flows(self) -> dict[str, Entry]:
+    def flows(self) -> dict[str, Replicates]:
         """The DNS of each flow, with a row for each trajectory."""
         training = [{**row, "flow": "training"} for e in self.filters()[:1] for row in e.rows]
         known = (row for row in (*training, *self.other_flows) if row.get("dns"))
-        return {rows[0]["flow"]: Entry([r["dns"] for r in rows]) for rows in grouped(known, "flow")}
+        return {
+            rows[0]["flow"]: Replicates([r["dns"] for r in rows]) for rows in grouped(known, "flow")
+        }
 
-    def filters(self) -> list[Entry]:
+    def filters(self) -> list[Replicates]:
         """One entry per filter and grid, with a row for each trajectory."""
-        return [Entry(rows) for rows in grouped(self.analyses, "filter", "grid")]
+        return [Replicates(rows) for rows in grouped(self.analyses, "filter", "grid")]
 
     def cautions(self) -> list[str]:
         found = [*self.warnings, *(text for row in self.analyses for text in row["warnings"])]

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ncl.report.study import Case, Entry, Row, grouped, title_of
+from ncl.report.study import Ranking, Replicates, Row, grouped, title_of
 from ncl.report.style import COLOURS, MARKERS, Style, label, panels, plottable, shared_legend
 
 _LOSS_POINTS = 100
@@ -44,7 +44,7 @@ def training(rows: Sequence[Row], style: Style) -> Figure:
         if plot.dataLim.ymax > 10 * plot.dataLim.ymin > 0:
             plot.set_yscale("log")
     target = "commutator" if rows[0]["stage"] == "prior" else "velocity in a rollout"
-    target = "profiles in a free run" if "target" in rows[0] else target
+    target = "profiles in a free run" if rows[0]["target"] else target
     label(loss, "Training loss", "iteration", "loss")
     label(score, f"Validation error of the {target}", "iteration", "relative error")
     shared_legend(figure)
@@ -59,44 +59,46 @@ def constants(rows: Sequence[Row], style: Style) -> Figure:
         order, best = tried.argsort(), np.nan_to_num(errors, nan=np.inf).argmin()
         plot.plot(tried[order], errors[order], marker=".", color=style.colour(row))
         plot.plot(tried[best], errors[best], "ko", fillstyle="none", markersize=9)
-        measure = "error of the profiles" if "target" in row else "error on training data"
+        measure = "error of the profiles" if row["target"] else "error on training data"
         label(plot, f"{row['model']}: {row['fitted']}", "constant", measure)
     for plot in axes.flat[len(rows) :]:
         plot.set_visible(False)
     return figure
 
 
-def cost(cases: Sequence[Case], style: Style) -> Figure:
+def cost(rankings: Sequence[Ranking], style: Style) -> Figure:
     """Error against time per step, over the grids of one filter, formulation and test flow."""
     figure, [[plot]] = panels(1, 1, height=4.2)
-    plain = [(case.baseline.mean("step_ms"), case.baseline.mean("error_mean")) for case in cases]
-    plot.plot(*plottable(plain).T, ":", color=style.colour(cases[0].baseline.first))
-    for index, case in enumerate(cases):
+    plain = [
+        (ranking.baseline.mean("step_ms"), ranking.baseline.mean("error_mean"))
+        for ranking in rankings
+    ]
+    plot.plot(*plottable(plain).T, ":", color=style.colour(rankings[0].baseline.first))
+    for index, ranking in enumerate(rankings):
         marker = MARKERS[index % len(MARKERS)]
-        for entry in case.entries:
-            look = {"color": style.colour(entry.first), "linestyle": "", "markersize": 8}
-            look["fillstyle"] = "none" if entry.first["stage"] == "prior" else "full"
+        for entry in ranking.entries:
+            look = style.point(entry.first)
             plot.plot(
                 entry.mean("step_ms"), plottable(entry.mean("error_mean")), marker=marker, **look
             )
             plot.plot([], [], marker="o", label=entry.title, **look)
-    for index, case in enumerate(cases):
-        name = f"grid {case.baseline.first['resolution']}"
+    for index, ranking in enumerate(rankings):
+        name = f"grid {ranking.baseline.first['resolution']}"
         plot.plot([], [], "k", linestyle="", marker=MARKERS[index % len(MARKERS)], label=name)
     if plot.dataLim.xmax > 10 * plot.dataLim.xmin > 0:
         plot.set_xscale("log")
     if plot.dataLim.ymax > 10 * plot.dataLim.ymin > 0:
         plot.set_yscale("log")
-    device = cases[0].baseline.first["device"]
+    device = rankings[0].baseline.first["device"]
     label(plot, "Error against cost", f"milliseconds per LES step on {device}", "mean error")
     shared_legend(figure)
     return figure
 
 
-def filter_spectra(filters: Sequence[Entry]) -> Figure:
+def filter_spectra(filters: Sequence[Replicates]) -> Figure:
     figure, [[plot]] = panels(1, 1, height=4.2)
 
-    def draw(entry: Entry, key: str, **line: object) -> np.ndarray:
+    def draw(entry: Replicates, key: str, **line: object) -> np.ndarray:
         spectrum = np.mean([row[key] for row in entry.rows], 0)[1:]
         plot.loglog(np.arange(1, len(spectrum) + 1), spectrum, **line)
         return spectrum

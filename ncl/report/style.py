@@ -31,6 +31,10 @@ class Style:
         """It tells apart the models that share a colour."""
         return MARKERS[self._places.get(row["model"], 0) // len(COLOURS) % len(MARKERS)]
 
+    def point(self, row: Row) -> dict[str, Any]:
+        fill = "none" if row["stage"] == "prior" else "full"
+        return {"color": self.colour(row), "linestyle": "", "markersize": 8, "fillstyle": fill}
+
     def line(self, row: Row) -> dict[str, Any]:
         return {"color": self.colour(row), "linestyle": "--" if row["stage"] == "prior" else "-"}
 

@@ -7,26 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ncl.config.columns import CHANNEL, LONG_RUN, MEASURES, TRAINED_ON
-from ncl.report.study import STAGE_WORDS, Case, Entry, Row, Study, grouped, title_of
+from ncl.columns import COLUMNS, TRAINED_ON, summary_columns
+from ncl.report.study import STAGE_WORDS, Ranking, Replicates, Row, Study, grouped, having, title_of
 from ncl.store.files import write_bytes
 
-RANKING = {
-    "error_mean": "Mean error",
-    "error_first_window": "First window",
-    "validation_error": "Valid\u00adation error",
-    "correlation_time": "Correl\u00adation time",
-    "prior_error": "A\u2011priori error",
-    "prior_error_projected": "A\u2011priori, projected",
-    "survival_time": "Survival time",
-    "spectrum_error": "Late spectrum error",
-    "energy_transfer": "Energy transfer",
-    "backscatter": "Back\u00adscatter",
-    "symmetry_error": "Symmetry error",
-    "parameters": "Para\u00admeters",
-    "constant": "Constant",
-    "step_ms": "ms per step",
-}
+_TITLED = sorted((measure for measure in COLUMNS if measure.title), key=lambda m: m.shown)
+RANKING = {**{measure.name: measure.title for measure in _TITLED}, "step_ms": "ms per step"}
 _HEADLINE = ("error_mean", "survival_time", "step_ms", "constant")
 _SWEEP_LINES = 5
 FILTER_ANALYSIS = {
@@ -70,24 +56,13 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
 def write_tables(study: Study, folder: Path) -> None:
     swept = {model: member["values"] for model, member in study.swept.items()}
     rows = [{**row, **row["own_metrics"], **swept.get(row["model"], {})} for row in study.rows]
-    further = LONG_RUN * any("free_energy" in row for row in rows)
-    columns = [*study.labels, *MEASURES, *(CHANNEL if "statistics" in rows[0] else further)]
+    columns = [*study.labels, *summary_columns({f for row in rows for f in row["features"]})]
     settings = dict.fromkeys(path for values in swept.values() for path in values)
     write_csv(folder / "summary.csv", [*columns, *study.own_metrics, *settings], rows)
-    flows = [
-        {
-            **entry.first,
-            "flow": name,
-            **{key: entry.mean(key) for key in FLOWS if entry.values(key)},
-        }
-        for name, entry in study.flows().items()
-    ]
+    flows = ({**entry.means(FLOWS), "flow": name} for name, entry in study.flows().items())
     write_csv(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
     write_csv(folder / "cost.csv", [*study.labels, "step_ms", "device"], study.rows)
-    means = [
-        {**entry.first, **{key: entry.mean(key) for key in FILTER_ANALYSIS if entry.values(key)}}
-        for entry in study.filters()
-    ]
+    means = (entry.means(FILTER_ANALYSIS) for entry in study.filters())
     write_csv(folder / "filters.csv", ["filter", "grid", *FILTER_ANALYSIS], means)
 
 
@@ -109,7 +84,7 @@ def constant_of(row: Row) -> str:
     return text if row["c_s"] is None else f"{text} (C_s {row['c_s']:.3g})"
 
 
-def _cell(entry: Entry, key: str) -> str:
+def _cell(entry: Replicates, key: str) -> str:
     values = entry.values(key)
     if key == "constant":
         return constant_of(entry.first)
@@ -131,15 +106,16 @@ def _cell(entry: Entry, key: str) -> str:
     return text
 
 
-def ranking(case: Case, swept: Row, own: Sequence[str]) -> list[list[str]]:
+def ranking_table(ranking: Ranking, swept: Row, own: Sequence[str]) -> list[list[str]]:
     """`own` names the user's metrics."""
-    values = [swept.get(entry.first["model"], {}).get("values", {}) for entry in case.entries]
+    values = [swept.get(entry.first["model"], {}).get("values", {}) for entry in ranking.entries]
     settings = list(dict.fromkeys(path for member in values for path in member))
-    rows = [["Model", *settings, *RANKING.values(), *own]]
-    for entry, member in zip(case.entries, values, strict=True):
-        metrics = Entry([row["own_metrics"] for row in entry.rows])
+    keys = [*(measure.name for measure in _TITLED if ranking.has(measure.applies)), "step_ms"]
+    rows = [["Model", *settings, *(RANKING[key] for key in keys), *own]]
+    for entry, member in zip(ranking.entries, values, strict=True):
+        metrics = Replicates([row["own_metrics"] for row in entry.rows])
         cells = [str(member.get(path, "")) for path in settings]
-        cells += [_cell(entry, key) for key in RANKING]
+        cells += [_cell(entry, key) for key in keys]
         rows.append([entry.title, *cells, *(f"{metrics.mean(name):.3g}" for name in own)])
     return rows
 
@@ -161,7 +137,7 @@ def sweeps(study: Study) -> dict[str, list[list[str]]]:
 
 def matrices(study: Study) -> dict[str, list[list[str]]]:
     """The mean error of what was trained on each flow and grid, tested on each, by title."""
-    found, rows = {}, [row for row in study.shown if "error_mean" in row]
+    found, rows = {}, having(study.shown, "data")
     if not study.is_mixed and len(grouped(rows, "test_flow")) < 2:
         return {}
     for alike in grouped(rows, "filter", "formulation"):
@@ -172,8 +148,8 @@ def matrices(study: Study) -> dict[str, list[list[str]]]:
             first, cells = own[0], {}
             for seeds in grouped(own, "test_flow", "resolution"):
                 place = seeds[0]["test_flow"], seeds[0]["resolution"]
-                seen = "*" * (place in first["trained_on"])
-                cells[place] = number(Entry(seeds).mean("error_mean")) + seen
+                seen = "*" if place in first["trained_on"] else ""
+                cells[place] = number(Replicates(seeds).mean("error_mean")) + seen
             title = title_of({**first, "from_grid": ""})
             table.append([title, first["origins"], *(cells.get(place, "") for place in columns)])
         found[f"{alike[0]['filter']} filter, {alike[0]['formulation']}"] = table
@@ -193,27 +169,26 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def findings(study: Study, cases: Sequence[Case], further: Iterable[str]) -> str:
+def findings(study: Study, rankings: Sequence[Ranking], further: Iterable[str]) -> str:
     """The ranking and every warning, for a terminal."""
     lines = []
     for title, rows in sweeps(study).items():
         lines += [title, *aligned(rows[: 1 + _SWEEP_LINES]), ""]
-    for case in cases:
+    for ranking in rankings:
         rows = [["", *(RANKING[key] for key in _HEADLINE)]]
-        rows += [[entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in case.entries]
-        cautions = (f"Warning: {text}" for text in case.cautions())
-        lines += [case.title, *aligned(rows), case.verdict(), *cautions, ""]
+        rows += [
+            [entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in ranking.entries
+        ]
+        cautions = (f"Warning: {text}" for text in ranking.cautions())
+        lines += [ranking.title, *aligned(rows), ranking.verdict(), *cautions, ""]
     lines += further
     lines += [f"Warning: {text}" for text in study.cautions()]
     return "\n".join(lines).rstrip() + "\n"
 
 
 def filter_analysis(study: Study) -> list[list[str]]:
-    rows = [
-        [
-            f"{entry.first['filter']}, {entry.first['grid']}",
-            *(_cell(entry, key) for key in FILTER_ANALYSIS),
-        ]
-        for entry in study.filters()
-    ]
-    return [["Filter and grid", *FILTER_ANALYSIS.values()], *rows]
+    rows = [["Filter and grid", *FILTER_ANALYSIS.values()]]
+    for entry in study.filters():
+        title = f"{entry.first['filter']}, {entry.first['grid']}"
+        rows.append([title, *(_cell(entry, key) for key in FILTER_ANALYSIS)])
+    return rows

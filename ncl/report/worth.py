@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ncl.report import tables
 from ncl.report.gains import COST, Gain, gain
-from ncl.report.study import ENTRY, Entry, Row, Study, grouped
+from ncl.report.study import ENTRY, Replicates, Row, Study, grouped
 from ncl.report.style import Style, label, panels, plottable, shared_legend
 from ncl.store.layout import resolution_label, shape_label
 
@@ -57,16 +57,16 @@ class Worth:
         return [{**labels, **price} for labels, price in pairs]
 
     @cached_property
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, Replicates]:
         """By title, best first."""
         groups = grouped(
             filter(self.study.is_shown, self.closures), *ENTRY, "filter", "formulation"
         )
         varied = [key for key in ("filter", "formulation") if len(grouped(self.closures, key)) > 1]
-        entries = sorted(map(Entry, groups), key=lambda entry: entry.mean("error_mean"))
+        entries = sorted(map(Replicates, groups), key=lambda entry: entry.mean("error_mean"))
         return {", ".join([e.title, *(e.first[key] for key in varied)]): e for e in entries}
 
-    def gains(self, closure: Entry) -> dict[str, Gain]:
+    def gains(self, closure: Replicates) -> dict[str, Gain]:
         ladders, is_paired = self.found["ladders"].items(), "profiles" not in self.found
         return {scheme: g for scheme, rungs in ladders if (g := gain(closure, rungs, is_paired))}
 
@@ -80,7 +80,7 @@ class Worth:
         for row in self.closures:
             columns = {
                 _GAINS[scheme] + ("" if part == "value" else f"_{part}"): value
-                for scheme, found in self.gains(Entry([row])).items()
+                for scheme, found in self.gains(Replicates([row])).items()
                 for part, value in found._asdict().items()
             }
             yield {**row, **shared, "scheme": "staggered", "grid": row["resolution"], **columns}
@@ -149,7 +149,7 @@ class Worth:
         return ""
 
     def table(self) -> list[list[str]]:
-        def cells(title: str, entry: Entry, gains: dict[str, Gain]) -> list[str]:
+        def cells(title: str, entry: Replicates, gains: dict[str, Gain]) -> list[str]:
             costs = (1e3 * entry.mean(key) for key in (COST, "seconds_alone"))
             numbers = map(tables.number, (entry.mean("error_mean"), entry.mean("step"), *costs))
             return [title, *numbers, *(str(gains.get(scheme, "\u2013")) for scheme in _GAINS)]
@@ -163,7 +163,7 @@ class Worth:
                 title = f"{scheme} {resolution_label(rung['shape'])}"
                 if rung.get("formulation") == "inconsistent":
                     title += ", inconsistent"
-                rows.append(cells(title, Entry([rung]), {}))
+                rows.append(cells(title, Replicates([rung]), {}))
         return rows
 
     def findings(self) -> list[str]:
@@ -181,10 +181,8 @@ class Worth:
                 place = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": 8}
                 plot.annotate(resolution_label(rung["shape"]), point, color=colour, **place)
         for title, entry in self.entries.items():
-            look = {"color": style.colour(entry.first), "markersize": 8, "label": title}
-            look["fillstyle"] = "none" if entry.first["stage"] == "prior" else "full"
-            marker = style.marker(entry.first)
-            plot.plot(entry.mean(COST), plottable(entry.mean("error_mean")), marker, **look)
+            look = {**style.point(entry.first), "marker": style.marker(entry.first), "label": title}
+            plot.plot(entry.mean(COST), plottable(entry.mean("error_mean")), **look)
         if plot.dataLim.ymax > 0:
             plot.set(xscale="log", yscale="log")
         cost = f"seconds per unit of simulated time on {self.found['device']}"

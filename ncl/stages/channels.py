@@ -12,14 +12,13 @@ from ncl.config.schema import SPLITS
 from ncl.config.walls import DNS, FILTERED_DNS
 from ncl.errors import InputError
 from ncl.evaluation import channel
-from ncl.evaluation.free_run import FreeRun
 from ncl.evaluation.references import Reference
 from ncl.evaluation.snapshots import spread
 from ncl.flows.data import Data, open_data
-from ncl.jobs.common import FreeRuns, Profiles, SpinUp
+from ncl.jobs.common import Profiles, SpinUp
 from ncl.jobs.settings import CoarseRun
 from ncl.jobs.training import ProfileTarget, Train
-from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.simulation import Simulation
 from ncl.stages.context import Context
@@ -56,12 +55,6 @@ def starts(
     each = -(-count // len(data))
     fields = np.concatenate([d.read("u", spread(np.arange(len(d)), each)) for d in data])
     return torch.from_numpy(fields[spread(np.arange(len(fields)), count)]).to(device, dtype)
-
-
-def free_run(
-    equation: Equation, flow: NavierStokes, fields: Tensor, runs: FreeRuns, substeps: int
-) -> FreeRun:
-    return FreeRun(equation, flow, fields, runs.interval, substeps, runs.burn_in, runs.samples)
 
 
 def data_statistics(

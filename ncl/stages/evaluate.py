@@ -1,17 +1,17 @@
 """Runs one closure, or none, on the test trajectories. A blow-up is a result like any other."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 from safetensors.numpy import save
 from torch import Tensor
 
 from ncl.config.walls import DNS, FILTERED_DNS
+from ncl.evaluation.assessment import Assessment
+from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper, step_seconds, warmed_up
-from ncl.evaluation.free_run import FreeRun, wall_slice
-from ncl.evaluation.scores import Evaluation, closed, description
-from ncl.jobs.common import FreeRuns
+from ncl.evaluation.measures.profiles import wall_slice
+from ncl.evaluation.references import Reference
 from ncl.jobs.evaluation import Evaluate
 from ncl.stages import channels, hardware, seats, training
 from ncl.stages.context import Context, Progress
@@ -22,56 +22,46 @@ from ncl.store.weights import read_description
 log = logging.getLogger(__name__)
 
 
-def _channel(
-    context: Context[Evaluate], runs: FreeRuns, free: FreeRun, tick: Callable[[], None]
-) -> dict[str, Any]:
+def _profiles(
+    context: Context[Evaluate], starts: Tensor
+) -> tuple[dict[str, Reference], dict[str, Any]]:
+    """Returns the references, and the statistics of the data with their own errors from those."""
     data = channels.data_statistics(context, "test")
     references = channels.ranked_references(data, dict(context.settings.given))
     given = {name: references[name] for name, _ in context.settings.given}
     for name, (found, flow) in data.items():
         others = given if name == DNS else {n: r for n, r in references.items() if n != name}
         found["errors"] = {n: other.errors(found, flow) for n, other in others.items()}
-        if name == FILTERED_DNS:
-            found["slice"] = wall_slice(free.starts, flow, found)
-    measured = free.measure(references, runs.total, tick)
-    return {**measured, "data_statistics": {name: found for name, (found, _) in data.items()}}
+        found["slice"] = wall_slice(starts, flow, found) if name == FILTERED_DNS else None
+    return references, {name: found for name, (found, _) in data.items()}
 
 
 def run(context: Context[Evaluate]) -> None:
     device, settings = hardware.set_up(context), context.settings
-    flow, runs = training.flow_of(context, "test"), settings.runs
-    closure, evaluation = None, None
+    flow, closure, data_statistics = training.flow_of(context, "test"), None, dict[str, Any]()
     if settings.recipe or context.job.input_folders("model"):
         closure = training.starting_closure(context, flow, device).eval()
-    equation = closed(flow, closure, settings.formulation)
-    found: dict[str, Any] = {**description(closure), "own_metrics": {}, "warnings": []}
-    u: Tensor
+    assessment = Assessment(closure, flow, settings.formulation, settings.substeps)
     if settings.windows:
         data = hardware.snapshots(context, "test", ["u", "commutator"], device)
         u, span = data.on_device("u", data.firsts[:1]), data.mean_interval
-        evaluation = Evaluation(
-            closure,
+        assessment.add_forecasts(
             data,
             horizon=settings.span or settings.horizon * span,
             windows=settings.windows,
-            substeps=settings.substeps,
-            formulation=settings.formulation,
             own_metrics={name: own_function(part) for name, part in settings.metrics.items()},
             spectrum_times=settings.spectrum_times,
             until=settings.until,
             correlation_resolution=settings.correlation_resolution,
         )
-    ticks = (evaluation.ticks if evaluation else 0) + (runs.total if runs else 0)
-    with Progress(context, ticks) as progress:
-        if evaluation:
-            found = evaluation.measure(progress.tick)
-        if runs:
-            starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
-            u, span = starts[:1], runs.interval
-            free = channels.free_run(equation, flow, starts, runs, settings.substeps)
-            found |= _channel(context, runs, free, progress.tick)
-            if found["free_survival_time"] < found["free_duration"] and not found["warnings"]:
-                found["warnings"] = [*filter(None, [free.step_too_long()])]
+    if runs := settings.runs:
+        starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
+        u, span = starts[:1], runs.interval
+        references, data_statistics = _profiles(context, starts)
+        period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
+        assessment.add_profiles(starts, period, runs.total, references)
+    with Progress(context, assessment.ticks) as progress:
+        found = assessment.measure(progress.tick) | {"data_statistics": data_statistics}
     for folder in context.job.input_folders("model"):
         # A constant is fitted on training data, and has no seed.
         if (stated := read_description(folder)).get("seed") is not None:
@@ -82,7 +72,7 @@ def run(context: Context[Evaluate]) -> None:
     for warning in found["warnings"]:
         log.warning("%s", warning)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
-    stepper = warmed_up(fastest_stepper(equation, u), span / settings.substeps)
+    stepper = warmed_up(fastest_stepper(assessment.equation, u), span / settings.substeps)
     with seats.undisturbed():
         seconds = step_seconds(stepper, span / settings.substeps)
     context.facts["step_ms"] = 1e3 * seconds

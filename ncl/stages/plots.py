@@ -11,6 +11,9 @@ from ncl.stages.context import Context
 from ncl.stages.workers import workers
 from ncl.store.files import read_json
 
+# Only a fit states the constants that it tried, and only a training on profiles its target.
+_PLAIN_TRAINING = {"constants": None, "target": None}
+
 
 def run(context: Context[Report], processes: int = 1) -> None:
     settings, folders = context.settings, context.job.input_folders
@@ -26,7 +29,8 @@ def run(context: Context[Report], processes: int = 1) -> None:
         config=settings.config,
         rows=rows,
         trainings=[
-            {**dict(labels), **read_json(folder / "history.json")} for labels, folder in trainings
+            {**dict(labels), **_PLAIN_TRAINING, **read_json(folder / "history.json")}
+            for labels, folder in trainings
         ],
         analyses=[read_json(folder / "analysis.json") for folder in folders("data")],
         other_flows=[

@@ -13,10 +13,11 @@ from torch import Tensor
 from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure
 from ncl.evaluation import ladder
+from ncl.evaluation.assessment import les_equation
+from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.channel_ladder import ChannelCourse
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.pricing import Course, Pace, Run, price
-from ncl.evaluation.scores import closed
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.building import build_flow
 from ncl.flows.data import Data, open_data
@@ -97,7 +98,7 @@ def _equation(
     closure = (
         build_closure(entry.recipe, flow) if entry.recipe else load_closure(next(trained), flow)
     )
-    return closed(flow, closure.to(device, dtype).eval(), entry.formulation)
+    return les_equation(flow, closure.to(device, dtype).eval(), entry.formulation)
 
 
 def _filtering(settings: Price, source: Data, coarse: ladder.Shape) -> ladder.Filtering | None:
@@ -183,7 +184,9 @@ def _between_walls(
     data = channels.data_statistics(context, "test")
     name, reference = next(iter(channels.ranked_references(data, dict(settings.given)).items()))
     starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
-    course = ChannelCourse(flow, starts, reference, runs.interval, runs.burn_in, runs.samples)
+    course = ChannelCourse(
+        flow, starts, reference, AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
+    )
     for index, entry in enumerate(settings.closures):
         equation = _equation(entry, trained, flow, device, starts.dtype)
         prices.append(kept(f"closure {index}", course.price, equation, settings.substeps))

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ncl.config.training import Posterior
 from ncl.errors import InputError
-from ncl.evaluation.free_run import FreeRun
+from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.evaluation.references import Reference
+from ncl.evaluation.stability import step_too_long_for
 from ncl.jobs.training import ProfileTarget
 from ncl.learning.rollout import integrate
 from ncl.solver.equations import Equation, NavierStokes
@@ -33,14 +34,14 @@ def scorer(
 ) -> Callable[[], float]:
     """Gives the distance of free runs from the reference. Refuses a step that no run survives."""
     runs = target.runs
-    free = FreeRun(equation, flow, starts, runs.interval, substeps, runs.burn_in, runs.samples)
-    if cause := free.step_too_long():
-        trial = FreeRun(flow, flow, starts, runs.interval, substeps, 0, _TRIAL_INTERVALS)
-        if trial.statistics()["state"] == "blown_up":
+    period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
+    if cause := step_too_long_for(flow, starts, runs.interval, substeps):
+        trial = AveragingPeriod(runs.interval, 0, _TRIAL_INTERVALS)
+        if averaged_run(flow, flow, starts, trial, substeps)[0]["state"] == "blown_up":
             raise InputError(cause)
 
     def error() -> float:
-        statistics = free.statistics()
+        statistics, _ = averaged_run(equation, flow, starts, period, substeps)
         # The profiles alone barely see the friction, which lies in their first cell.
         stress = statistics["friction_reynolds"] / reference.friction_reynolds
         friction = target.friction_weight * (stress * stress - 1) ** 2

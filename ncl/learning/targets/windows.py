@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import torch
@@ -46,9 +45,11 @@ def _mean_loss(compare: Comparison, forecaster: Forecaster, windows: np.ndarray)
     """The mean of `compare(forecast, data)` over the times after each window's start."""
     size = batch_limit(forecaster.data)
     total = sum(
-        len(v) * compare(v, u)
+        loss
         for first in range(0, len(windows), size)
-        for v, u in islice(forecaster.states(windows[first : first + size]), 1, None)
+        for loss in forecaster.compare(
+            windows[first : first + size], lambda v, u: len(v) * compare(v, u)
+        )
     )
     return float(total / windows[:, 1:].size)
 

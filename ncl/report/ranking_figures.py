@@ -6,20 +6,20 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from ncl.report.study import Case, Row
+from ncl.report.study import Ranking, Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 
 _PICTURES_PER_ROW = 7
 
 
-def errors(case: Case, style: Style) -> Figure:
-    figure, [axes] = panels(1, 2, height=1.1 + 0.36 * len(case.entries), sharey=True)
+def errors(ranking: Ranking, style: Style) -> Figure:
+    figure, [axes] = panels(1, 2, height=1.1 + 0.36 * len(ranking.entries), sharey=True)
     titles = {"error_mean": "Mean over all windows", "error_first_window": "First window"}
     for plot, (key, title) in zip(axes, titles.items(), strict=True):
-        means = [entry.mean(key) for entry in case.entries]
-        plain = case.baseline.mean(key)
+        means = [entry.mean(key) for entry in ranking.entries]
+        plain = ranking.baseline.mean(key)
         limit = min(max(filter(math.isfinite, means), default=1), 3 * plain) or 1
-        for place, (entry, mean) in enumerate(zip(case.entries, means, strict=True)):
+        for place, (entry, mean) in enumerate(zip(ranking.entries, means, strict=True)):
             faded = 0.5 if entry.first["stage"] == "prior" else 1
             plot.barh(place, min(mean, limit), color=style.colour(entry.first), alpha=faded)
             seeds = np.minimum(entry.values(key), limit)
@@ -29,18 +29,18 @@ def errors(case: Case, style: Style) -> Figure:
             plot.annotate(
                 text, (seeds.max(), place), (4, 0), textcoords="offset points", va="center"
             )
-        plot.set_yticks(range(len(means)), [entry.title for entry in case.entries])
+        plot.set_yticks(range(len(means)), [entry.title for entry in ranking.entries])
         plot.set(xlim=(0, 1.17 * limit), ylim=(len(means) - 0.4, -0.6))
         label(plot, title, "relative error of the velocity", "")
         plot.grid(axis="y", visible=False)
     return figure
 
 
-def evolution(case: Case, style: Style) -> Figure:
+def evolution(ranking: Ranking, style: Style) -> Figure:
     figure, [[window, error], [energy, divergence]] = panels(2, 2)
-    plain = case.baseline.first
+    plain = ranking.baseline.first
     energy.plot(plain["times"], plain["reference_energy"], **REFERENCE)
-    for entry in case.entries:
+    for entry in ranking.entries:
         row, line = entry.first, {**style.line(entry.first), "label": entry.title}
         window.plot(row["window_times"], plottable(row["window_error"]), **line)
         for plot, key in ((error, "error"), (energy, "energy"), (divergence, "divergence")):
@@ -61,15 +61,15 @@ def evolution(case: Case, style: Style) -> Figure:
     return figure
 
 
-def spectra(case: Case, style: Style) -> Figure:
+def spectra(ranking: Ranking, style: Style) -> Figure:
     figure, [[energy, transfer]] = panels(1, 2, height=4)
-    plain = case.baseline.first
+    plain = ranking.baseline.first
     reference = np.array(plain["reference_spectrum"][1:])
     waves = np.arange(1, len(reference) + 1)
     energy.loglog(waves, reference, **REFERENCE)
-    if "reference_transfer" in plain:
+    if plain["reference_transfer"]:
         transfer.plot(waves, plain["reference_transfer"][1:], **REFERENCE)
-    for entry in case.entries:
+    for entry in ranking.entries:
         line = {**style.line(entry.first), "label": entry.title}
         energy.plot(waves, plottable(entry.first["spectrum"][1:]), **line)
         transfer.plot(waves, plottable(entry.first["transfer"][1:]), **line)
@@ -90,10 +90,10 @@ def spectra(case: Case, style: Style) -> Figure:
     return figure
 
 
-def vorticity(case: Case, style: Style) -> Figure:
-    plain: Row = case.baseline.first["vorticity"]
+def vorticity(ranking: Ranking, style: Style) -> Figure:
+    plain: Row = ranking.baseline.first["vorticity"]
     runs = {"filtered DNS": plain["reference"]}
-    runs |= {entry.title: entry.first["vorticity"]["forecast"] for entry in case.entries}
+    runs |= {entry.title: entry.first["vorticity"]["forecast"] for entry in ranking.entries}
     lines = math.ceil(len(runs) / _PICTURES_PER_ROW)
     columns = math.ceil(len(runs) / lines)
     width, height = plain["lengths"]

@@ -1,0 +1,152 @@
+"""Runs one closure, and lets every measure that applies observe it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.columns import COLUMNS, MEASURE_FILES, Feature
+from ncl.errors import InputError
+from ncl.evaluation.averaging import AveragingPeriod
+from ncl.evaluation.cost import fastest_stepper
+from ncl.evaluation.forecast import Forecaster, batch_limit
+from ncl.evaluation.metrics import Closure
+from ncl.evaluation.references import Reference
+from ncl.evaluation.run import BlowUpWatch, run, stepped_together
+from ncl.evaluation.snapshots import Snapshots, spread
+from ncl.evaluation.statistics import on_host
+from ncl.solver.equations import FORMULATIONS, Equation, NavierStokes
+
+Metric: TypeAlias = Callable[[Tensor, Tensor, NavierStokes], Tensor | float]
+Results: TypeAlias = dict[str, Any]
+# The statistics of a run's last quarter are means over so many of its times.
+LATE_SAMPLES = 32
+
+
+def les_equation(flow: NavierStokes, closure: Closure | None, formulation: str) -> Equation:
+    if closure is None and formulation == "consistent":
+        return flow
+    return FORMULATIONS[formulation](flow, torch.zeros_like if closure is None else closure)
+
+
+class Assessment:
+    """The runs of one closure, or of none. A blow-up is a result like any other.
+
+    Each `add_` method adds `features`, and the attributes that measures with those features read.
+    """
+
+    def __init__(
+        self, closure: Closure | None, flow: NavierStokes, formulation: str, substeps: int
+    ) -> None:
+        self.closure, self.flow, self.substeps = closure, flow, substeps
+        self.force = torch.zeros_like if closure is None else closure
+        self.equation = les_equation(flow, closure, formulation)
+        self.features: set[Feature] = {"always"}
+        # How often `measure` reports progress.
+        self.ticks = 0
+
+    def add_forecasts(
+        self,
+        data: Snapshots,
+        horizon: float,
+        windows: int,
+        own_metrics: Mapping[str, Metric] | None = None,
+        spectrum_times: Sequence[float] = (),
+        until: float | None = None,
+        correlation_resolution: Sequence[int] | None = None,
+    ) -> None:
+        """Adds runs over windows of the data, and one along the whole of each trajectory.
+
+        In a periodic box, that one goes on to the time `until`.
+        """
+        self.data, self.forecaster = data, Forecaster(self.equation, self.substeps, data)
+        self.own_metrics, self.spectrum_times = own_metrics or {}, spectrum_times
+        self.correlation_resolution = correlation_resolution
+        self.windows = data.windows_lasting(horizon, windows)
+        self.first_windows = np.searchsorted(self.windows[:, 0], data.firsts)
+        # A shorter trajectory stands still once it has ended.
+        indices = np.arange((data.ends - data.firsts).max())
+        self.snapshots = np.minimum(data.firsts[:, None] + indices, data.ends[:, None] - 1)
+        self.times = data.times[self.snapshots] - data.times[data.firsts, None]
+        self.duration = float(self.times[:, -1].min())
+        self.late = spread(indices[3 * len(indices) // 4 :], LATE_SAMPLES).tolist()
+        batches = math.ceil(len(self.windows) / batch_limit(data))
+        self.ticks += batches * (self.windows.shape[1] - 1) + len(indices)
+        self.features |= {"data"} if self.flow.grid.walls else {"data", "periodic"}
+        if until and "periodic" not in self.features:
+            raise InputError(
+                "until needs a periodic box. The workflow runs channels beyond their data."
+            )
+        if until and until > self.duration:
+            count = max(1, math.ceil((until - self.duration) / data.mean_interval - 1e-6))
+            self.free_times: np.ndarray = np.linspace(self.duration, until, count + 1)
+            self.ticks += count + 1
+            self.features |= {"free_run", "long_run"}
+
+    def add_profiles(
+        self, starts: Tensor, period: AveragingPeriod, total: int, references: dict[str, Reference]
+    ) -> None:
+        """Adds free runs of `total` intervals. The first reference ranks their profiles."""
+        self.starts, self.period, self.references = starts, period, references
+        self.free_times = period.interval * np.arange(total + 1)
+        self.ticks += total + 1
+        self.features |= {"free_run", "profiles"}
+
+    @torch.no_grad()
+    def measure(self, tick: Callable[[], None] = lambda: None) -> Results:
+        """Returns every result by name. A column that does not apply holds None."""
+        self.tick = tick
+        modules = (import_module(f"ncl.evaluation.measures.{path.stem}") for path in MEASURE_FILES)
+        measures = [m for module in modules for m in module.MEASURES if m.applies in self.features]
+        measures.sort(key=lambda measure: measure.column or math.inf)
+        observers = [kind(self) for kind in dict.fromkeys(m.observer for m in measures)]
+
+        def beside_data(index: int, v: Tensor) -> None:
+            u = self.data.on_device("u", self.snapshots[:, index])
+            for observer in observers:
+                observer.beside_data(index, v, u)
+            tick()
+
+        if "data" in self.features:
+            stepped, v = self.forecaster.equation, self.data.on_device("u", self.data.firsts)
+            v = run(stepped, v, self.data.times[self.snapshots], [beside_data])
+        if "profiles" in self.features:
+            stepped = stepped_together(partial(fastest_stepper, self.equation), self.substeps)
+            v = self.starts
+        if "free_run" in self.features:
+            self.watch = BlowUpWatch(self.flow.grid, v, self.free_times)
+            watching = [self.watch, *(observer.running_free for observer in observers)]
+            run(stepped, v, self.free_times, [*watching, lambda *_: tick()])
+        self.results: Results = dict.fromkeys(measure.name for measure in COLUMNS)
+        self.results |= {"features": sorted(self.features), "own_metrics": {}}
+        for observer in observers:
+            self.results |= observer.results()
+        return self.results
+
+
+class Observer:
+    """Finds one or more measures. It overrides the methods of the runs that it needs to see."""
+
+    def __init__(self, assessment: Assessment) -> None:
+        self.assessment, self.grid = assessment, assessment.flow.grid
+        self.series: dict[str, list[Any]] = defaultdict(list)
+
+    def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
+        """Sees the run `v` and the data `u` of all trajectories, at each of their times."""
+
+    def running_free(self, index: int, v: Tensor) -> None:
+        """Sees the run that has no data beside it, at each of the `free_times`."""
+
+    def results(self) -> Results:
+        """Returns the measures, and any curves. It may read the `results` of earlier columns."""
+        raise NotImplementedError
+
+    def curves(self, name: str) -> np.ndarray:
+        """Returns a series of tensors as one array, whose second axis is time."""
+        return on_host(torch.stack(self.series[name], 1))

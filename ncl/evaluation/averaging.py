@@ -1,0 +1,52 @@
+"""Time averages of a channel that runs with no data beside it."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.evaluation import channel
+from ncl.evaluation.cost import fastest_stepper
+from ncl.evaluation.run import BlowUpWatch, run, stepped_together
+from ncl.kernels.graphs import Graphed
+from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.profiles import plane_moments
+
+
+class AveragingPeriod(NamedTuple):
+    """A run passes `burn_in` intervals, and is then sampled at the end of `samples` more."""
+
+    interval: float
+    burn_in: int
+    samples: int
+
+
+class TimeAverage:
+    """An observer that gathers the moments of each plane. After a blow-up they are NaN."""
+
+    def __init__(self, flow: NavierStokes, starts: Tensor, period: AveragingPeriod) -> None:
+        self.flow, self.period = flow, period
+        self._plane_moments = Graphed(partial(plane_moments, grid=flow.grid), starts.device)
+        shape = (period.samples, len(starts), 2 * flow.grid.dimension + 1, flow.grid.shape[1])
+        self._moments = starts.new_full(shape, torch.nan, dtype=torch.float64)
+
+    def __call__(self, index: int, v: Tensor) -> None:
+        if 0 <= (sample := index - self.period.burn_in - 1) < self.period.samples:
+            self._moments[sample] = self._plane_moments(v)
+
+    def statistics(self) -> dict[str, Any]:
+        duration = self.period.samples * self.period.interval
+        return channel.statistics(self._moments, self.flow, duration)
+
+
+def averaged_run(
+    equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod, substeps: int
+) -> tuple[dict[str, Any], Tensor]:
+    """Returns the statistics of the runs from `starts`, and the fields at which they ended."""
+    times = period.interval * np.arange(period.burn_in + period.samples + 1)
+    stepped = stepped_together(partial(fastest_stepper, equation), substeps)
+    average = TimeAverage(flow, starts, period)
+    ends = run(stepped, starts, times, [average, BlowUpWatch(flow.grid, starts, times)])
+    return average.statistics(), ends

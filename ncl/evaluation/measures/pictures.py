@@ -1,0 +1,57 @@
+"""The vorticity of the first trajectory: at the horizon, at its end, and in frames all along it."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from ncl.columns import Measure
+from ncl.evaluation.assessment import Assessment, Observer, Results
+from ncl.evaluation.snapshots import spread
+from ncl.evaluation.statistics import on_host
+from ncl.solver.diagnostics import vorticity
+from ncl.solver.grid import Grid
+
+_FRAMES, _FRAME_CELLS = 24, 128
+
+
+def _picture(u: Tensor, grid: Grid) -> np.ndarray:
+    picture = on_host(vorticity(u[:1], grid)[0].reshape(*grid.shape[:2], -1)[..., 0]).round(3)
+    if grid.walls:
+        # A picture's rows are even.
+        y = (np.arange(2 * grid.shape[1]) + 0.5) * grid.spacing[1] / 2
+        picture = picture[:, np.abs(grid.face_positions(1)[1:-1] - y[:, None]).argmin(1)]
+    return picture
+
+
+class Pictures(Observer):
+    def __init__(self, assessment: Assessment) -> None:
+        super().__init__(assessment)
+        count = int(assessment.data.ends[0])
+        self.still = sorted({int(assessment.windows[0, -1]), count - 1})
+        self.filmed = spread(np.arange(count), _FRAMES).tolist()
+        self.taken: dict[int, list[np.ndarray]] = {}
+
+    def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
+        if index in self.still or index in self.filmed:
+            self.taken[index] = [_picture(v, self.grid), _picture(u, self.grid)]
+
+    def results(self) -> Results:
+        stills, frames = (
+            np.stack([self.taken[i] for i in indices], 1) for indices in (self.still, self.filmed)
+        )
+        times, stride = self.assessment.times[0], math.ceil(max(frames.shape[2:]) / _FRAME_CELLS)
+        with np.errstate(over="ignore"):
+            frames = np.ascontiguousarray(frames[..., ::stride, ::stride], np.float32)
+        return {
+            "vorticity": {
+                "times": times[self.still].tolist(),
+                "forecast": stills[0].tolist(),
+                "reference": stills[1].tolist(),
+                "lengths": self.grid.lengths[:2],
+            },
+            "frames": {"times": times[self.filmed], "forecast": frames[0], "reference": frames[1]},
+        }
+
+
+MEASURES = [Measure("vorticity", "data", Pictures, column=None)]

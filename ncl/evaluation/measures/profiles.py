@@ -1,0 +1,73 @@
+"""The mean profiles of a channel's free runs, and their distance from the references."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.columns import Measure
+from ncl.evaluation.assessment import Assessment, Observer, Results
+from ncl.evaluation.averaging import TimeAverage
+from ncl.solver.equations import NavierStokes
+
+# In wall units. The streaks are strongest here.
+_SLICE_HEIGHT = 15
+
+
+def wall_slice(u: Tensor, flow: NavierStokes, statistics: Mapping[str, Any]) -> Results:
+    """Cuts the first field's streamwise fluctuation near the wall, in wall units.
+
+    In 2D it gives the whole field.
+    """
+    grid, velocity = flow.grid, statistics["friction_velocity"] or np.nan
+    field = u[0, 0].double().cpu().numpy()
+    heights = grid.centre_positions(1) * velocity / flow.viscosity
+    row = int(np.nan_to_num(np.abs(heights - _SLICE_HEIGHT)).argmin())
+    with np.errstate(all="ignore"):
+        field = (field - field.mean(tuple(grid.axes[::2]), keepdims=True)) / velocity
+    return {
+        "values": (field[:, row] if grid.dimension == 3 else field).round(2).tolist(),
+        "faces": [grid.face_positions(axis).tolist() for axis in (0, grid.dimension - 1)],
+        "y_plus": heights[row] if grid.dimension == 3 else None,
+    }
+
+
+class MeanProfiles(Observer):
+    def __init__(self, assessment: Assessment) -> None:
+        super().__init__(assessment)
+        self.average = TimeAverage(assessment.flow, assessment.starts, assessment.period)
+        self.last_sampled = torch.full_like(assessment.starts[:1], torch.nan)
+
+    def running_free(self, index: int, v: Tensor) -> None:
+        self.average(index, v)
+        if index == self.average.period.burn_in + self.average.period.samples:
+            self.last_sampled.copy_(v[:1])
+
+    def results(self) -> Results:
+        flow, references = self.assessment.flow, self.assessment.references
+        found = self.average.statistics()
+        found["errors"] = {name: other.errors(found, flow) for name, other in references.items()}
+        found["slice"] = wall_slice(self.last_sampled, flow, found)
+        name, ranking = next(iter(found["errors"].items()), (None, [None, None]))
+        return {
+            "profile_error": ranking[0],
+            "profile_error_weighted": ranking[1],
+            "profile_reference": name,
+            "profile_error_samples": name and references[name].error_samples(found, flow),
+            "friction_reynolds": found["friction_reynolds"],
+            "friction_reynolds_error": found["sampling_errors"]["friction_reynolds"],
+            "flow_state": found["state"],
+            "statistics": found,
+        }
+
+
+MEASURES = [
+    Measure("profile_error", "profiles", MeanProfiles, column=16),
+    Measure("profile_error_weighted", "profiles", MeanProfiles, column=17),
+    Measure("profile_reference", "profiles", MeanProfiles, column=18),
+    Measure("friction_reynolds", "profiles", MeanProfiles, column=19),
+    Measure("friction_reynolds_error", "profiles", MeanProfiles, column=20),
+    Measure("flow_state", "profiles", MeanProfiles, column=21),
+]

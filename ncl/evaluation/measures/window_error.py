@@ -1,0 +1,47 @@
+"""The error of forecasts over windows of the data, and a user's own metrics on those windows."""
+
+import numpy as np
+from torch import Tensor
+
+from ncl.columns import Measure
+from ncl.evaluation.assessment import Observer, Results
+from ncl.evaluation.forecast import window_means
+
+
+class WindowError(Observer):
+    def results(self) -> Results:
+        assessment, data, windows = self.assessment, self.assessment.data, self.assessment.windows
+        errors, times = assessment.forecaster.errors(windows, assessment.tick), data.times[windows]
+        means, elapsed = window_means(errors, times), times[:, 1:] - times[:, :1]
+        shown = np.unique(elapsed[0])
+        curves = [
+            row[np.abs(own - shown[:, None]).argmin(1)]
+            for row, own in zip(errors, elapsed, strict=True)
+        ]
+        return {
+            "error_first_window": float(means[assessment.first_windows].mean()),
+            "error_mean": float(means.mean()),
+            "window_means": means.tolist(),
+            "error_samples": data.trajectory_means(means, windows[:, 0]),
+            "window_times": [0.0, *shown.tolist()],
+            "window_error": [0.0, *np.mean(curves, 0).tolist()],
+            "own_metrics": self._own_metrics() if assessment.own_metrics else {},
+        }
+
+    def _own_metrics(self) -> dict[str, float]:
+        """Each is given one pair of fields at a time, and is averaged as the error is."""
+        assessment, metrics, means = self.assessment, self.assessment.own_metrics, []
+
+        def values(v: Tensor, u: Tensor) -> list[float]:
+            return [float(metric(v, u, assessment.flow)) for metric in metrics.values()]
+
+        for window in map(np.unique, assessment.windows):
+            series = assessment.forecaster.compare(window[None], values)
+            means.append(np.average(series, 0, np.diff(assessment.data.times[window])))
+        return dict(zip(metrics, np.mean(means, 0).tolist(), strict=True))
+
+
+MEASURES = [
+    Measure("error_first_window", "data", WindowError, "First window", column=4, shown=2),
+    Measure("error_mean", "data", WindowError, "Mean error", column=5, shown=1),
+]

@@ -1,0 +1,82 @@
+"""The one loop of every run that needs no gradient, and the one test of whether it has blown up."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.kernels.graphs import Graphed, upload
+from ncl.solver.diagnostics import energy
+from ncl.solver.equations import Equation
+from ncl.solver.grid import Grid
+from ncl.solver.stepping import Stepper, advance
+
+# An equation together with its time stepping. It yields the field at each time, the first included.
+Stepped: TypeAlias = Callable[[Tensor, np.ndarray], Iterator[Tensor]]
+
+
+@torch.no_grad()
+def run(
+    equation: Stepped,
+    start: Tensor,
+    times: np.ndarray,
+    observers: Sequence[Callable[[int, Tensor], bool | None]],
+) -> Tensor:
+    """Shows each observer the index of each time and the field then, and returns the last field.
+
+    An observer ends the run by returning True. It must copy a field that it keeps, since the next
+    step may overwrite it.
+    """
+    for index, v in enumerate(equation(start, times)):
+        if any(observe(index, v) for observe in observers):
+            break
+    return v
+
+
+def stepped_by_member(equation: Equation, substeps: int, device: torch.device) -> Stepped:
+    """Each member of a batch may have its own times. On a GPU, each interval is one CUDA graph."""
+    interval = Graphed(lambda v, span: advance(equation, v, span / substeps, substeps), device)
+
+    def fields(v: Tensor, times: np.ndarray) -> Iterator[Tensor]:
+        yield v
+        spans = torch.from_numpy(np.diff(times)).to(v.dtype).expand(len(v), -1)
+        for span in upload(spans.T.contiguous(), device):
+            v = interval(v, span)
+            yield v
+
+    return fields
+
+
+def stepped_together(
+    make_stepper: Callable[[Tensor], Stepper],
+    substeps: int | np.ndarray,
+    field_of: Callable[[Any], Tensor] = attrgetter("u"),
+) -> Stepped:
+    """The whole batch shares its times. `substeps` may give a number for each interval."""
+
+    def fields(start: Tensor, times: np.ndarray) -> Iterator[Tensor]:
+        stepper = make_stepper(start)
+        yield field_of(stepper)
+        for span, steps in np.broadcast(np.diff(times), substeps):
+            stepper.advance(float(span / steps), int(steps))
+            yield field_of(stepper)
+
+    return fields
+
+
+class BlowUpWatch:
+    """An observer that records each member's energy, and ends the run once one is not finite.
+
+    A look at the energies waits for the GPU, so it takes one only at `every` so many times.
+    """
+
+    def __init__(self, grid: Grid, start: Tensor, times: np.ndarray, every: int = 25) -> None:
+        self.grid, self.every = grid, every
+        self.energies = start.new_full((len(start), len(times)), torch.nan)
+
+    def __call__(self, index: int, v: Tensor) -> bool:
+        self.energies[:, index] = energy(v, self.grid)
+        return (index - 1) % self.every == 0 and not self.energies[:, index].isfinite().all()
