@@ -29,7 +29,7 @@ from benchmarks import disturbing
 from benchmarks.disturbing import DAMAGES, STOPS, Outcome
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
-from ncl.evaluation import pricing
+from ncl.evaluation.worth import pricing
 from ncl.pipeline import status
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.job import FROZEN, LOG, RESULTS, Job

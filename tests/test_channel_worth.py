@@ -9,9 +9,9 @@ from test_channel_pipeline import GIVEN, WITHOUT_DNS, column, miniature, table
 import ncl
 from ncl.config.walls import stretched_faces
 from ncl.evaluation.averaging import AveragingPeriod
-from ncl.evaluation.channel_ladder import ChannelCourse, longest_free_pace, on_rows_of, refined
-from ncl.evaluation.pricing import Pace, paces
 from ncl.evaluation.references import Reference
+from ncl.evaluation.worth.free_runs import FreeRunEnsemble, longest_free_step, on_rows_of, refined
+from ncl.evaluation.worth.pricing import TimeStep, trial_steps
 from ncl.pipeline.plan import plan
 
 GRID = ncl.Grid((8, 16, 6), (3, 2, 1), True, stretched_faces(16, 2, 2.0))
@@ -61,13 +61,13 @@ def test_the_longest_good_step_is_found_and_in_one_whole_run_if_stability_limits
 ):
     whole_runs = set()
 
-    def error(pace):
-        if pace.steps < stable:
+    def error(step):
+        if step.steps < stable:
             return blown
-        whole_runs.add(pace)
-        return 1 if pace.steps >= accurate else 2
+        whole_runs.add(step)
+        return 1 if step.steps >= accurate else 2
 
-    assert longest_free_pace(error, 1.05, paces(Pace(9), 1)) == Pace(steps)
+    assert longest_free_step(error, 1.05, trial_steps(TimeStep(9), 1)) == TimeStep(steps)
     assert (len(whole_runs) == 1) == (stable == accurate)
 
 
@@ -75,12 +75,12 @@ def test_the_ladder_converges_to_poiseuille_flow_at_second_order():
     grid = ncl.Grid((4, 6), (20, 2), walls=True)
     flow, y = ncl.NavierStokes(grid, 1, ncl.PressureGradient(1)), np.linspace(0, 1, 2001)
     exact = Reference(1, {"U": (y, y * (1 - y / 2))})
-    course = ChannelCourse(
+    ensemble = FreeRunEnsemble(
         flow, torch.zeros(1, 2, 4, 6).double(), exact, AveragingPeriod(0.25, 20, 2)
     )
     grids = (grid, refined(grid, 3, 1e-9))
     flows = (ncl.NavierStokes(finer, 1, flow.forcing) for finer in grids)
-    coarse, fine = map(course.price_rung, flows)
+    coarse, fine = map(ensemble.price_rung, flows)
     # The scheme's velocity is too high by h^2 / 8, and the peak is 1 / 2.
     assert coarse["error_mean"] == pytest.approx(((1 / 3) ** 2 / 4) ** 2, rel=0.02)
     assert fine["error_mean"] == pytest.approx(((1 / 9) ** 2 / 4) ** 2, rel=0.05)
@@ -93,7 +93,7 @@ def test_a_rough_start_does_not_shorten_a_rungs_step():
     exact = Reference(20**0.5, {"U": (y, y * (1 - y / 2) / 0.05**0.5)})
     noise = torch.randn(1, 2, 8, 8, generator=torch.Generator().manual_seed(0)).double()
     calm, rough = (
-        ChannelCourse(flow, size * noise, exact, LONG).price_rung(flow) for size in (0, 50)
+        FreeRunEnsemble(flow, size * noise, exact, LONG).price_rung(flow) for size in (0, 50)
     )
     assert rough["step"] == calm["step"]
     assert rough["error_mean"] == pytest.approx(calm["error_mean"], rel=0.01)
@@ -106,14 +106,14 @@ def test_a_speed_that_does_no_harm_does_not_shorten_a_rungs_step():
     for force in (0.005, 0.5):
         flow, friction = ncl.NavierStokes(grid, viscosity, ncl.PressureGradient(force)), force**0.5
         exact = Reference(friction / viscosity, {"U": (y, y * (1 - y / 2) * friction / viscosity)})
-        steps.append(ChannelCourse(flow, rest, exact, LONG).price_rung(flow)["step"])
+        steps.append(FreeRunEnsemble(flow, rest, exact, LONG).price_rung(flow)["step"])
     assert steps[0] == steps[1]
 
 
 @pytest.mark.parametrize("source", [{}, WITHOUT_DNS])
 @pytest.mark.slow
 def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):
-    monkeypatch.setattr("ncl.evaluation.channel_ladder.MOST_CELLS", {"cpu": 1000})
+    monkeypatch.setattr("ncl.evaluation.worth.free_runs.MOST_CELLS", {"cpu": 1000})
     wanted = {"evaluation": {"profiles": [GIVEN], "worth": True}}
     experiment = compute(miniature(wanted, source), "plots")
     rungs = table(experiment, "worth", model="none")

@@ -15,9 +15,10 @@ from support import distance
 import ncl
 from benchmarks.faults import sketch
 from ncl.errors import InputError
-from ncl.evaluation import cost, ladder, pricing
-from ncl.evaluation.pricing import Course, Pace, Run, paces
+from ncl.evaluation import cost
 from ncl.evaluation.snapshots import Snapshots
+from ncl.evaluation.worth import ladder, pricing
+from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, trial_steps
 from ncl.jobs.dns import Simulate
 from ncl.pipeline.plan import plan
 from ncl.report.gains import gain
@@ -56,10 +57,10 @@ def finished(tmp_path_factory, brief_timings):
 
 @pytest.mark.parametrize(("steps", "horizon"), [(1, 1), (2, 54), (7, 3), (40, 200)])
 def test_the_steps_on_trial_shorten_and_leave_several_stops(steps, horizon):
-    trials = paces(Pace(steps), horizon)
-    assert trials[-1] == Pace(steps)
-    assert (np.diff([pace.rate for pace in trials]) > 0).all()
-    assert max(pace.intervals for pace in trials) <= max(1, horizon // 4)
+    trials = trial_steps(TimeStep(steps), horizon)
+    assert trials[-1] == TimeStep(steps)
+    assert (np.diff([step.rate for step in trials]) > 0).all()
+    assert max(step.intervals for step in trials) <= max(1, horizon // 4)
 
 
 def test_no_rung_is_its_own_reference_or_finer_than_its_start():
@@ -71,16 +72,16 @@ def test_no_rung_is_its_own_reference_or_finer_than_its_start():
 def test_a_run_is_priced_at_the_longest_step_that_keeps_its_error(finished, monkeypatch):
     data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
     snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
-    course = Course(snapshots, snapshots.windows(1, 30))
-    run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u))
+    windows = Windows(snapshots, snapshots.windows(1, 30))
+    run = Solver(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u))
     truth = ncl.evaluate(None, data, horizon=0.3, windows=1, substeps=8)["error_mean"]
-    assert course.scores(run, Pace(8))["error_mean"] == pytest.approx(truth, rel=1e-4)
+    assert windows.scores(run, TimeStep(8))["error_mean"] == pytest.approx(truth, rel=1e-4)
 
     monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: ([3.0], [1.0, 2.0, 9.0]))
-    price = pricing.price(run, Pace(8), course, course)
+    price = pricing.price(run, TimeStep(8), windows, windows)
     rate = 0.01 / price["step"]
     assert price["error_mean"] <= 1.05 * truth
-    assert course.scores(run, Pace(1, round(2 / rate)))["error_mean"] > 1.05 * truth
+    assert windows.scores(run, TimeStep(1, round(2 / rate)))["error_mean"] > 1.05 * truth
     assert price["seconds_per_time_unit"] == pytest.approx(200 * rate)
     assert price["seconds_alone"] == pytest.approx(300 * rate)
 
@@ -98,17 +99,17 @@ def test_a_run_is_priced_at_the_longest_step_that_keeps_its_error(finished, monk
     ids=["a reserve", "accuracy", "blind to the test error", "a blow-up", "no room"],
 )
 def test_the_step_is_chosen_on_other_windows_with_a_reserve(tuning, test, steps, monkeypatch):
-    class Known(Course):
+    class Known(Windows):
         def __init__(self, stable, accurate):
             self.limits, self.horizon, self.interval, self.first = (stable, accurate), 1, 1, None
 
-    def scores(course, solver, pace):
-        stable, accurate = course.limits
-        return {"error_mean": 1 if pace.rate >= accurate else 1.5 if pace.rate >= stable else 1e9}
+    def scores(windows, solver, step):
+        stable, accurate = windows.limits
+        return {"error_mean": 1 if step.rate >= accurate else 1.5 if step.rate >= stable else 1e9}
 
-    monkeypatch.setattr(Course, "scores", scores)
+    monkeypatch.setattr(Windows, "scores", scores)
     monkeypatch.setattr(pricing, "seconds_alone_and_shared", lambda *_: ([1], [1]))
-    found = pricing.price(Run(lambda _: None, None), Pace(10), Known(*tuning), Known(*test))
+    found = pricing.price(Solver(lambda _: None, None), TimeStep(10), Known(*tuning), Known(*test))
     assert found["step"] == 1 / steps
 
 
@@ -121,10 +122,10 @@ def test_no_trajectory_both_chooses_a_step_and_is_scored_unless_the_report_says_
 ):
     seen, price = set(), pricing.price
 
-    def watched(run, finest, *courses):
-        owners = (np.unique(c.data.owners([w[0] for w in c.windows])) for c in courses)
+    def watched(run, finest, *windows):
+        owners = (np.unique(c.data.owners([w[0] for w in c.windows])) for c in windows)
         seen.add(tuple(map(tuple, owners)))
-        return price(run, finest, *courses)
+        return price(run, finest, *windows)
 
     monkeypatch.setattr("ncl.stages.worth.price", watched)
     monkeypatch.setattr(ladder, "price", watched)
@@ -172,14 +173,14 @@ def test_the_ladders_are_scored_through_the_closures_filter(here, scheme, kind):
 def test_a_run_on_trial_ends_where_it_blows_up(finished):
     data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
     snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
-    course, stops = Course(snapshots, snapshots.windows(1, 30)), []
+    windows, stops = Windows(snapshots, snapshots.windows(1, 30)), []
 
     def observe(stepper):
         stops.append(stepper.u)
         return stepper.u * (math.nan if len(stops) > 4 else 1)
 
-    run = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u), observe)
-    scores = course.scores(run, Pace(2))
+    run = Solver(lambda at: data.u[at], lambda u: cost.fastest_stepper(data.flow, u), observe)
+    scores = windows.scores(run, TimeStep(2))
     assert (scores["error_mean"], scores["correlation_time"]) == (math.inf, pytest.approx(0.03))
     # The start, three sound stops, and the one that blew up.
     assert len(stops) == 5
@@ -189,20 +190,21 @@ def test_a_priced_run_decorrelates_when_its_evaluation_does_on_either_grid(finis
     data = ncl.open_data(finished[0] / "results/smoke/dns/test_0.zarr")
     snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
     drifting = ncl.LES(data.flow, lambda u: 5 * (u.roll(1, 2) - u.roll(-1, 2)))
-    run, found = Run(lambda at: data.u[at], lambda u: cost.fastest_stepper(drifting, u)), []
+    run, found = Solver(lambda at: data.u[at], lambda u: cost.fastest_stepper(drifting, u)), []
     for shape in (None, (8, 8)):
-        course = Course(snapshots, snapshots.windows(1, len(data) - 1), shape)
+        windows = Windows(snapshots, snapshots.windows(1, len(data) - 1), shape)
         truth = ncl.evaluate(
             drifting.closure, data, windows=1, horizon=0.1, correlation_resolution=shape and 8
         )
-        found.append(course.scores(run, Pace(2))["correlation_time"])
+        found.append(windows.scores(run, TimeStep(2))["correlation_time"])
         assert found[-1] == pytest.approx(truth["correlation_time"], rel=1e-3)
     assert 0 < 1.1 * found[0] < found[1] < truth["duration"]
 
 
 def test_the_grid_of_the_correlations_reaches_every_job_or_is_refused():
     jobs = plan(priced(evaluation={"worth": True, "correlation_resolution": 8}))
-    scoring = [job.settings for job in jobs if job.stage in ("evaluate", "worth")]
+    scoring = [job.settings for job in jobs if job.stage == "evaluate"]
+    scoring += [job.settings.forecasts for job in jobs if job.stage == "worth"]
     assert [settings.correlation_resolution for settings in scoring] == [(8, 8)] * 3
     with pytest.raises(InputError, match="12x12 does not divide the grid 16x16"):
         plan(priced(evaluation={"correlation_resolution": 12}))

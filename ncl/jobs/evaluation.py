@@ -35,31 +35,33 @@ class ImportedRange(Record):
     range: tuple[int, int]
 
 
-class Price(OnDevice):
+class PricedForecasts(Record):
     """The inputs `dns` and `data`, or `imported` for `dns`, list the same trajectories.
 
     The first `validation` of them choose the steps, and the other `trajectories` are test ones.
     The rest is as in `Evaluate`.
     """
 
-    closures: list[Priced]
     filter: str
     own_filter: Part | None
     validation: int
     trajectories: int
     imported: list[ImportedRange]
     expects_starts: bool
-    substeps: int
     windows: int
     horizon: int
     span: float | None
-    correlation_resolution: Shape | None = None
+    correlation_resolution: Shape | None
 
 
-class PriceChannel(OnDevice):
-    """Between walls, all closures start from the one group in `test`, and share its reference."""
+class Price(OnDevice):
+    """Closures are scored by the error of their `forecasts`, or by the profiles of free `runs`.
+
+    Free runs all start from the input `test`, and share its reference.
+    """
 
     closures: list[Priced]
     substeps: int
-    runs: FreeRuns
+    forecasts: PricedForecasts | None
+    runs: FreeRuns | None
     given: Given

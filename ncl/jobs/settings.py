@@ -4,14 +4,14 @@ from typing import TypeAlias
 
 from ncl.jobs.common import SpinUp
 from ncl.jobs.dns import Coarsen, CoarsenImported, Simulate
-from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
+from ncl.jobs.evaluation import Evaluate, Price
 from ncl.jobs.report import Report
 from ncl.jobs.training import Adopt, FitConstant, ProfileTarget, Train, TrainPosterior
 
 # Those that run a flow on the coarse grid.
-CoarseRun: TypeAlias = Train | Evaluate | PriceChannel
+CoarseRun: TypeAlias = Train | Evaluate | Price
 Settings: TypeAlias = (
-    Simulate | Coarsen | CoarsenImported | Adopt | Train | Evaluate | Price | PriceChannel | Report
+    Simulate | Coarsen | CoarsenImported | Adopt | Train | Evaluate | Price | Report
 )
 
 

@@ -14,7 +14,7 @@ from ncl.config.training import UNROLLED
 from ncl.errors import InputError
 from ncl.jobs.common import FreeRuns
 from ncl.jobs.dns import START_COUNT, RandomStart, Simulate
-from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
+from ncl.jobs.evaluation import Evaluate, Price
 from ncl.jobs.training import (
     FitConstant,
     ProfileTarget,
@@ -190,9 +190,11 @@ def evaluation(settings: Evaluate, shape: Sequence[int], trajectories: int, inte
     )
 
 
-def pricing(settings: Price | PriceChannel, shape: Sequence[int]) -> Cost:
+def pricing(settings: Price, shape: Sequence[int]) -> Cost:
     """A search for the step takes about as long as an evaluation, and a ladder as a few."""
-    if isinstance(settings, PriceChannel):
+    if settings.runs:
         return _free_runs(settings.runs, shape, settings.substeps, 3 * len(settings.closures) + 50)
-    steps = min(settings.windows, START_COUNT) * settings.horizon * settings.substeps
-    return _network(shape, settings.trajectories, (len(settings.closures) + 8) * steps, 50)
+    forecasts = settings.forecasts
+    assert forecasts
+    steps = min(forecasts.windows, START_COUNT) * forecasts.horizon * settings.substeps
+    return _network(shape, forecasts.trajectories, (len(settings.closures) + 8) * steps, 50)

@@ -17,7 +17,7 @@ from ncl.pipeline.assembly import Assembly
 from ncl.pipeline.cases import Candidate, Case, Test
 from ncl.pipeline.channels import Channels
 from ncl.pipeline.job import Cost, Job
-from ncl.pipeline.pricing import add_channel_pricing, add_pricing
+from ncl.pipeline.pricing import add_pricing
 from ncl.pipeline.sources import MOST_SNAPSHOTS
 from ncl.pipeline.splits import distinct_grids, split_of
 from ncl.pipeline.trainings import Trainings
@@ -120,10 +120,9 @@ class _Planner:
         prices = []
         for (shape, flow, _), tests in groups.items():
             split, given = split_of("test", flow), self.channels.given.get(flow, {})
-            if (runs := self.channels.test_runs(flow, shape)) is None:
-                prices.append(add_pricing(self.assembly, tests))
-            elif given or self.splits.has_data(split):
-                prices.append(add_channel_pricing(self.assembly, tests, runs, given))
+            if given or self.splits.has_data(split):
+                runs = self.channels.test_runs(flow, shape)
+                prices.append(add_pricing(self.assembly, tests, runs, given))
         return prices
 
     def _report(

@@ -139,7 +139,7 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
     tables.write_tables(study, folder)
     if walled := channels.channels(study):
         channels.write_tables(study, folder)
-    rankings, priced = study.rankings(), [worth.Worth(found, study) for found in study.prices]
+    rankings, priced = study.rankings(), [worth.Worth(study, **found) for found in study.prices]
     # A finer grid without models is there for the plot of cost alone.
     ranked = [ranking for ranking in rankings if len(ranking.entries) > 1] or rankings
     further = [line for channel in walled for line in channel.findings()]

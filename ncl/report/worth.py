@@ -27,38 +27,43 @@ _COLUMNS = (
 class Worth:
     """The closures of one grid, filter and test flow, with their ladders."""
 
-    found: Row
     study: Study
+    resolution: str
+    filter: str
+    test_flow: str
+    device: str
+    # The labels of each closure, with its price.
+    closures: list[Row]
+    ladders: dict[str, list[Row]]
+    # The name of the reference, if the runs are scored by their profiles.
+    profiles: str | None = None
+    finest_start: list[int] | None = None
+    lacks_starts: bool = False
+    is_tuned_on_test_data: bool = False
 
     @property
     def slug(self) -> str:
-        return "_".join([self.found["resolution"], *self._other_filter, self.found["test_flow"]])
+        return "_".join([self.resolution, *self._other_filter, self.test_flow])
 
     @property
     def _other_filter(self) -> list[str]:
-        """Its name, unless it is the face average. Between walls, all filters share one ladder."""
-        is_usual = self.found["filter"] == "face" or "profiles" in self.found
-        return [] if is_usual else [self.found["filter"]]
+        """Gives its name, unless it is the face average. Profiles do not depend on a filter."""
+        is_usual = self.filter == "face" or self.profiles
+        return [] if is_usual else [self.filter]
 
     @property
     def title(self) -> str:
-        flow = self.found["test_flow"]
-        tested = "" if flow == "training" else f", tested on flow {flow}"
-        place = ", ".join([self.found["resolution"], *(f"{n} filter" for n in self._other_filter)])
-        return f"Worth at grid {place}{tested}, on {self.found['device']}"
+        tested = "" if self.test_flow == "training" else f", tested on flow {self.test_flow}"
+        place = ", ".join([self.resolution, *(f"{n} filter" for n in self._other_filter)])
+        return f"Worth at grid {place}{tested}, on {self.device}"
 
     @property
     def measure(self) -> str:
-        return "profile error" if "profiles" in self.found else "mean error"
-
-    @cached_property
-    def closures(self) -> list[Row]:
-        pairs = zip(self.found["rows"], self.found["closures"], strict=True)
-        return [{**labels, **price} for labels, price in pairs]
+        return "profile error" if self.profiles else "mean error"
 
     @cached_property
     def entries(self) -> dict[str, Replicates]:
-        """By title, best first."""
+        """Groups the closures by their title, best first."""
         groups = grouped(
             filter(self.study.is_shown, self.closures), *ENTRY, "filter", "formulation"
         )
@@ -67,16 +72,16 @@ class Worth:
         return {", ".join([e.title, *(e.first[key] for key in varied)]): e for e in entries}
 
     def gains(self, closure: Replicates) -> dict[str, Gain]:
-        ladders, is_paired = self.found["ladders"].items(), "profiles" not in self.found
+        ladders, is_paired = self.ladders.items(), not self.profiles
         return {scheme: g for scheme, rungs in ladders if (g := gain(closure, rungs, is_paired))}
 
     @cached_property
     def entry_gains(self) -> dict[str, dict[str, Gain]]:
-        """By title and scheme. They are of the means over training seeds."""
+        """Gives the gains by title and scheme. They are of the means over training seeds."""
         return {title: self.gains(entry) for title, entry in self.entries.items()}
 
     def rows(self) -> Iterator[Row]:
-        shared = {key: self.found[key] for key in ("resolution", "test_flow", "device")}
+        shared = {"resolution": self.resolution, "test_flow": self.test_flow, "device": self.device}
         for row in self.closures:
             columns = {
                 _GAINS[scheme] + ("" if part == "value" else f"_{part}"): value
@@ -86,7 +91,7 @@ class Worth:
             yield {**row, **shared, "scheme": "staggered", "grid": row["resolution"], **columns}
         kind = (*self._other_filter, "face")[0]
         plain = {"model": "none", "stage": "none", "filter": kind, "formulation": "consistent"}
-        for scheme, rungs in self.found["ladders"].items():
+        for scheme, rungs in self.ladders.items():
             for rung in rungs:
                 grid = resolution_label(rung["shape"])
                 yield {**plain, **rung, **shared, "scheme": scheme, "grid": grid}
@@ -104,30 +109,30 @@ class Worth:
                 yield f"{title} {', and '.join(parts)}."
 
     def scope(self) -> Iterator[str]:
-        """Sentences on what the gains can show."""
+        """Yields sentences on what the gains can show."""
         gains = [found for by_scheme in self.entry_gains.values() for found in by_scheme.values()]
         if any(math.isnan(found.low) for found in gains):
             needed = "two test trajectories beside the one that chooses the steps"
-            if "profiles" in self.found:
+            if self.profiles:
                 needed = "free runs of 4 turnovers, or two test trajectories"
             yield f"No win or loss is claimed without an interval, which takes {needed}."
         elif any(entry.has_one_seed for entry in self.entries.values()):
             yield "With one training seed, a gain holds for those weights, not for their recipe."
 
     def cautions(self) -> Iterator[str]:
-        if self.found.get("is_tuned_on_test_data") and self.closures:
+        if self.is_tuned_on_test_data and self.closures:
             yield (
                 "The steps were chosen on the one test trajectory, since no validation trajectory "
                 f"holds starts for these runs.{self._remedy}"
             )
-        finest, ladders = self.found.get("finest_start"), self.found["ladders"]
-        if finest is None and "profiles" not in self.found:
+        finest = self.finest_start
+        if finest is None and not self.profiles:
             yield "No ladder can start from these data, which hold no face averages of this grid."
             return
         lowest = min((row["error_mean"] for row in self.closures), default=math.inf)
         short = [
             scheme
-            for scheme, rungs in ladders.items()
+            for scheme, rungs in self.ladders.items()
             if not any(rung["error_mean"] <= lowest for rung in rungs)
         ]
         if short and finest is None:
@@ -144,7 +149,7 @@ class Worth:
 
     @property
     def _remedy(self) -> str:
-        if self.found["lacks_starts"]:
+        if self.lacks_starts:
             return " A DNS was run before ncl kept finer ones: force it to get them."
         return ""
 
@@ -158,7 +163,7 @@ class Worth:
         rows = [["Run", self.measure.capitalize(), "Step", *costs]]
         for title, entry in self.entries.items():
             rows.append(cells(title, entry, self.entry_gains[title]))
-        for scheme, rungs in self.found["ladders"].items():
+        for scheme, rungs in self.ladders.items():
             for rung in rungs:
                 title = f"{scheme} {resolution_label(rung['shape'])}"
                 if rung.get("formulation") == "inconsistent":
@@ -173,7 +178,7 @@ class Worth:
     def figure(self, style: Style) -> Figure:
         figure, [[plot]] = panels(1, 1, height=4.2)
         looks = {"staggered": ("#808080", "s-"), "spectral": ("black", "^:")}
-        for scheme, rungs in self.found["ladders"].items():
+        for scheme, rungs in self.ladders.items():
             points = plottable([(r[COST], r["error_mean"]) for r in rungs]).reshape(-1, 2)
             colour, line = looks[scheme]
             plot.plot(*points.T, line, color=colour, label=f"no closure, {scheme}")
@@ -185,12 +190,12 @@ class Worth:
             plot.plot(entry.mean(COST), plottable(entry.mean("error_mean")), **look)
         if plot.dataLim.ymax > 0:
             plot.set(xscale="log", yscale="log")
-        cost = f"seconds per unit of simulated time on {self.found['device']}"
+        cost = f"seconds per unit of simulated time on {self.device}"
         label(plot, "Error against cost", cost, self.measure)
         shared_legend(figure)
         return figure
 
 
 def write_table(study: Study, folder: Path) -> None:
-    rows = (row for found in study.prices for row in Worth(found, study).rows())
+    rows = (row for found in study.prices for row in Worth(study, **found).rows())
     tables.write_csv(folder / "worth.csv", [*study.labels, *_COLUMNS], rows)

@@ -19,7 +19,7 @@ from ncl.config.parts import Recipe, parts_in
 from ncl.errors import InputError
 from ncl.evaluation.snapshots import Snapshots
 from ncl.flows.data import open_data
-from ncl.jobs.evaluation import Evaluate, Price, PriceChannel
+from ncl.jobs.evaluation import Evaluate, Price
 from ncl.jobs.settings import Settings
 from ncl.jobs.training import Train
 from ncl.pipeline import memory
@@ -92,7 +92,7 @@ def seats_needed(job: Job) -> int | None:
 
     A user who sets the number of jobs vouches that they fit.
     """
-    if isinstance(job.settings, Price | PriceChannel):
+    if isinstance(job.settings, Price):
         return None
     if job.runtime.jobs_per_gpu is not None:
         return 1

@@ -1,18 +1,26 @@
 """Gathers every result of an experiment into its summary and report."""
 
 from functools import partial
+from pathlib import Path
 
 from safetensors.numpy import load_file
 
-from ncl.jobs.report import Report
+from ncl.jobs.report import PricedLabels, Report
 from ncl.report.page import write_report
-from ncl.report.study import Study
+from ncl.report.study import Row, Study
 from ncl.stages.context import Context
 from ncl.stages.workers import workers
 from ncl.store.files import read_json
 
 # Only a fit states the constants that it tried, and only a training on profiles its target.
 _PLAIN_TRAINING = {"constants": None, "target": None}
+
+
+def _priced(labels: PricedLabels, folder: Path) -> Row:
+    found = {**labels.model_dump(), **read_json(folder / "worth.json")}
+    pairs = zip(found.pop("rows"), found["closures"], strict=True)
+    found["closures"] = [{**row, **price} for row, price in pairs]
+    return {**found, "device": read_json(folder / "record.json")["device"]}
 
 
 def run(context: Context[Report], processes: int = 1) -> None:
@@ -37,14 +45,7 @@ def run(context: Context[Report], processes: int = 1) -> None:
             {**read_json(folder / "analysis.json"), "flow": name}
             for name, folder in zip(settings.test_flows, folders("test_flows"), strict=True)
         ],
-        prices=[
-            {
-                **labels.model_dump(),
-                **read_json(folder / "worth.json"),
-                "device": read_json(folder / "record.json")["device"],
-            }
-            for labels, folder in zip(settings.worth, folders("worth"), strict=True)
-        ],
+        prices=[_priced(*pair) for pair in zip(settings.worth, folders("worth"), strict=True)],
         warnings=settings.warnings,
         software=context.provenance(),
         **settings.model_dump(include={"given", "swept"}),

@@ -1,9 +1,9 @@
 """Prices the closures of one grid, filter and test flow, and the ladders, on one device."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +12,18 @@ from torch import Tensor
 
 from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure
-from ncl.evaluation import ladder
 from ncl.evaluation.assessment import les_equation
 from ncl.evaluation.averaging import AveragingPeriod
-from ncl.evaluation.channel_ladder import ChannelCourse
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.pricing import Course, Pace, Run, price
 from ncl.evaluation.snapshots import Snapshots
+from ncl.evaluation.worth import ladder
+from ncl.evaluation.worth.free_runs import FreeRunEnsemble
+from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
 from ncl.flows.building import build_flow
 from ncl.flows.data import Data, open_data
+from ncl.jobs.common import FreeRuns, Shape
 from ncl.jobs.dns import START_COUNT
-from ncl.jobs.evaluation import Price, PriceChannel, Priced
+from ncl.jobs.evaluation import Price, PricedForecasts
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.schemes import SCHEMES
 from ncl.stages import channels, hardware
@@ -32,6 +33,19 @@ from ncl.stages.ladder_starts import STARTS, start_snapshots
 from ncl.stages.own_parts import coarsening
 from ncl.stages.training import physics_of
 from ncl.store.files import write_json
+
+
+class _Scoring(NamedTuple):
+    """How the runs of one job are priced.
+
+    Each rung of a ladder is its name, the function that prices it, and that function's arguments.
+    `facts` are what the report should know.
+    """
+
+    flow: NavierStokes
+    price: Callable[[Equation], dict[str, Any]]
+    ladders: Mapping[str, Iterable[tuple[Any, ...]]]
+    facts: dict[str, Any]
 
 
 class _Source(NamedTuple):
@@ -46,85 +60,61 @@ class _Source(NamedTuple):
         return self.starts.read("u", np.flatnonzero(self.starts.times == time))
 
 
-def _sources(context: Context[Price]) -> list[_Source | None]:
+def _sources(context: Context[Price], settings: PricedForecasts) -> list[_Source | None]:
     """A DNS of an early release kept no finer starts, and is None if the test ones all did."""
-    settings, found = context.settings, list[_Source | None]()
+    found = list[_Source | None]()
     for imported in settings.imported:
         store = open_data(context.outside(imported.fingerprint))
         found.append(_Source(store, range(*imported.range), store))
     folders = context.job.input_folders("dns")
     has_starts = all((folder / STARTS).exists() for folder in folders[settings.validation :])
     for folder in folders:
-        store, starts = (
+        store, path = (
             open_data(folder / "dns.zarr"),
             folder / (STARTS if has_starts else "dns.zarr"),
         )
-        found.append(
-            _Source(store, range(len(store)), open_data(starts)) if starts.exists() else None
-        )
+        found.append(_Source(store, range(len(store)), open_data(path)) if path.exists() else None)
     return found
 
 
-def _courses(
-    context: Context[Price], folders: Sequence[Path], device: torch.device
-) -> tuple[Course, Course]:
-    """The windows that choose the steps, and those that are scored.
+def _windows(data: Snapshots, settings: PricedForecasts) -> tuple[Windows, Windows]:
+    """Returns the windows that choose the steps, and those that are scored.
 
     Without validation data the first test trajectory is set aside, unless it is the only one.
     """
-    settings, trajectories = context.settings, [open_data(f / "data.zarr") for f in folders]
-    span = settings.span or settings.horizon * float(np.diff(trajectories[-1].times).mean())
-    dtype, budget = getattr(torch, settings.precision), hardware.data_budget(context, device)
-    data = Snapshots(trajectories, ["u"], device, dtype, budget)
-    many, few = (
-        data.windows_lasting(span, count, start_snapshots)
-        for count in (START_COUNT, settings.windows)
-    )
-    if len(trajectories) > 1:
-        set_aside = max(1, len(trajectories) - settings.trajectories)
+    span = settings.span or settings.horizon * float(np.diff(data.trajectories[-1].times).mean())
+    many = data.windows_lasting(span, START_COUNT, start_snapshots)
+    few = data.windows_lasting(span, settings.windows, start_snapshots)
+    if len(data.trajectories) > 1:
+        set_aside = max(1, len(data.trajectories) - settings.trajectories)
         many = many[data.owners(many[:, 0]) < set_aside]
         few = few[data.owners(few[:, 0]) >= set_aside]
-    return Course(data, many), Course(data, few, settings.correlation_resolution)
+    return Windows(data, many), Windows(data, few, settings.correlation_resolution)
 
 
-def _equation(
-    entry: Priced,
-    trained: Iterator[Path],
-    flow: NavierStokes,
-    device: torch.device,
-    dtype: torch.dtype,
-) -> Equation:
-    torch.manual_seed(0)
-    closure = (
-        build_closure(entry.recipe, flow) if entry.recipe else load_closure(next(trained), flow)
-    )
-    return les_equation(flow, closure.to(device, dtype).eval(), entry.formulation)
-
-
-def _filtering(settings: Price, source: Data, coarse: ladder.Shape) -> ladder.Filtering | None:
+def _filtering(settings: PricedForecasts, dns: Data, coarse: Shape) -> ladder.Filtering | None:
     if settings.filter == "face":
         return None
-    is_spectral = source.header.attributes.get("dns_scheme") == "spectral"
+    is_spectral = dns.header.attributes.get("dns_scheme") == "spectral"
     if is_spectral and not settings.own_filter:
         return ladder.Filtering(settings.filter, coarse, lambda u: u)
-    grid = source.dns_grid or source.flow.grid
+    grid = dns.dns_grid or dns.flow.grid
     apply = coarsening(settings.filter, settings.own_filter, grid, coarse)
     return ladder.Filtering("none" if is_spectral else "face", grid.shape, apply)
 
 
 def _ladders(
     context: Context[Price],
+    settings: PricedForecasts,
     sources: Sequence[_Source],
-    courses: tuple[Course, Course],
-    lowest_error: float,
-    kept: KeptPrices,
-    progress: Progress,
-) -> dict[str, Any]:
-    settings, data, coarse = context.settings, courses[0].data, context.header("data").physics
-    stored, fine = sources[-1].store.header, sources[-1].starts.header
-    kind = stored.attributes["filter"]
+    *windows: Windows,
+) -> tuple[dict[str, list[tuple[Any, ...]]], Shape | None]:
+    """Returns the rungs of each scheme, and the finest grid that the data can start."""
+    (tuning, test), coarse = windows, context.header("data").physics
+    data, stored, fine = test.data, sources[-1].store.header, sources[-1].starts.header
+    kind, ladders = stored.attributes["filter"], {scheme: list[Any]() for scheme in SCHEMES}
     if kind not in ("none", "face") or np.remainder(stored.shape, coarse.shape).any():
-        return {"ladders": {scheme: [] for scheme in SCHEMES}, "finest_start": None}
+        return ladders, None
 
     def starts(snapshots: np.ndarray) -> Tensor:
         owners = data.owners(snapshots)
@@ -133,81 +123,81 @@ def _ladders(
 
     filtering = _filtering(settings, sources[-1].store, coarse.shape)
     solvers = ladder.Ladder(
-        lambda shape: build_flow(coarse.on_grid(shape)), starts, *courses, filtering
+        lambda shape: build_flow(coarse.on_grid(shape)), starts, tuning, test, filtering
     )
-    ladders: dict[str, list[Any]] = {}
+
+    def add(scheme: str, shape: Shape, formulation: str) -> None:
+        name = f"{scheme} {shape} {formulation}"
+        ladders[scheme].append((name, solvers.price, scheme, shape, formulation))
+
+    # On data with a divergence, the other formulation has another error without any closure.
+    if filtering and any(c.formulation == "inconsistent" for c in context.settings.closures):
+        add("staggered", coarse.shape, "inconsistent")
     for scheme in SCHEMES:
-        shapes = ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none")
-        rungs = [(scheme, shape, "consistent") for shape in shapes]
-        # On data with a divergence, the other formulation has another error without any closure.
-        is_used = any(entry.formulation == "inconsistent" for entry in settings.closures)
-        if scheme == "staggered" and filtering and is_used:
-            rungs.insert(0, (scheme, coarse.shape, "inconsistent"))
-        prices = (kept(str(rung), solvers.price, *rung) for rung in rungs)
-        ladders[scheme] = ladder.climb(prices, lowest_error)
-        progress.tick()
-    return {"ladders": ladders, "finest_start": fine.shape}
+        for shape in ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none"):
+            add(scheme, shape, "consistent")
+    return ladders, fine.shape
 
 
-def _lowest_error(prices: Sequence[Any]) -> float:
-    return float(min((found["error_mean"] for found in prices), default=math.inf))
-
-
-def _in_a_box(
-    context: Context[Price], device: torch.device, kept: KeptPrices, progress: Progress
-) -> dict[str, Any]:
-    settings, sources = context.settings, _sources(context)
+def _on_forecasts(
+    context: Context[Price], stated: PricedForecasts, device: torch.device
+) -> _Scoring:
+    settings, sources = context.settings, _sources(context, stated)
     folders = [f for f, s in zip(context.job.input_folders("data"), sources, strict=True) if s]
-    tuning, test = _courses(context, folders, device)
-    data, trained, prices = test.data, iter(context.job.input_folders("models")), []
-    for index, entry in enumerate(settings.closures):
-        equation = _equation(entry, trained, data.flow, device, data.dtype)
-        run = Run(partial(data.on_device, "u"), partial(fastest_stepper, equation))
-        prices.append(kept(f"closure {index}", price, run, Pace(settings.substeps), tuning, test))
-        progress.tick()
-    usable = [source for source in sources if source]
-    ladders = _ladders(context, usable, (tuning, test), _lowest_error(prices), kept, progress)
+    dtype, budget = getattr(torch, settings.precision), hardware.data_budget(context, device)
+    data = Snapshots([open_data(f / "data.zarr") for f in folders], ["u"], device, dtype, budget)
+    tuning, test = _windows(data, stated)
+
+    def of_closure(equation: Equation) -> dict[str, Any]:
+        solver = Solver(partial(data.on_device, "u"), partial(fastest_stepper, equation))
+        return price(solver, TimeStep(settings.substeps), tuning, test)
+
+    ladders, finest = _ladders(context, stated, list(filter(None, sources)), tuning, test)
     has_starts = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
-    return {
-        "closures": prices,
-        **ladders,
-        "lacks_starts": settings.expects_starts and not has_starts,
+    facts = {
+        "finest_start": finest,
+        "lacks_starts": stated.expects_starts and not has_starts,
         "is_tuned_on_test_data": len(folders) == 1,
     }
+    return _Scoring(data.flow, of_closure, ladders, facts)
 
 
-def _between_walls(
-    context: Context[PriceChannel], device: torch.device, kept: KeptPrices, progress: Progress
-) -> dict[str, Any]:
-    settings, runs, physics = context.settings, context.settings.runs, physics_of(context, "test")
-    flow, trained, prices = build_flow(physics), iter(context.job.input_folders("models")), []
-    data = channels.data_statistics(context, "test")
+def _on_profiles(context: Context[Price], runs: FreeRuns, device: torch.device) -> _Scoring:
+    settings, physics = context.settings, physics_of(context, "test")
+    flow, data = build_flow(physics), channels.data_statistics(context, "test")
     name, reference = next(iter(channels.ranked_references(data, dict(settings.given)).items()))
     starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
-    course = ChannelCourse(
-        flow, starts, reference, AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
-    )
-    for index, entry in enumerate(settings.closures):
-        equation = _equation(entry, trained, flow, device, starts.dtype)
-        prices.append(kept(f"closure {index}", course.price, equation, settings.substeps))
-        progress.tick()
+    period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
+    ensemble = FreeRunEnsemble(flow, starts, reference, period)
     flows = (
         build_flow(physics.model_copy(update={"shape": grid.shape, "faces": grid.faces}))
-        for grid in course.grids(channels.dns_grid(context, "test"))
+        for grid in ensemble.grids(channels.dns_grid(context, "test"))
     )
-    finer = (kept(f"staggered {each.grid.shape}", course.price_rung, each) for each in flows)
-    rungs = ladder.climb(finer, _lowest_error(prices))
-    return {"closures": prices, "ladders": {"staggered": rungs}, "profiles": name}
+    rungs = ((f"staggered {each.grid.shape}", ensemble.price_rung, each) for each in flows)
+    of_closure = partial(ensemble.price, substeps=settings.substeps)
+    return _Scoring(flow, of_closure, {"staggered": rungs}, {"profiles": name})
 
 
-_WAYS: dict[type, Callable[[Context[Any], torch.device, KeptPrices, Progress], dict[str, Any]]] = {
-    Price: _in_a_box,
-    PriceChannel: _between_walls,
-}
-
-
-def run(context: Context[Price | PriceChannel]) -> None:
-    device = hardware.set_up(context)
-    with Progress(context, len(context.settings.closures) + len(SCHEMES)) as progress:
-        found = _WAYS[type(context.settings)](context, device, KeptPrices(context), progress)
+def run(context: Context[Price]) -> None:
+    device, settings, kept = hardware.set_up(context), context.settings, KeptPrices(context)
+    if settings.forecasts:
+        scoring = _on_forecasts(context, settings.forecasts, device)
+    else:
+        assert settings.runs
+        scoring = _on_profiles(context, settings.runs, device)
+    flow, trained, prices, ladders = scoring.flow, iter(context.job.input_folders("models")), [], {}
+    with Progress(context, len(settings.closures) + len(scoring.ladders)) as progress:
+        for index, entry in enumerate(settings.closures):
+            torch.manual_seed(0)
+            recipe = entry.recipe
+            closure = build_closure(recipe, flow) if recipe else load_closure(next(trained), flow)
+            closure = closure.to(device, getattr(torch, settings.precision)).eval()
+            equation = les_equation(flow, closure, entry.formulation)
+            prices.append(kept(f"closure {index}", scoring.price, equation))
+            progress.tick()
+        lowest_error = min((found["error_mean"] for found in prices), default=math.inf)
+        for scheme, rungs in scoring.ladders.items():
+            ladders[scheme] = ladder.climb(starmap(kept, rungs), lowest_error)
+            progress.tick()
+    found = {"closures": prices, "ladders": ladders, **scoring.facts}
     write_json(context.output / "worth.json", found)

@@ -15,9 +15,16 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.ladder import safe_step
-from ncl.evaluation.pricing import TOLERANCE, Pace, costs, longest_pace, paces, with_reserve
 from ncl.evaluation.references import POWERS, Reference
+from ncl.evaluation.worth.ladder import safe_step
+from ncl.evaluation.worth.pricing import (
+    TOLERANCE,
+    TimeStep,
+    costs,
+    longest_step,
+    trial_steps,
+    with_reserve,
+)
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.simulation import Simulation
@@ -42,7 +49,7 @@ class _Measured(NamedTuple):
 
 
 def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
-    """Cells that are smaller by the factor, and stretched as smoothly, but not past `thinnest`."""
+    """Makes the cells smaller by the factor, but not past `thinnest`, and stretches them alike."""
     rows = grid.shape[1]
     places = (np.arange(rows * _SAMPLES_PER_CELL) + 0.5) / _SAMPLES_PER_CELL
     logarithms = np.log(np.diff(grid.face_positions(1)))
@@ -65,7 +72,7 @@ def _spread_over(u: Tensor, coarse: Grid, flow: NavierStokes) -> Tensor:
 
 
 def on_rows_of(grid: Grid, y: Sequence[float], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Profiles at the heights `y`, which vanish on the wall, moved to a grid's lower half."""
+    """Moves profiles from the heights `y` to a grid's lower half. They vanish on the wall."""
     half = (grid.shape[1] + 1) // 2
     centres, faces = grid.centre_positions(1)[:half], grid.face_positions(1)[: half + 1]
 
@@ -77,21 +84,23 @@ def on_rows_of(grid: Grid, y: Sequence[float], columns: Mapping[str, Any]) -> di
     return {**moved, "height": np.diff(np.minimum(faces, grid.lengths[1] / 2))}
 
 
-def _stable(error: Callable[[Pace], float], trials: Sequence[Pace]) -> list[Pace]:
-    """From the longest step that lasts. The runs before it blow up, and so end early."""
-    return [*dropwhile(lambda pace: not math.isfinite(error(pace)), trials[:-1]), trials[-1]]
+def _stable(error: Callable[[TimeStep], float], trials: Sequence[TimeStep]) -> list[TimeStep]:
+    """Drops the trials before the longest step that lasts. Their runs blow up, and so end early."""
+    return [*dropwhile(lambda step: not math.isfinite(error(step)), trials[:-1]), trials[-1]]
 
 
-def longest_free_pace(error: Callable[[Pace], float], limit: float, trials: Sequence[Pace]) -> Pace:
-    """The longest step that keeps a reserve of stability and its error, in few whole runs."""
+def longest_free_step(
+    error: Callable[[TimeStep], float], limit: float, trials: Sequence[TimeStep]
+) -> TimeStep:
+    """Finds the longest step that keeps its error and a reserve of stability, in few whole runs."""
     longest = _stable(error, trials)[0]
     safe = with_reserve(longest, trials)
-    return safe[0] if error(longest) <= limit else longest_pace(error, limit, safe)
+    return safe[0] if error(longest) <= limit else longest_step(error, limit, safe)
 
 
 @dataclass(frozen=True)
-class ChannelCourse:
-    """Free runs from `starts`, all scored on the rows of the grid of `flow`."""
+class FreeRunEnsemble:
+    """Prices free runs from `starts`, and scores them all on the rows of the grid of `flow`."""
 
     flow: NavierStokes
     starts: Tensor
@@ -100,15 +109,15 @@ class ChannelCourse:
 
     def _measurer(
         self, equation: Equation, flow: NavierStokes, starts: Tensor, burn_in: int
-    ) -> Callable[[Pace], _Measured]:
+    ) -> Callable[[TimeStep], _Measured]:
         @cache
-        def measured(pace: Pace) -> _Measured:
+        def measured(step: TimeStep) -> _Measured:
             period = self.period._replace(burn_in=burn_in)
-            found, ends = averaged_run(equation, flow, starts, period, pace.steps)
+            found, ends = averaged_run(equation, flow, starts, period, step.steps)
             moved = partial(on_rows_of, self.flow.grid, found["y"])
             profiles = {**moved(found), "samples": moved(found["samples"])}
             error = self.reference.errors(profiles, self.flow)[0]
-            log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, pace.steps, error)
+            log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, step.steps, error)
             noise = self.reference.noise(moved(found["scatter"]), self.flow)
             return _Measured(error, noise, self.reference.error_samples(profiles, self.flow), ends)
 
@@ -119,30 +128,32 @@ class ChannelCourse:
         equation: Equation,
         flow: NavierStokes,
         starts: Tensor,
-        tuning: Callable[[Pace], _Measured],
-        trials: Sequence[Pace],
+        tuning: Callable[[TimeStep], _Measured],
+        trials: Sequence[TimeStep],
     ) -> dict[str, Any]:
         """The run that is scored goes on from the end of one that chose the step."""
-        pace, scored = trials[-1], tuning(trials[-1])
+        step, scored = trials[-1], tuning(trials[-1])
         if len(trials) > 1 and math.isfinite(scored.error):
             # Two runs differ by chance too, which must not hold a step back.
             by_chance = (math.sqrt(scored.error) + math.sqrt(scored.noise)) ** 2
             limit = max(TOLERANCE * scored.error, by_chance)
-            longest = longest_free_pace(lambda pace: tuning(pace).error, limit, trials)
+            longest = longest_free_step(lambda step: tuning(step).error, limit, trials)
             test = self._measurer(equation, flow, scored.ends, 0)
-            pace = _stable(lambda pace: test(pace).error, trials[trials.index(longest) :])[0]
-            scored = test(pace)
-        steps = (self.period.interval / each.steps for each in (pace, trials[-1]))
+            step = _stable(lambda step: test(step).error, trials[trials.index(longest) :])[0]
+            scored = test(step)
+        steps = (self.period.interval / each.steps for each in (step, trials[-1]))
         timed = costs(partial(fastest_stepper, equation), starts[:1], *steps)
         return {"error_mean": scored.error, "error_samples": scored.samples, **timed}
 
     @torch.no_grad()
     def price(self, equation: Equation, substeps: int) -> dict[str, Any]:
         tuning = self._measurer(equation, self.flow, self.starts, self.period.burn_in)
-        return self._price(equation, self.flow, self.starts, tuning, paces(Pace(substeps), 1))
+        return self._price(
+            equation, self.flow, self.starts, tuning, trial_steps(TimeStep(substeps), 1)
+        )
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
-        """They stay below the DNS, which would be its own reference."""
+        """Yields the ladder's grids. They stay below the DNS, which would be its own reference."""
         coarse, most = self.flow.grid, MOST_CELLS[self.starts.device.type]
         thinnest = _THINNEST * self.flow.viscosity / self.reference.friction_velocity(self.flow)
         yield coarse
@@ -154,7 +165,7 @@ class ChannelCourse:
 
     @torch.no_grad()
     def price_rung(self, flow: NavierStokes) -> dict[str, Any] | None:
-        """None for a grid that cannot hold the flow."""
+        """Returns None for a grid that cannot hold the flow."""
         starts = _spread_over(self.starts, self.flow.grid, flow)
         try:
             # With steps that follow the flow, or else the rough start would set the step for good.
@@ -169,8 +180,12 @@ class ChannelCourse:
             self.period.interval / safe_step("staggered", flow, size * starts[:1])
             for size in (1, 0)
         )
-        hopeful = [pace for pace in paces(Pace(math.ceil(safe)), 1) if _REACH * pace.steps >= calm]
+        hopeful = [
+            step
+            for step in trial_steps(TimeStep(math.ceil(safe)), 1)
+            if _REACH * step.steps >= calm
+        ]
         measured = self._measurer(flow, flow, starts, 0)
-        stable = _stable(lambda pace: measured(pace).error, hopeful)
-        trials = [pace for pace in stable if pace.steps <= max(2 * stable[0].steps, safe / 2)]
+        stable = _stable(lambda step: measured(step).error, hopeful)
+        trials = [step for step in stable if step.steps <= max(2 * stable[0].steps, safe / 2)]
         return {"shape": flow.grid.shape, **self._price(flow, flow, starts, measured, trials)}

@@ -14,7 +14,7 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.evaluation.assessment import les_equation
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.pricing import Course, Pace, Run, price
+from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
@@ -34,7 +34,7 @@ _FEWEST_WAVES = 8
 
 
 def rungs(scheme: str, coarse: Shape, fine: Shape, is_dns: bool) -> list[Shape]:
-    """The grids that face averages on `fine` can start. The DNS would be its own reference."""
+    """Lists the grids that face averages on `fine` can start, less that of the DNS itself."""
     if scheme == "spectral":
         sizes = (tuple(2 * round(n * f / 2) for n in coarse) for f in (0.5, 0.75, *_FACTORS))
         # Face averages alias, which spoils the shortest waves that they hold.
@@ -77,25 +77,25 @@ class Ladder:
     flow_on: Callable[[Shape], NavierStokes]
     # The face averages of the DNS at some snapshots, on the finest grid that the data have.
     fine: Callable[[np.ndarray], Tensor]
-    tuning: Course
-    test: Course
+    tuning: Windows
+    test: Windows
     filtering: Filtering | None = None
 
-    def _staggered(self, flow: NavierStokes, formulation: str) -> Run:
+    def _staggered(self, flow: NavierStokes, formulation: str) -> Solver:
         data, filtering = self.test.data, self.filtering
         shape, coarse = flow.grid.shape, data.flow.grid.shape
         stepper = partial(fastest_stepper, les_equation(flow, None, formulation))
         if shape == coarse:
-            return Run(partial(data.on_device, "u"), stepper)
+            return Solver(partial(data.on_device, "u"), stepper)
 
         def observe(stepper: Stepper) -> Tensor:
             if filtering:
                 return filtering.of(stepper.u, flow.grid, "face")
             return face_average(stepper.u, coarse)
 
-        return Run(lambda snapshots: face_average(self.fine(snapshots), shape), stepper, observe)
+        return Solver(lambda snapshots: face_average(self.fine(snapshots), shape), stepper, observe)
 
-    def _spectral(self, flow: NavierStokes) -> Run:
+    def _spectral(self, flow: NavierStokes) -> Solver:
         def truncated(snapshots: np.ndarray) -> Tensor:
             u = self.fine(snapshots)
             modes = Modes(Grid(u.shape[2:], flow.grid.lengths))
@@ -106,10 +106,10 @@ class Ladder:
                 return self.filtering.of(stepper.u, flow.grid, "none")
             return stepper.velocity("face", self.test.data.flow.grid.shape)
 
-        return Run(truncated, partial(SpectralStepper, flow), observe)
+        return Solver(truncated, partial(SpectralStepper, flow), observe)
 
     def price(self, scheme: str, shape: Shape, formulation: str) -> dict[str, Any] | None:
-        """None for a grid that cannot hold the flow."""
+        """Returns None for a grid that cannot hold the flow."""
         try:
             flow = self.flow_on(shape)
             is_spectral = scheme == "spectral"
@@ -118,7 +118,7 @@ class Ladder:
         except InputError as error:
             log.info("The %s ladder skips %s: %s", scheme, shape, error)
             return None
-        found = price(run, Pace(math.ceil(self.tuning.interval / step)), self.tuning, self.test)
+        found = price(run, TimeStep(math.ceil(self.tuning.interval / step)), self.tuning, self.test)
         return {"shape": shape, "formulation": formulation, **found}
 
 
