@@ -89,7 +89,7 @@ def _verdict(
 def _independent_means(
     moments: Tensor, flow: NavierStokes, turnovers: float
 ) -> list[dict[str, np.ndarray]]:
-    """Those of each run, in spans that outlast the memory of its slowest quantities."""
+    """Averages each run over spans that outlast the memory of its slowest quantities."""
     count = 1
     if turnovers >= _SHORTEST and len(moments) >= _BLOCKS:
         velocity, normal_variance = moments[:, :, 0], moments[:, :, flow.grid.dimension + 1]
@@ -101,7 +101,7 @@ def _independent_means(
 
 @np.errstate(all="ignore")
 def statistics(moments: Tensor, flow: NavierStokes, duration: float) -> dict[str, Any]:
-    """From `plane_moments` as `(time, run, moment, y)`, in plain numbers and the flow's units.
+    """Turns `plane_moments`, as `(time, run, moment, y)`, into numbers in the flow's units.
 
     `samples` holds each quantity's means over independent spans, and `sampling_errors` the standard
     errors that follow from those. `scatter` is a rougher and lower measure of the same, which any
@@ -130,13 +130,13 @@ def statistics(moments: Tensor, flow: NavierStokes, duration: float) -> dict[str
 
 
 def stacked(runs: Sequence[np.ndarray]) -> Tensor:
-    """The moments of several trajectories, each cut to its last so many, as `statistics` needs."""
+    """Stacks the moments of several trajectories, each cut to the last times that all have."""
     length = min(map(len, runs))
     return torch.from_numpy(np.stack([run[-length:] for run in runs], 1))
 
 
 def coarse_cells(grid: Grid, reynolds: float) -> list[str]:
-    """Each size of a cell that is too large for a DNS at this friction Reynolds number."""
+    """Describes each size of a cell that is too large for a DNS at this Reynolds number."""
     heights = np.diff(grid.face_positions(1))
     sizes = (grid.spacing[0], sum(grid.spacing[2:]), heights[0], heights.max())
     return [

@@ -37,13 +37,13 @@ def fastest_stepper(equation: Equation, u: Tensor) -> Stepper:
 
 
 def warmed_up(stepper: Stepper, dt: float) -> Stepper:
-    """With its kernels compiled. A GPU captures each of two graphs on its third use."""
+    """Compiles a stepper's kernels. A GPU captures each of two graphs on its third use."""
     stepper.advance(dt, 6 if stepper.u.is_cuda else 1)
     return stepper
 
 
 def _rounds(stepper: Stepper, dt: float) -> list[float]:
-    """The seconds of a step, in each of several rounds."""
+    """Returns the seconds of a step, in each of several rounds."""
     device = stepper.u.device
 
     def timed(steps: int) -> float:
@@ -67,7 +67,7 @@ def step_seconds(stepper: Stepper, dt: float) -> float:
 def seconds_alone_and_shared(
     start: Callable[[Tensor], Stepper], u: Tensor, dt: float
 ) -> tuple[list[float], list[float]]:
-    """The rounds of a step of the one field `u`: alone, and as its share of a batch if less."""
+    """Times a step of the one field `u` alone, and as its share of a batch if that is less."""
     alone, batch = _rounds(start(u), dt), _FULL_CELLS[u.device.type] // u[0, 0].numel()
     if batch < 2:
         return alone, alone

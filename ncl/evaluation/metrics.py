@@ -28,7 +28,7 @@ def blocks(data: Snapshots, indices: np.ndarray) -> Iterator[np.ndarray]:
 def prior_errors(
     closure: Closure, flow: NavierStokes, data: Snapshots, indices: np.ndarray
 ) -> list[float]:
-    """`|m - c| / |c|` and `|P m - c| / |c|`, each one norm over all the snapshots."""
+    """Returns `|m - c| / |c|` and `|P m - c| / |c|`, each one norm over all the snapshots."""
     squares = torch.zeros(3, dtype=torch.float64, device=data.device)
     for block in blocks(data, indices):
         force, target = closure(data.on_device("u", block)), data.on_device("commutator", block)
@@ -40,7 +40,7 @@ def prior_errors(
 
 
 def rounding_share(closure: Closure, u: Tensor) -> float:
-    """How much of the force is the noise of bfloat16, or of a GPU's TF32."""
+    """Returns how much of the force is the noise of bfloat16, or of a GPU's TF32."""
     unrounded, rounded = getattr(closure, "in_float32", closure), closure(u).clone()
     with exact_convolutions():
         exact = unrounded(u).clone()
@@ -56,7 +56,7 @@ def energy_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
 
 
 def shell_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
-    """The rate at which a force feeds each shell of each member's spectrum."""
+    """Returns the rate at which a force feeds each shell of each member's spectrum."""
     # A GPU sums a shell in varying order, and that rounding would pass for backscatter.
     u, force = u.cpu().double(), force.cpu().double()
     # Energy is quadratic, so this central difference is exact.
@@ -65,12 +65,12 @@ def shell_transfer(u: Tensor, force: Tensor, grid: Grid) -> np.ndarray:
 
 
 def backscatter(transfer: np.ndarray) -> float:
-    """The share of all exchange with the shells that feeds them."""
+    """Returns the share of all exchange with the shells that feeds them."""
     return float(transfer.clip(min=0).sum() / max(np.abs(transfer).sum(), 1e-300))
 
 
 def spectrum_error(spectrum: np.ndarray, reference: np.ndarray) -> float:
-    """The mean distance in decades, over the shells in which the reference is above round-off."""
+    """Averages the distance in decades over the shells whose reference is above round-off."""
     occupied = 1 + np.flatnonzero(reference[1:] > _ROUND_OFF_SHARE * reference.sum())
     with np.errstate(all="ignore"):
         decades = np.abs(np.log10(spectrum[occupied] / reference[occupied])).sum() / len(occupied)
@@ -78,7 +78,7 @@ def spectrum_error(spectrum: np.ndarray, reference: np.ndarray) -> float:
 
 
 def symmetry_error(closure: Closure, u: Tensor, grid: Grid) -> float:
-    """`|m(g u) - g m(u)| / |m(u)|`, averaged over the grid's reflections and axis swaps."""
+    """Averages `|m(g u) - g m(u)| / |m(u)|` over the grid's reflections and axis swaps."""
     force = closure(u)
     gaps = [volumes.weighted(closure(g(u)) - g(force), grid).norm() for g in generators(grid)]
     size = volumes.weighted(force, grid).norm().clamp_min(torch.finfo(u.dtype).tiny)

@@ -42,7 +42,7 @@ class Reference:
         return max(self.friction_reynolds * flow.viscosity / (flow.grid.lengths[1] / 2), _TINY)
 
     def _table(self, name: str, flow: Terms) -> np.ndarray:
-        """At the lower half's centres: the values in the flow's units, and each gap's weight."""
+        """Returns the values in the flow's units, and their weights, at the lower centres."""
         grid, (y, values) = flow.grid, map(np.array, self.curves[name])
         centres = grid.centre_positions(1)[: (grid.shape[1] + 1) // 2] / (grid.lengths[1] / 2)
         values = values * self.friction_velocity(flow) ** POWERS[name]
@@ -53,7 +53,7 @@ class Reference:
         return np.stack([np.interp(centres, y, values), covered / max(peak, _TINY)])
 
     def gaps(self, found: Mapping[str, Tensor], flow: NavierStokes) -> dict[str, Tensor]:
-        """From each curve to the profile `found`, per peak of the curve; 0 beyond its ends."""
+        """Returns each profile's gap to its curve, per the curve's peak, and 0 past its ends."""
         gaps = {}
         for name in (name for name in self.curves if name in found):
             wanted, weight = constant(Reference._table, self, name, flow.terms, like=found[name])
@@ -61,13 +61,13 @@ class Reference:
         return gaps
 
     def noise(self, sampling_errors: Mapping[str, Any], flow: NavierStokes) -> float:
-        """The plain error of profiles that are off by their sampling errors alone."""
+        """Returns the plain error of profiles that are off by their sampling errors alone."""
         names = (name for name in self.curves if name in sampling_errors)
         gaps = (np.multiply(sampling_errors[n], self._table(n, flow.terms)[1]) for n in names)
         return float(sum(np.nan_to_num(np.square(gap)).mean() for gap in gaps))
 
     def errors(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
-        """The sum of the mean squared gaps: over the cells, and weighted by their height."""
+        """Sums the mean squared gaps, both over the cells and weighted by their height."""
         names = [name for name in ("height", *POWERS) if name in statistics]
         found = {name: torch.tensor(statistics[name], dtype=torch.float64) for name in names}
         squares = sum((gap.square() for gap in self.gaps(found, flow).values()), 0 * found["U"])
@@ -75,7 +75,7 @@ class Reference:
         return [mean.item() if mean.isfinite() else np.inf for mean in means]
 
     def error_samples(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
-        """Values that scatter as independent samples of the plain error would."""
+        """Returns values that scatter as independent samples of the plain error would."""
         samples = {name: np.array(v) for name, v in statistics["samples"].items() if name in POWERS}
 
         def error(spans: np.ndarray) -> float:

@@ -10,7 +10,7 @@ _MEMORIES_PER_SPAN = 5
 
 
 def jackknife(measure: Callable[[np.ndarray], float], count: int) -> list[float]:
-    """Pseudo-values of a measure that is no plain mean. They scatter as samples of it would.
+    """Returns pseudo-values of a measure that is no plain mean, which scatter as its samples would.
 
     `measure` takes the indices of those of the `count` samples that it may use.
     """
@@ -23,7 +23,7 @@ def jackknife(measure: Callable[[np.ndarray], float], count: int) -> list[float]
 
 
 def memory(series: np.ndarray) -> float:
-    """How many values of a `(time, run)` series are worth one independent value.
+    """Estimates how many values of a `(time, run)` series are worth one independent value.
 
     That is the integrated autocorrelation time, summed until the correlation first ends.
     """
@@ -37,7 +37,7 @@ def memory(series: np.ndarray) -> float:
 
 
 def independent_spans(series: np.ndarray, most: int) -> int:
-    """Into how many spans each run of `(time, run, quantity)` can be cut.
+    """Decides into how many spans each run of `(time, run, quantity)` can be cut.
 
     Never fewer than two: the runs that seem to forget quickly are those that scatter little by
     chance, so intervals for those alone would be too narrow. Two spans give a wide one.

@@ -35,7 +35,7 @@ class TrajectorySource(Protocol):
 
 
 def spread(candidates: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` of the candidates at even distances, starting with the first."""
+    """Returns up to `count` of the candidates at even distances, starting with the first."""
     places = np.linspace(0, len(candidates) - 1, min(count, len(candidates)))
     return candidates[places.round().astype(int)]
 
@@ -86,7 +86,7 @@ class Snapshots:
         return held
 
     def take(self, variable: str, indices: np.ndarray) -> Tensor:
-        """Fields `(*indices.shape, component, *grid)`. Streamed ones are still on the host."""
+        """Returns `(*indices.shape, component, *grid)` fields, on the host if they are streamed."""
         if not self.streamed:
             return self._held[variable][upload(torch.tensor(indices), self.device)]
         wanted, places = np.unique(indices, return_inverse=True)
@@ -101,31 +101,31 @@ class Snapshots:
         return upload(self.take(variable, indices), self.device)
 
     def intervals(self, windows: np.ndarray) -> Tensor:
-        """The time between the snapshots of each window, on the host."""
+        """Returns the time between the snapshots of each window, on the host."""
         return torch.from_numpy(np.diff(self.times[windows])).to(self.dtype)
 
     def owners(self, snapshots: np.ndarray) -> np.ndarray:
-        """The trajectory in which each snapshot lies."""
+        """Returns the trajectory in which each snapshot lies."""
         return np.searchsorted(self.ends, snapshots, side="right")
 
     def trajectory_means(self, values: np.ndarray, snapshots: np.ndarray) -> list[float]:
-        """The mean of the values at each trajectory's snapshots, for those that have any."""
+        """Averages the values at each trajectory's snapshots, for those that have any."""
         owners = self.owners(snapshots)
         return [float(values[owners == owner].mean()) for owner in np.unique(owners)]
 
     def starts(self, span: int) -> np.ndarray:
-        """Every snapshot that has `span` more after it in its own trajectory."""
+        """Returns every snapshot that has `span` more after it in its own trajectory."""
         bounds = zip(self.firsts, self.ends, strict=True)
         return np.concatenate([np.arange(first, end - span) for first, end in bounds])
 
     def windows(self, count: int, length: int) -> np.ndarray:
-        """The indices of up to `count` windows of `length` intervals, evenly spread."""
+        """Returns the indices of up to `count` windows of `length` intervals, evenly spread."""
         return spread(self.starts(length), count)[:, None] + np.arange(length + 1)
 
     def windows_lasting(
         self, span: float, count: int, starts_of: Callable[[int], np.ndarray] = np.arange
     ) -> np.ndarray:
-        """Up to `count` windows of each trajectory. A shorter one repeats its last index.
+        """Returns up to `count` windows of each trajectory. A shorter one repeats its last index.
 
         `starts_of` says where they may start, in a trajectory of so many snapshots.
         """

@@ -14,7 +14,7 @@ _PROBES, _SAFE_CFL = 16, 0.7
 
 
 def step_too_long(data: Snapshots, substeps: int) -> str | None:
-    """The cause and its remedy, if the data cross more than a cell in a step."""
+    """Returns the cause and its remedy, if the data cross more than a cell in a step."""
     probes = spread(np.arange(len(data)), min(_PROBES, batch_limit(data)))
     interval = max(np.diff(trajectory.times).max() for trajectory in data.trajectories)
     return step_too_long_for(data.flow, data.on_device("u", probes), interval, substeps)

@@ -25,19 +25,19 @@ def _vorticities(u: Tensor, grid: Grid) -> Tensor:
 
 
 def increments(u: Tensor, cells: int) -> Tensor:
-    """Of the velocity along x, over so many cells along x."""
+    """Returns the differences of the velocity along x, over so many cells along x."""
     return (u[:, 0].roll(-cells, 1) - u[:, 0]).flatten(1)
 
 
 def correlation(v: Tensor, u: Tensor, grid: Grid, shape: Sequence[int] | None = None) -> Tensor:
-    """Of the two vorticities; with a `shape`, those of the face averages on that grid."""
+    """Correlates the vorticities of two fields, or of their face averages on the grid `shape`."""
     if shape:
         v, u, grid = face_average(v, shape), face_average(u, shape), Grid(shape, grid.lengths)
     return torch.cosine_similarity(_vorticities(v, grid), _vorticities(u, grid), eps=1e-30)
 
 
 def correlation_time(times: np.ndarray, correlations: np.ndarray) -> float:
-    """When the correlation first falls below 0.95, or else the last time."""
+    """Returns when the correlation first falls below 0.95, or else the last time."""
     lost = np.flatnonzero(~(correlations >= CORRELATED))
     if not lost.size or not lost[0]:
         return float(times[0 if lost.size else -1])
@@ -48,7 +48,7 @@ def correlation_time(times: np.ndarray, correlations: np.ndarray) -> float:
 
 
 def dissipation(u: Tensor, subgrid: Tensor, flow: NavierStokes) -> Tensor:
-    """The rate at which viscosity and the subgrid force take energy."""
+    """Returns the rate at which viscosity and the subgrid force take energy."""
     viscous = 2 * flow.viscosity * diagnostics.enstrophy(u, flow.grid)
     return viscous - diagnostics.inner(u, subgrid, flow.grid)
 
@@ -102,5 +102,5 @@ def on_host(values: Tensor) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def time_means(samples: list[dict[str, np.ndarray]]) -> dict[str, list[list[float]]]:
-    """Each statistic's mean over the sampled times, with a row for each trajectory."""
+    """Returns each statistic's mean over the sampled times, with a row for each trajectory."""
     return {name: np.mean([sample[name] for sample in samples], 0).tolist() for name in samples[0]}

@@ -24,12 +24,12 @@ def _moment(spectrum: np.ndarray, lengths: Sequence[float], order: int) -> float
 
 
 def dissipation(spectrum: np.ndarray, lengths: Sequence[float], viscosity: float) -> float:
-    """The rate at which viscosity takes energy, if the modes of a shell share alike."""
+    """Returns the rate at which viscosity takes energy, if the modes of a shell share alike."""
     return 2 * viscosity * _moment(spectrum, lengths, 2)
 
 
 def taylor_reynolds(spectrum: np.ndarray, lengths: Sequence[float], viscosity: float) -> float:
-    """`u' lambda / viscosity`, where `lambda = u' / rms(du/dx)` and `u'` is one component's."""
+    """Returns `u' lambda / viscosity`, with `lambda = u' / rms(du/dx)` and one component's `u'`."""
     dimension = len(lengths)
     variance = 2 * float(np.sum(spectrum[1:])) / dimension
     # Isotropy: the dissipation is 15 viscosity (du/dx)^2 in 3D, and 8 viscosity (du/dx)^2 in 2D.
@@ -40,13 +40,13 @@ def taylor_reynolds(spectrum: np.ndarray, lengths: Sequence[float], viscosity: f
 def k_max_eta(
     spectrum: np.ndarray, lengths: Sequence[float], viscosity: float, highest_shell: int
 ) -> float:
-    """The highest wavenumber times Kolmogorov's length; in 2D, times Kraichnan's."""
+    """Returns the highest wavenumber times Kolmogorov's length; in 2D, times Kraichnan's."""
     order = 2 if len(lengths) == 3 else 4
     rate = max(2 * _moment(spectrum, lengths, order), _TINY)
     return 2 * np.pi / max(lengths) * highest_shell * (viscosity**2 / rate) ** (1 / (order + 2))
 
 
 def tail_share(spectrum: np.ndarray, highest_shell: int) -> float:
-    """The share of the dissipation that takes place above half of the highest wavenumber."""
+    """Returns the share of the dissipation above half of the highest wavenumber."""
     rates = spectrum * np.arange(len(spectrum)) ** 2
     return float(rates[highest_shell // 2 + 1 :].sum() / max(rates.sum(), _TINY))

@@ -48,15 +48,8 @@ def profiles(channel: Channel, style: Style) -> Figure:
                 bands.append((plot, y, values - error, values + error, line["color"]))
         error = margin_of(found, "friction_reynolds")
         hollow = "none" if line.get("linestyle", "-") != "-" else "full"
-        friction.errorbar(
-            place,
-            plottable(reynolds),
-            plottable(error),
-            None,
-            "o",
-            c=line["color"],
-            fillstyle=hollow,
-        )
+        look = {"fmt": "o", "color": line["color"], "fillstyle": hollow}
+        friction.errorbar(place, plottable(reynolds), plottable(error), **look)
     for index, (title, given) in enumerate(channel.given.items()):
         marks = {"marker": _MARKERS[index % len(_MARKERS)], "markersize": 4, "fillstyle": "none"}
         for name, (y, values) in given["curves"].items():

@@ -103,7 +103,7 @@ def _error_samples(entry: Replicates) -> list[float]:
 
 
 def margin_of(statistics: Row, name: str) -> Any:
-    """Half the width of the 95% interval of a profile or a scalar."""
+    """Returns half the width of the 95% interval of a profile or a scalar."""
     return intervals.estimate([statistics["samples"][name]]).margin
 
 
@@ -135,7 +135,7 @@ def channels(study: Study) -> list[Channel]:
 
 
 def _runs(study: Study) -> Iterator[Row]:
-    """The labels and statistics of the data, once each, and then of every free run."""
+    """Yields the labels and statistics of the data, once each, and then of every free run."""
     data, rows = {}, having(study.rows, "profiles")
     for row in rows:
         for name, found in row["data_statistics"].items():

@@ -18,7 +18,7 @@ _HEADS = {
 
 @np.errstate(all="ignore")
 def _dissipation_errors(run: Row) -> np.ndarray:
-    """One for each trajectory."""
+    """Returns one error for each trajectory."""
     own, truth = (np.array(run[f"{side}samples"]["dissipation"]) for side in ("", "reference_"))
     return np.abs(own - truth).sum(1) / np.abs(truth).sum(1)
 
@@ -26,14 +26,14 @@ def _dissipation_errors(run: Row) -> np.ndarray:
 def spectral_density(
     shells: Sequence[float] | np.ndarray, lengths: Sequence[float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Wavenumbers in radians per length, and E(k) at each, from the energy of a box's shells."""
+    """Turns the energy of a box's shells into wavenumbers, in radians per length, and E(k)."""
     unit = 2 * np.pi / max(lengths)
     return unit * np.arange(1, len(shells)), np.divide(shells[1:], unit)
 
 
 @np.errstate(all="ignore")
 def _logarithms(shells: Sequence[float], lengths: Sequence[float], table: Row) -> np.ndarray:
-    """Of E(k) at the table's wavenumbers; a power law between the shells, and NaN past them."""
+    """Interpolates log E(k) to the table's wavenumbers. It is NaN past the shells."""
     waves, energies = np.log10(spectral_density(shells, lengths))
     return np.interp(np.log10(table["wavenumbers"]), waves, energies, left=np.nan, right=np.nan)
 

@@ -44,7 +44,7 @@ class Gain(NamedTuple):
 
 
 def _interpolated(errors: Sequence[float], costs: Sequence[float]) -> Gain | None:
-    """Of the first run over the others. A rung that is both dearer and worse is passed over."""
+    """Finds the first run's gain over the others, less any that are both dearer and worse."""
     front: list[tuple[float, float]] = []
     for cost, error in sorted(zip(costs[1:], errors[1:], strict=True)):
         if 0 < error < (front[-1][1] if front else math.inf):
@@ -64,7 +64,7 @@ class _Noise(NamedTuple):
 
 
 def _sampled(closure: Replicates, rungs: Sequence[Row], is_paired: bool) -> list[tuple[Any, Any]]:
-    """Each set of independent samples, after the place of what it measures in a draw."""
+    """Returns each set of independent samples, after the place of what it measures in a draw."""
     by_seed, errors = closure.values("error_mean"), [rung["error_samples"] for rung in rungs]
     timings = [run["cost_samples"] for run in (closure.first, *rungs)]
     found: list[tuple[Any, Any]] = [((1, run), rounds) for run, rounds in enumerate(timings)]
@@ -84,7 +84,7 @@ def _sampled(closure: Replicates, rungs: Sequence[Row], is_paired: bool) -> list
 def _noises(
     sampled: Sequence[tuple[Any, Any]], values: np.ndarray, chance: np.random.Generator
 ) -> Iterator[_Noise]:
-    """Normal errors of the means, which keep the correlation between runs that are paired."""
+    """Draws normal errors of the means, which keep the correlation between paired runs."""
     steps = np.zeros((_DRAWS, *values.shape))
     steps[:, 1] = chance.normal(0, _STEP_SCATTER, steps[:, 1].shape)
     yield _Noise(steps, math.inf)
@@ -101,7 +101,7 @@ def _drawn(values: np.ndarray, draws: np.ndarray) -> list[Gain]:
 
 
 def gain(closure: Replicates, rungs: Sequence[Row], is_paired: bool = True) -> Gain | None:
-    """The ladder's cost at the closure's error, interpolated in logarithms, over its own cost.
+    """Divides the ladder's cost at the closure's error, interpolated in logarithms, by its own.
 
     Runs that are paired met the same trajectories. The interval comes from gains that are drawn
     with the scatter of the errors, the timings and the steps, since a ladder has kinks and ends.

@@ -28,12 +28,12 @@ class Scatter(NamedTuple):
 
 
 def student(freedom: Any) -> Any:
-    """How many standard errors the interval reaches to either side."""
+    """Returns how many standard errors the interval reaches to either side."""
     return stdtrit(freedom, (1 + LEVEL) / 2)
 
 
 def _scatter(values: np.ndarray) -> Scatter:
-    """Of independent values along the first axis."""
+    """Returns the scatter of the mean of independent values along the first axis."""
     count = len(values)
     variance = values.var(0, ddof=1) / count if count > 1 else np.nan * values[0]
     # Equal values are one trajectory twice, an empty bin, or a time that no run has reached.
@@ -41,7 +41,7 @@ def _scatter(values: np.ndarray) -> Scatter:
 
 
 def _interaction(values: np.ndarray) -> Any:
-    """The variance that shows in the scatter of the seeds and again in that of the samples."""
+    """Returns the variance that shows in the scatter of both the seeds and the samples."""
     seeds, samples = values.shape[:2]
     residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean((0, 1))
     return np.square(residuals).sum((0, 1)) / ((seeds - 1) * (samples - 1) * seeds * samples)
@@ -69,7 +69,7 @@ def _paired_margin(samples: np.ndarray, sides: Sequence[np.ndarray]) -> Any:
 
 @np.errstate(all="ignore")
 def estimate(samples: Any) -> Estimate:
-    """Of `(seed, trajectory, ...)`. With one seed, the interval holds for those weights alone."""
+    """Averages `(seed, trajectory, ...)`. With one seed, the interval holds for those weights."""
     values = np.array(samples, dtype=float)
     mean, by_trajectory = values.mean((0, 1)), values.mean(0)
     # A positive quantity that scatters widely is skewed, and Student's interval is then too narrow.
@@ -79,7 +79,7 @@ def estimate(samples: Any) -> Estimate:
 
 @np.errstate(all="ignore")
 def paired_difference(first: Any, second: Any) -> Estimate:
-    """Of two means over `(seed, trajectory)`, which share their trajectories."""
+    """Subtracts two means over `(seed, trajectory)`, which share their trajectories."""
     sides = [np.array(side, dtype=float) for side in (first, second)]
     gaps = sides[0].mean(0) - sides[1].mean(0)
     return Estimate(gaps.mean(0), _paired_margin(gaps, sides))
@@ -87,6 +87,6 @@ def paired_difference(first: Any, second: Any) -> Estimate:
 
 @np.errstate(all="ignore")
 def unpaired_difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
-    """Of two means, each over independent samples of its own."""
+    """Subtracts two means, each over independent samples of its own."""
     sides = [np.array(side, dtype=float) for side in (first, second)]
     return Estimate(sides[0].mean(0) - sides[1].mean(0), _margin(list(map(_scatter, sides))))

@@ -139,13 +139,13 @@ def _fit(columns: Sequence[_Column]) -> bool:
 
 
 def _count_labels(rows: Sequence[Sequence[str]]) -> int:
-    """How many of the first columns it takes to tell the rows apart: one or two."""
+    """Returns how many of the first columns it takes to tell the rows apart: one or two."""
     by_one, by_two = (len({tuple(row[:count]) for row in rows[1:]}) for count in (1, 2))
     return 2 if by_two > by_one else 1
 
 
 def _parts(columns: list[_Column], label_count: int) -> list[list[_Column]]:
-    """The table in parts that each fit the page, and each begin with the rows' labels."""
+    """Splits the table into parts that each fit the page, and begin with the rows' labels."""
     if _fit(columns):
         return [columns]
     labels = [column.narrowed(_LABELS / label_count) for column in columns[:label_count]]

@@ -1,6 +1,6 @@
 """Assembles the self-contained report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from importlib.resources import files
 from pathlib import Path
@@ -75,49 +75,53 @@ def _of_ranking(study: Study, ranking: Ranking, style: Style, gallery: Gallery) 
             statistics.long_run,
             "The runs beyond their data. Statistics of their last quarter, beside the data's.",
         )
-    caption = "Both errors. Ticks mark single seeds where there are several."
-    found = [
-        gallery.figure(f"errors_{ranking.slug}", caption, ranking_figures.errors, ranking, style)
-    ]
+    slug, caption = ranking.slug, "Both errors. Ticks mark single seeds where there are several."
+    found = [gallery.figure(f"errors_{slug}", caption, ranking_figures.errors, ranking, style)]
     chosen = "" if leading == ranking else " Only the best models are drawn."
     for name, (draw, caption) in drawn.items():
-        found.append(
-            gallery.figure(f"{name}_{ranking.slug}", caption + chosen, draw, leading, style)
-        )
+        found.append(gallery.figure(f"{name}_{slug}", caption + chosen, draw, leading, style))
     if given := study.given_spectra(ranking):
         dns = study.flows().get(plain["test_flow"])
-        name, measured = f"given_spectra_{ranking.slug}", flow_figures.measured_spectra
+        name, measured = f"given_spectra_{slug}", flow_figures.measured_spectra
         caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
         found.append(gallery.figure(name, caption, measured, leading, dns, given, style))
     caption = f"The vorticity along the first test trajectory.{chosen}"
-    film = gallery.film(f"vorticity_{ranking.slug}", caption, animation.vorticity, leading)
+    film = gallery.film(f"vorticity_{slug}", caption, animation.vorticity, leading)
     return [*found, film]
 
 
-def _of_costs(rankings: Sequence[Ranking], style: Style, gallery: Gallery) -> list[Picture]:
+def _of_channel(channel: channels.Channel, style: Style, gallery: Gallery) -> Iterator[Picture]:
+    for name, (draw, caption) in _CHANNEL_FIGURES.items():
+        yield gallery.figure(f"{name}_{channel.slug}", caption, draw, channel, style)
+
+
+def _of_costs(rankings: Sequence[Ranking], style: Style, gallery: Gallery) -> Iterator[Picture]:
     comparable: dict[str, list[Ranking]] = {}
     for ranking in rankings:
         comparable.setdefault(ranking.slug.partition("_")[2], []).append(ranking.leading())
-    return [
-        gallery.figure(
-            f"cost_{name}",
-            f"{group[0].title.partition(', ')[2].capitalize()}. Each grid is scored against the "
-            "DNS filtered to that grid.",
-            study_figures.cost,
-            group,
-            style,
-        )
-        for name, group in comparable.items()
-    ]
+    for name, group in comparable.items():
+        subject = group[0].title.partition(", ")[2].capitalize()
+        caption = f"{subject}. Each grid is scored against the DNS filtered to that grid."
+        yield gallery.figure(f"cost_{name}", caption, study_figures.cost, group, style)
 
 
-def _of_trainings(study: Study, style: Style, gallery: Gallery) -> list[Picture]:
+def _of_flows(study: Study, gallery: Gallery) -> Iterator[Picture]:
+    for name, dns in study.flows().items():
+        caption = f"Flow {name}, each trajectory."
+        yield gallery.figure(f"dns_{name}", caption, flow_figures.budget, dns)
+
+
+def _of_filters(study: Study, gallery: Gallery) -> Picture:
+    caption = "Averaged over time and trajectories."
+    return gallery.figure("filter_spectra", caption, study_figures.filter_spectra, study.filters())
+
+
+def _of_trainings(study: Study, style: Style, gallery: Gallery) -> Iterator[Picture]:
     labelled = [
         {**row, "kind": "constants" if row["constants"] else row["stage"]}
         | {"on_profiles": bool(row["target"])}
         for row in filter(study.is_shown, study.trainings)
     ]
-    found = []
     for rows in grouped(labelled, "resolution", "filter", "formulation", "kind", "on_profiles"):
         first, kind = rows[0], rows[0]["kind"]
         parts = [first["resolution"], first["filter"], *filter(None, [first["formulation"]])]
@@ -127,10 +131,7 @@ def _of_trainings(study: Study, style: Style, gallery: Gallery) -> list[Picture]
             rows = [{**row, "fitted": tables.constant_of(study.tested(row))} for row in rows]
         draw = study_figures.constants if kind == "constants" else study_figures.training
         caption = f"{_TRAININGS[kind]}: grid {', '.join(parts)}."
-        found.append(
-            gallery.figure("_".join(["training", kind, *parts]), caption, draw, rows, style)
-        )
-    return found
+        yield gallery.figure("_".join(["training", kind, *parts]), caption, draw, rows, style)
 
 
 def write_report(study: Study, folder: Path, workers: Executor) -> None:
@@ -150,8 +151,8 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
     sections = {ranking.title: _of_ranking(study, ranking, style, gallery) for ranking in ranked}
     # The ladders say more, but they leave out the finer grids that a config lists.
     if not priced or len(ranked) < len(rankings):
-        sections["Cost"] = _of_costs(rankings, style, gallery)
-    sections["Training"] = _of_trainings(study, style, gallery)
+        sections["Cost"] = list(_of_costs(rankings, style, gallery))
+    sections["Training"] = list(_of_trainings(study, style, gallery))
     parts = {
         "rankings": [
             (ranking, tables.ranking_table(ranking, study.swept, study.own_metrics))
@@ -164,34 +165,14 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
         ],
         "sweeps": tables.sweeps(study),
         "matrices": tables.matrices(study),
-        "channels": [
-            (
-                channel,
-                [
-                    gallery.figure(f"{name}_{channel.slug}", caption, draw, channel, style)
-                    for name, (draw, caption) in _CHANNEL_FIGURES.items()
-                ],
-            )
-            for channel in walled
-        ],
+        "channels": [(channel, list(_of_channel(channel, style, gallery))) for channel in walled],
         "worth": [
             (w, gallery.figure(f"worth_{w.slug}", _WORTH_CAPTION, w.figure, style)) for w in priced
         ],
         "flow_table": tables.flows(study),
-        "flow_figures": [
-            gallery.figure(
-                f"dns_{name}", f"Flow {name}, each trajectory.", flow_figures.budget, dns
-            )
-            for name, dns in study.flows().items()
-        ],
+        "flow_figures": list(_of_flows(study, gallery)),
         "filter_table": tables.filter_analysis(study),
-        "filter_figure": study.analyses
-        and gallery.figure(
-            "filter_spectra",
-            "Averaged over time and trajectories.",
-            study_figures.filter_spectra,
-            study.filters(),
-        ),
+        "filter_figure": _of_filters(study, gallery) if study.analyses else None,
         "config": yaml.safe_dump(study.config, sort_keys=False, default_flow_style=None),
     }
     template = files("ncl.report").joinpath("report.html.jinja").read_text(encoding="utf-8")

@@ -72,17 +72,22 @@ class Replicates:
         return {**self.first, **{key: self.mean(key) for key in keys if self.values(key)}}
 
     def margin(self, key: str) -> float:
-        """Half the width of the 95% interval of `error_mean` or `correlation_time`."""
+        """Returns half the width of the 95% interval of `error_mean` or `correlation_time`."""
         return float(intervals.estimate(self.values(_SAMPLES[key])).margin)
 
     @property
     def has_one_seed(self) -> bool:
-        """Whether it was trained from a random seed, and only once."""
+        """Tells whether it was trained from a random seed, and only once."""
         return len(self.rows) == 1 and self.first.get("seed") is not None
 
     @property
     def survives(self) -> bool:
         return min(self.values("survival_time")) >= self.first["duration"]
+
+
+def ranked(rows: Iterable[Row], measure: str, *keys: str) -> list[Replicates]:
+    """Groups the rows by these keys, and sorts the groups by their mean of the measure."""
+    return sorted(map(Replicates, grouped(rows, *keys)), key=lambda entry: entry.mean(measure))
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class Ranking:
         return feature in self.baseline.first["features"]
 
     def leading(self) -> Self:
-        """The best entries, and the run without closure."""
+        """Returns the best entries, and the run without closure."""
         best = self.entries[:_MOST_CURVES]
         return replace(self, entries=best if self.baseline in best else [*best, self.baseline])
 
@@ -129,12 +134,12 @@ class Ranking:
         return " ".join([opening, *self.doubts("error_mean")])
 
     def difference(self, first: Replicates, second: Replicates) -> intervals.Estimate:
-        """Of the error that ranks the entries."""
+        """Subtracts the errors that rank two entries."""
         samples = (entry.values("error_samples") for entry in (first, second))
         return intervals.paired_difference(*samples)
 
     def doubts(self, measure: str) -> Iterator[str]:
-        """Sentences on how far the best entry's lead in this measure can be trusted."""
+        """Yields sentences on how far the best entry's lead in this measure can be trusted."""
         best, *rivals = self.leading().entries
         untested, tied, beaten = [], [], []
         for rival in (rival for rival in rivals if math.isfinite(rival.mean(measure))):
@@ -153,65 +158,55 @@ class Ranking:
         if beaten and any(entry.has_one_seed for entry in (best, *beaten)):
             yield "With one training seed, a lead holds for those weights, not for their recipe."
 
-    def _falls_behind(self) -> list[str]:
-        """Where the best model does worse than none, while that still follows the data."""
+    def _falls_behind(self) -> Iterator[str]:
+        """Says where the best model does worse than none, while that still follows the data."""
         best, plain = self.entries[0], self.baseline.first
         errors = np.array(plain["error"])
         saturated = min(errors[np.isfinite(errors)].max(), 1)
         following = np.logical_and.accumulate(errors < _FOLLOWING * saturated)
         behind = following & (np.mean(best.values("error"), 0) > _WORSE * errors)
-        if best is self.baseline or not behind.any():
-            return []
-        times = np.array(plain["times"])[behind]
-        return [
-            f"{best.title} is worse than no closure at times from {times[0]:.3g} to "
-            f"{times[-1]:.3g}, while that still follows the test trajectories."
-        ]
+        if best is not self.baseline and behind.any():
+            times = np.array(plain["times"])[behind]
+            yield (
+                f"{best.title} is worse than no closure at times from {times[0]:.3g} to "
+                f"{times[-1]:.3g}, while that still follows the test trajectories."
+            )
 
     def _loses(self, entry: Replicates) -> bool:
-        """Whether its error is above that of no closure, and not known to be so by chance."""
+        """Tells whether its error is above that of no closure, and not known to be by chance."""
         if not entry.mean("error_mean") > self.baseline.mean("error_mean") * (1 + 1e-4):
             return False
         gap, margin = self.difference(entry, self.baseline)
         return not gap <= margin
 
-    def _rounded(self) -> list[str]:
-        noisy = [
-            f"{entry.title} ({share:.0%})"
-            for entry in self.entries
-            if (share := entry.mean("rounding_share")) > _LARGEST_ROUNDING
-        ]
-        if not noisy:
-            return []
-        return [
-            f"Rounding is much of the force of: {'; '.join(noisy)}. Train with the CNN's option "
-            "exact_input: true, or else in network_precision: float32."
-        ]
+    def _rounded(self) -> Iterator[str]:
+        shares = {entry.title: entry.mean("rounding_share") for entry in self.entries}
+        if noisy := [f"{title} ({s:.0%})" for title, s in shares.items() if s > _LARGEST_ROUNDING]:
+            yield (
+                f"Rounding is much of the force of: {'; '.join(noisy)}. Train with the CNN's "
+                "option exact_input: true, or else in network_precision: float32."
+            )
 
-    def cautions(self) -> list[str]:
-        plain, found = self.baseline.mean("error_mean"), self._falls_behind() + self._rounded()
-        losers = list(filter(self._loses, self.entries))
+    def _losers(self) -> Iterator[str]:
+        losers, plain = list(filter(self._loses, self.entries)), self.baseline.mean("error_mean")
         if len(losers) > _MOST_WARNINGS:
-            found.append(f"{len(losers)} models lose to no closure: those ranked below it.")
-        else:
-            found += [
-                f"{e.title} loses to no closure: error {e.mean('error_mean'):.4g} "
-                f"against {plain:.4g}."
-                for e in losers
-            ]
+            yield f"{len(losers)} models lose to no closure: those ranked below it."
+            return
+        for entry in losers:
+            error = entry.mean("error_mean")
+            yield f"{entry.title} loses to no closure: error {error:.4g} against {plain:.4g}."
+
+    def _blow_ups(self) -> Iterator[str]:
         for entry in self.entries:
             if not entry.survives:
-                found.append(
-                    f"{entry.title} blows up after t = {min(entry.values('survival_time')):.3g}, "
-                    f"of {entry.first['duration']:.3g}."
-                )
+                lasted, total = min(entry.values("survival_time")), entry.first["duration"]
+                yield f"{entry.title} blows up after t = {lasted:.3g}, of {total:.3g}."
             elif self.has("long_run") and not all(entry.values("free_run_lasts")):
-                found.append(
-                    f"{entry.title} blows up in the long run, after t = "
-                    f"{min(entry.values('free_survival_time')):.3g} of "
-                    f"{entry.first['free_duration']:.3g}."
-                )
-        return found
+                end, total = min(entry.values("free_survival_time")), entry.first["free_duration"]
+                yield f"{entry.title} blows up in the long run, after t = {end:.3g} of {total:.3g}."
+
+    def cautions(self) -> list[str]:
+        return [*self._falls_behind(), *self._rounded(), *self._losers(), *self._blow_ups()]
 
 
 def _training(row: Row) -> tuple[Any, ...]:
@@ -235,7 +230,7 @@ class Study:
 
     @cached_property
     def is_mixed(self) -> bool:
-        """Whether some model was trained on anything but the grid tested and the main flow."""
+        """Tells whether any model was trained beyond the grid tested and the main flow."""
         return any(r["trained_on"] not in ([], [("training", r["resolution"])]) for r in self.rows)
 
     @property
@@ -243,18 +238,14 @@ class Study:
         return [*LABELS, TRAINED_ON] if self.is_mixed else list(LABELS)
 
     def sweeps(self) -> list[list[Replicates]]:
-        """The trainings of each sweep that compete with each other, best on validation first."""
+        """Groups the trainings of each sweep that compete, the best on validation first."""
         rows = (
             {**row, **self.swept[row["model"]], "scope": tuple(row["trained_on"])}
             for row in self.rows
             if row["model"] in self.swept and row["validation_error"] is not None
         )
-        return [
-            sorted(
-                map(Replicates, grouped(rivals, "model")), key=lambda e: e.mean("validation_error")
-            )
-            for rivals in grouped(rows, "family", "stage", "filter", "formulation", "scope")
-        ]
+        sweeps = grouped(rows, "family", "stage", "filter", "formulation", "scope")
+        return [ranked(rivals, "validation_error", "model") for rivals in sweeps]
 
     @cached_property
     def _passed_over(self) -> set[tuple[Any, ...]]:
@@ -268,7 +259,7 @@ class Study:
         return _training(row) not in self._passed_over
 
     def tested(self, training: Row) -> Row:
-        """The first evaluation of what a training gave."""
+        """Returns the first evaluation of what a training gave."""
         return next(row for row in self.rows if _training(row) == _training(training))
 
     @property
@@ -279,7 +270,7 @@ class Study:
         """Yields each group of models that ran alike and have the feature, best first."""
         rows = having(self.shown, feature)
         for alike in grouped(rows, "test_flow", "resolution", "filter", "formulation"):
-            yield sorted(map(Replicates, grouped(alike, *ENTRY)), key=lambda e: e.mean(measure))
+            yield ranked(alike, measure, *ENTRY)
 
     def rankings(self) -> list[Ranking]:
         """Ranks the runs that had data beside them."""
@@ -292,19 +283,18 @@ class Study:
 
     @property
     def own_metrics(self) -> list[str]:
-        """In the config's order."""
+        """Names the user's metrics, in the config's order."""
         return [metric["name"] for metric in self.config["evaluation"].get("metrics", [])]
 
     def flows(self) -> dict[str, Replicates]:
-        """The DNS of each flow, with a row for each trajectory."""
+        """Returns the DNS of each flow, with a row for each trajectory."""
         training = [{**row, "flow": "training"} for e in self.filters()[:1] for row in e.rows]
-        known = (row for row in (*training, *self.other_flows) if row.get("dns"))
-        return {
-            rows[0]["flow"]: Replicates([r["dns"] for r in rows]) for rows in grouped(known, "flow")
-        }
+        rows = (*training, *self.other_flows)
+        known = ({**row["dns"], "flow": row["flow"]} for row in rows if row.get("dns"))
+        return {alike[0]["flow"]: Replicates(alike) for alike in grouped(known, "flow")}
 
     def filters(self) -> list[Replicates]:
-        """One entry per filter and grid, with a row for each trajectory."""
+        """Returns one entry per filter and grid, with a row for each trajectory."""
         return [Replicates(rows) for rows in grouped(self.analyses, "filter", "grid")]
 
     def cautions(self) -> list[str]:
@@ -314,9 +304,8 @@ class Study:
             f"Grid {row['resolution']}: {text}" for row in self.rows for text in row["warnings"]
         ]
         for row in self.trainings:
-            name = (
-                f"{title_of(row)} (grid {row['resolution']}, {row['filter']}, seed {row['seed']})"
-            )
+            place = f"grid {row['resolution']}, {row['filter']}, seed {row['seed']}"
+            name = f"{title_of(row)} ({place})"
             if row["stopped"]:
                 found.append(f"Training of {name} stopped early, since {row['stopped']}")
             elif not any(math.isfinite(score) for _, score in row["validation"]):

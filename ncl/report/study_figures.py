@@ -11,6 +11,7 @@ from ncl.report.study import Ranking, Replicates, Row, grouped, title_of
 from ncl.report.style import COLOURS, MARKERS, Style, label, panels, plottable, shared_legend
 
 _LOSS_POINTS = 100
+_CHOSEN = {"color": "k", "marker": "o", "linestyle": "", "fillstyle": "none", "markersize": 9}
 
 
 def _block_means(losses: Sequence[float]) -> tuple[list[float], list[float]]:
@@ -31,14 +32,7 @@ def training(rows: Sequence[Row], style: Style) -> Figure:
             steps, scores = plottable(row["validation"]).T
             score.plot(steps, scores, marker=".", **line)
             kept = steps == row["best_iteration"]
-            score.plot(
-                steps[kept],
-                scores[kept],
-                "ko",
-                fillstyle="none",
-                markersize=9,
-                label="weights kept",
-            )
+            score.plot(steps[kept], scores[kept], **_CHOSEN, label="weights kept")
     for plot in (loss, score):
         plot.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         if plot.dataLim.ymax > 10 * plot.dataLim.ymin > 0:
@@ -58,7 +52,7 @@ def constants(rows: Sequence[Row], style: Style) -> Figure:
         tried, errors = np.array(row["constants"]), plottable(row["validation"])[:, 1]
         order, best = tried.argsort(), np.nan_to_num(errors, nan=np.inf).argmin()
         plot.plot(tried[order], errors[order], marker=".", color=style.colour(row))
-        plot.plot(tried[best], errors[best], "ko", fillstyle="none", markersize=9)
+        plot.plot(tried[best], errors[best], **_CHOSEN)
         measure = "error of the profiles" if row["target"] else "error on training data"
         label(plot, f"{row['model']}: {row['fitted']}", "constant", measure)
     for plot in axes.flat[len(rows) :]:
@@ -67,20 +61,16 @@ def constants(rows: Sequence[Row], style: Style) -> Figure:
 
 
 def cost(rankings: Sequence[Ranking], style: Style) -> Figure:
-    """Error against time per step, over the grids of one filter, formulation and test flow."""
+    """Draws error against time per step, over the grids of one filter, formulation and flow."""
     figure, [[plot]] = panels(1, 1, height=4.2)
-    plain = [
-        (ranking.baseline.mean("step_ms"), ranking.baseline.mean("error_mean"))
-        for ranking in rankings
-    ]
+    baselines = [ranking.baseline for ranking in rankings]
+    plain = [(baseline.mean("step_ms"), baseline.mean("error_mean")) for baseline in baselines]
     plot.plot(*plottable(plain).T, ":", color=style.colour(rankings[0].baseline.first))
     for index, ranking in enumerate(rankings):
         marker = MARKERS[index % len(MARKERS)]
         for entry in ranking.entries:
             look = style.point(entry.first)
-            plot.plot(
-                entry.mean("step_ms"), plottable(entry.mean("error_mean")), marker=marker, **look
-            )
+            plot.plot(entry.mean("step_ms"), plottable(entry.mean("error_mean")), marker, **look)
             plot.plot([], [], marker="o", label=entry.title, **look)
     for index, ranking in enumerate(rankings):
         name = f"grid {ranking.baseline.first['resolution']}"
@@ -105,15 +95,12 @@ def filter_spectra(filters: Sequence[Replicates]) -> Figure:
 
     if all(row["dns_spectrum"] for row in filters[0].rows):
         draw(filters[0], "dns_spectrum", color="black", linewidth=2.6, label="DNS")
-    kinds, grids = (
-        list(dict.fromkeys(e.first[key] for e in filters)) for key in ("filter", "grid")
-    )
+    kinds = list(dict.fromkeys(entry.first["filter"] for entry in filters))
+    grids = list(dict.fromkeys(entry.first["grid"] for entry in filters))
     for entry in filters:
         kind, grid = entry.first["filter"], entry.first["grid"]
-        colour, dashes = (
-            COLOURS[grids.index(grid) % len(COLOURS)],
-            ("-", "--", ":", "-.")[kinds.index(kind) % 4],
-        )
+        colour = COLOURS[grids.index(grid) % len(COLOURS)]
+        dashes = ("-", "--", ":", "-.")[kinds.index(kind) % 4]
         draw(entry, "spectrum", color=colour, linestyle=dashes, label=f"{kind}, {grid}")
     low, high = plot.get_ylim()
     plot.set_ylim(max(low, high * 1e-14), high)

@@ -59,7 +59,7 @@ def write_tables(study: Study, folder: Path) -> None:
     columns = [*study.labels, *summary_columns({f for row in rows for f in row["features"]})]
     settings = dict.fromkeys(path for values in swept.values() for path in values)
     write_csv(folder / "summary.csv", [*columns, *study.own_metrics, *settings], rows)
-    flows = ({**entry.means(FLOWS), "flow": name} for name, entry in study.flows().items())
+    flows = (entry.means(FLOWS) for entry in study.flows().values())
     write_csv(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
     write_csv(folder / "cost.csv", [*study.labels, "step_ms", "device"], study.rows)
     means = (entry.means(FILTER_ANALYSIS) for entry in study.filters())
@@ -77,7 +77,7 @@ def with_margin(text: str, margin: float) -> str:
 
 
 def constant_of(row: Row) -> str:
-    """A classical closure's constant, with the C_s that the literature would call it."""
+    """Returns a classical closure's constant, with the C_s that the literature would call it."""
     if row["constant"] is None:
         return ""
     text = f"{row['constant']:.3g}"
@@ -92,14 +92,12 @@ def _cell(entry: Replicates, key: str) -> str:
         return f"{values[0]:,}"
     if key == "survival_time":
         return f"all {entry.first['duration']:.3g}" if entry.survives else number(min(values))
-    if key == "correlation_time" and values:
-        if min(values) >= entry.first["duration"]:
-            return f"over {entry.first['duration']:.3g}"
-        return with_margin(number(entry.mean(key)), entry.margin(key))
+    if key == "correlation_time" and min(values) >= entry.first["duration"]:
+        return f"over {entry.first['duration']:.3g}"
     if key in ("backscatter", "symmetry_error"):
         return f"{entry.mean(key):.3f}"
     text = number(entry.mean(key))
-    if key == "error_mean":
+    if key in ("error_mean", "correlation_time"):
         text = with_margin(text, entry.margin(key))
     if key in ("error_mean", "error_first_window") and len(values) > 1:
         text += f" ({number(min(values))} to {number(max(values))})"
@@ -121,22 +119,21 @@ def ranking_table(ranking: Ranking, swept: Row, own: Sequence[str]) -> list[list
 
 
 def sweeps(study: Study) -> dict[str, list[list[str]]]:
-    """By title. They hold no test error, so that nobody chooses on one."""
+    """Returns the tables by title. They hold no test error, so that nobody chooses on one."""
     found = {}
     for entries in study.sweeps():
         row = entries[0].first
         parts = [STAGE_WORDS[row["stage"]], row["filter"], row["formulation"]]
         title = f"Sweep {row['family']}: {', '.join(parts)}, on {origins(row['trained_on'])}"
-        found[title] = [["Model", *row["values"], "Validation error"]] + [
-            [e.first["model"], *map(str, e.first["values"].values()), f"{error:.4g}"]
-            for e in entries
-            for error in [e.mean("validation_error")]
-        ]
+        found[title] = [["Model", *row["values"], "Validation error"]]
+        for entry in entries:
+            values, error = map(str, entry.first["values"].values()), entry.mean("validation_error")
+            found[title].append([entry.first["model"], *values, f"{error:.4g}"])
     return found
 
 
 def matrices(study: Study) -> dict[str, list[list[str]]]:
-    """The mean error of what was trained on each flow and grid, tested on each, by title."""
+    """Tabulates the mean error of what was trained on each flow and grid, and tested on each."""
     found, rows = {}, having(study.shown, "data")
     if not study.is_mixed and len(grouped(rows, "test_flow")) < 2:
         return {}
@@ -170,15 +167,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def findings(study: Study, rankings: Sequence[Ranking], further: Iterable[str]) -> str:
-    """The ranking and every warning, for a terminal."""
+    """Returns the ranking and every warning, for a terminal."""
     lines = []
     for title, rows in sweeps(study).items():
         lines += [title, *aligned(rows[: 1 + _SWEEP_LINES]), ""]
     for ranking in rankings:
         rows = [["", *(RANKING[key] for key in _HEADLINE)]]
-        rows += [
-            [entry.title, *(_cell(entry, key) for key in _HEADLINE)] for entry in ranking.entries
-        ]
+        for entry in ranking.entries:
+            rows.append([entry.title, *(_cell(entry, key) for key in _HEADLINE)])
         cautions = (f"Warning: {text}" for text in ranking.cautions())
         lines += [ranking.title, *aligned(rows), ranking.verdict(), *cautions, ""]
     lines += further

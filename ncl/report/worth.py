@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ncl.report import tables
 from ncl.report.gains import COST, Gain, gain
-from ncl.report.study import ENTRY, Replicates, Row, Study, grouped
+from ncl.report.study import ENTRY, Replicates, Row, Study, grouped, ranked
 from ncl.report.style import Style, label, panels, plottable, shared_legend
 from ncl.store.layout import resolution_label, shape_label
 
@@ -64,11 +64,9 @@ class Worth:
     @cached_property
     def entries(self) -> dict[str, Replicates]:
         """Groups the closures by their title, best first."""
-        groups = grouped(
-            filter(self.study.is_shown, self.closures), *ENTRY, "filter", "formulation"
-        )
+        shown = filter(self.study.is_shown, self.closures)
+        entries = ranked(shown, "error_mean", *ENTRY, "filter", "formulation")
         varied = [key for key in ("filter", "formulation") if len(grouped(self.closures, key)) > 1]
-        entries = sorted(map(Replicates, groups), key=lambda entry: entry.mean("error_mean"))
         return {", ".join([e.title, *(e.first[key] for key in varied)]): e for e in entries}
 
     def gains(self, closure: Replicates) -> dict[str, Gain]:
@@ -149,9 +147,8 @@ class Worth:
 
     @property
     def _remedy(self) -> str:
-        if self.lacks_starts:
-            return " A DNS was run before ncl kept finer ones: force it to get them."
-        return ""
+        remedy = " A DNS was run before ncl kept finer ones: force it to get them."
+        return remedy if self.lacks_starts else ""
 
     def table(self) -> list[list[str]]:
         def cells(title: str, entry: Replicates, gains: dict[str, Gain]) -> list[str]:

@@ -10,7 +10,7 @@ from ncl.store.trajectory import Trajectory
 
 
 def dns_facts(source: Trajectory) -> dict[str, Any] | None:
-    """None for imported data, and for a DNS that kept no energy budget."""
+    """Returns None for imported data, and for a DNS that kept no energy budget."""
     if "dns_dissipation" not in source:
         return None
     stated, physics = source.header.attributes, source.header.physics

@@ -52,18 +52,14 @@ class APriori(Observer):
 
 
 MEASURES = [
-    Measure("parameters", "always", Description, "Para\u00admeters", column=1, shown=12),
+    Measure("parameters", "always", Description, "Parameters", column=1, shown=12),
     Measure("constant", "always", Description, "Constant", column=12, shown=13),
     Measure("c_s", "always", Description, column=13),
     # The training knows this one, so the stage fills it in.
-    Measure(
-        "validation_error", "always", Description, "Valid\u00adation error", column=14, shown=3
-    ),
-    Measure("prior_error", "data", APriori, "A\u2011priori error", column=2, shown=5),
-    Measure(
-        "prior_error_projected", "data", APriori, "A\u2011priori, projected", column=3, shown=6
-    ),
+    Measure("validation_error", "always", Description, "Validation error", column=14, shown=3),
+    Measure("prior_error", "data", APriori, "A-priori error", column=2, shown=5),
+    Measure("prior_error_projected", "data", APriori, "A-priori, projected", column=3, shown=6),
     Measure("energy_transfer", "data", APriori, "Energy transfer", column=9, shown=9),
-    Measure("backscatter", "data", APriori, "Back\u00adscatter", column=10, shown=10),
+    Measure("backscatter", "data", APriori, "Backscatter", column=10, shown=10),
     Measure("symmetry_error", "data", APriori, "Symmetry error", column=11, shown=11),
 ]

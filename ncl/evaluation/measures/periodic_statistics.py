@@ -76,8 +76,6 @@ class Statistics(Observer):
 
 
 MEASURES = [
-    Measure(
-        "correlation_time", "periodic", Statistics, "Correl\u00adation time", column=15, shown=4
-    ),
+    Measure("correlation_time", "periodic", Statistics, "Correlation time", column=15, shown=4),
     Measure("free_spectrum_error", "long_run", Statistics, column=24),
 ]

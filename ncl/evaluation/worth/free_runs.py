@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from itertools import dropwhile
 from typing import Any, NamedTuple
@@ -41,11 +40,21 @@ _CFL = 1.0
 _REACH = 4
 
 
-class _Measured(NamedTuple):
+class _Score(NamedTuple):
     error: float
     noise: float
     samples: list[float]
     ends: Tensor
+
+
+class _Runs(NamedTuple):
+    equation: Equation
+    flow: NavierStokes
+    starts: Tensor
+    scored: Callable[[TimeStep], _Score]
+
+    def error(self, step: TimeStep) -> float:
+        return self.scored(step).error
 
 
 def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
@@ -98,8 +107,7 @@ def longest_free_step(
     return safe[0] if error(longest) <= limit else longest_step(error, limit, safe)
 
 
-@dataclass(frozen=True)
-class FreeRunEnsemble:
+class FreeRunEnsemble(NamedTuple):
     """Prices free runs from `starts`, and scores them all on the rows of the grid of `flow`."""
 
     flow: NavierStokes
@@ -107,50 +115,41 @@ class FreeRunEnsemble:
     reference: Reference
     period: AveragingPeriod
 
-    def _measurer(
-        self, equation: Equation, flow: NavierStokes, starts: Tensor, burn_in: int
-    ) -> Callable[[TimeStep], _Measured]:
+    def _runs(self, equation: Equation, flow: NavierStokes, starts: Tensor, burn_in: int) -> _Runs:
+        """Gives the score of the runs from `starts` at any step, and remembers it."""
+        period, reference = self.period._replace(burn_in=burn_in), self.reference
+
         @cache
-        def measured(step: TimeStep) -> _Measured:
-            period = self.period._replace(burn_in=burn_in)
+        def scored(step: TimeStep) -> _Score:
             found, ends = averaged_run(equation, flow, starts, period, step.steps)
             moved = partial(on_rows_of, self.flow.grid, found["y"])
             profiles = {**moved(found), "samples": moved(found["samples"])}
-            error = self.reference.errors(profiles, self.flow)[0]
+            error = reference.errors(profiles, self.flow)[0]
             log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, step.steps, error)
-            noise = self.reference.noise(moved(found["scatter"]), self.flow)
-            return _Measured(error, noise, self.reference.error_samples(profiles, self.flow), ends)
+            noise = reference.noise(moved(found["scatter"]), self.flow)
+            return _Score(error, noise, reference.error_samples(profiles, self.flow), ends)
 
-        return measured
+        return _Runs(equation, flow, starts, scored)
 
-    def _price(
-        self,
-        equation: Equation,
-        flow: NavierStokes,
-        starts: Tensor,
-        tuning: Callable[[TimeStep], _Measured],
-        trials: Sequence[TimeStep],
-    ) -> dict[str, Any]:
+    def _price(self, tuning: _Runs, trials: Sequence[TimeStep]) -> dict[str, Any]:
         """The run that is scored goes on from the end of one that chose the step."""
-        step, scored = trials[-1], tuning(trials[-1])
+        step, scored = trials[-1], tuning.scored(trials[-1])
         if len(trials) > 1 and math.isfinite(scored.error):
             # Two runs differ by chance too, which must not hold a step back.
             by_chance = (math.sqrt(scored.error) + math.sqrt(scored.noise)) ** 2
             limit = max(TOLERANCE * scored.error, by_chance)
-            longest = longest_free_step(lambda step: tuning(step).error, limit, trials)
-            test = self._measurer(equation, flow, scored.ends, 0)
-            step = _stable(lambda step: test(step).error, trials[trials.index(longest) :])[0]
-            scored = test(step)
+            longest = longest_free_step(tuning.error, limit, trials)
+            test = self._runs(tuning.equation, tuning.flow, scored.ends, 0)
+            step = _stable(test.error, trials[trials.index(longest) :])[0]
+            scored = test.scored(step)
         steps = (self.period.interval / each.steps for each in (step, trials[-1]))
-        timed = costs(partial(fastest_stepper, equation), starts[:1], *steps)
+        timed = costs(partial(fastest_stepper, tuning.equation), tuning.starts[:1], *steps)
         return {"error_mean": scored.error, "error_samples": scored.samples, **timed}
 
     @torch.no_grad()
     def price(self, equation: Equation, substeps: int) -> dict[str, Any]:
-        tuning = self._measurer(equation, self.flow, self.starts, self.period.burn_in)
-        return self._price(
-            equation, self.flow, self.starts, tuning, trial_steps(TimeStep(substeps), 1)
-        )
+        tuning = self._runs(equation, self.flow, self.starts, self.period.burn_in)
+        return self._price(tuning, trial_steps(TimeStep(substeps), 1))
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
         """Yields the ladder's grids. They stay below the DNS, which would be its own reference."""
@@ -166,26 +165,16 @@ class FreeRunEnsemble:
     @torch.no_grad()
     def price_rung(self, flow: NavierStokes) -> dict[str, Any] | None:
         """Returns None for a grid that cannot hold the flow."""
-        starts = _spread_over(self.starts, self.flow.grid, flow)
+        starts, interval = _spread_over(self.starts, self.flow.grid, flow), self.period.interval
         try:
             # With steps that follow the flow, or else the rough start would set the step for good.
-            starts = Simulation(flow, starts, _CFL).field_after(
-                self.period.burn_in * self.period.interval
-            )
+            starts = Simulation(flow, starts, _CFL).field_after(self.period.burn_in * interval)
         except InputError:
             log.info("The ladder skips %s, which blows up.", flow.grid.shape)
             return None
         # The field's own peak may be a passing one, so only the limits at rest rule a step out.
-        safe, calm = (
-            self.period.interval / safe_step("staggered", flow, size * starts[:1])
-            for size in (1, 0)
-        )
-        hopeful = [
-            step
-            for step in trial_steps(TimeStep(math.ceil(safe)), 1)
-            if _REACH * step.steps >= calm
-        ]
-        measured = self._measurer(flow, flow, starts, 0)
-        stable = _stable(lambda step: measured(step).error, hopeful)
+        safe, calm = (interval / safe_step("staggered", flow, size * starts[:1]) for size in (1, 0))
+        runs, trials = self._runs(flow, flow, starts, 0), trial_steps(TimeStep(math.ceil(safe)), 1)
+        stable = _stable(runs.error, [step for step in trials if _REACH * step.steps >= calm])
         trials = [step for step in stable if step.steps <= max(2 * stable[0].steps, safe / 2)]
-        return {"shape": flow.grid.shape, **self._price(flow, flow, starts, measured, trials)}
+        return {"shape": flow.grid.shape, **self._price(runs, trials)}

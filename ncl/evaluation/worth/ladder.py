@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -70,8 +69,7 @@ class Filtering(NamedTuple):
         return torch.cat([self.apply(to_faces(b, modes, self.shape, self.kind)) for b in blocks])
 
 
-@dataclass(frozen=True)
-class Ladder:
+class Ladder(NamedTuple):
     """Runs without a closure, which are scored as the closures of one grid and filter are."""
 
     flow_on: Callable[[Shape], NavierStokes]
@@ -132,9 +130,7 @@ def climb(prices: Iterable[dict[str, Any] | None], lowest_error: float) -> list[
     found = []
     for rung in filter(None, prices):
         found.append(rung)
-        log.info(
-            "%s: error %.4g at the step %.4g.", *map(rung.get, ("shape", "error_mean", "step"))
-        )
+        log.info("%(shape)s: error %(error_mean).4g at the step %(step).4g.", rung)
         if rung["shape"] != found[0]["shape"] and rung["error_mean"] <= lowest_error:
             break
     return found

@@ -153,10 +153,10 @@ class Windows:
 @torch.no_grad()
 def price(solver: Solver, finest: TimeStep, tuning: Windows, test: Windows) -> dict[str, Any]:
     """Chooses the step on the `tuning` windows, and gives the error and cost on the `test` ones."""
-    scores = cache(partial(Windows.scores, solver=solver))
+    scores = cache(lambda windows, step: windows.scores(solver, step))
 
     def error(windows: Windows, step: TimeStep) -> float:
-        return float(scores(windows, step=step)["error_mean"])
+        return float(scores(windows, step)["error_mean"])
 
     tuned, trials = partial(error, tuning), trial_steps(finest, min(tuning.horizon, test.horizon))
     safe = with_reserve(longest_step(tuned, _UNSTABLE * tuned(finest), trials), trials)
@@ -168,4 +168,4 @@ def price(solver: Solver, finest: TimeStep, tuning: Windows, test: Windows) -> d
         limit = _UNSTABLE * error(test, finest)
         step = next(each for each in safe[safe.index(step) :] if error(test, each) <= limit)
     steps = (test.interval / each.rate for each in (step, finest))
-    return {**scores(test, step=step), **costs(solver.stepper, solver.starts(test.first), *steps)}
+    return {**scores(test, step), **costs(solver.stepper, solver.starts(test.first), *steps)}
