@@ -208,7 +208,7 @@ def test_shipped_weights_are_evaluated_as_they_are(evaluated):
     closure = ncl.load_pretrained("stress_2d_64", data.flow)
     expected = ncl.evaluate(closure, data, horizon=0.03, windows=2, substeps=1)
     assert found["error_mean"] == expected["error_mean"]
-    assert "validation_error" not in found
+    assert found["validation_error"] is None
 
 
 @pytest.mark.slow
