@@ -63,12 +63,12 @@ def shift_to_origin(flow: NavierStokes, u: Tensor, axis: int, start: float) -> i
     return round(start)
 
 
-def _terms(flow: NavierStokes, snapshot: Snapshot, rate: Tensor) -> dict[str, Tensor]:
+def _terms(flow: NavierStokes, snapshot: Snapshot, rate: Tensor, t: float) -> dict[str, Tensor]:
     """The terms of the stated equations, and what they leave of the measured `rate`, du/dt."""
     u, along_x = snapshot["u"], torch.zeros_like(rate)
     along_x[:, 0] = 1
     stages = (NavierStokes(flow.grid, 0), replace(flow, viscosity=0), flow)
-    convective, inviscid, whole = (flow.project(stage.force(u)) for stage in stages)
+    convective, inviscid, whole = (flow.project(stage.force(u, t)) for stage in stages)
     residual = rate - whole - snapshot.get("commutator", 0)
     return {
         "stated": rate - residual,
@@ -100,7 +100,7 @@ class Fit:
         u, change = snapshot["u"], read(index + 1)["u"] - snapshot["u"]
         rate = sum((w * read(i)["u"] for w, i in zip(weights, near, strict=True)), 0 * u)
         terms = {"u": u, "rate": rate, "change": change, "bend": change / interval - rate}
-        terms |= _terms(flow, snapshot, rate)
+        terms |= _terms(flow, snapshot, rate, float(times[index]))
         terms = {name: volumes.weighted(term, flow.grid).flatten() for name, term in terms.items()}
         for a, b in product(terms, terms):
             self._products[a, b] += float(terms[a] @ terms[b])

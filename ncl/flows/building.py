@@ -16,6 +16,7 @@ from ncl.flows.channel import channel_start
 from ncl.flows.initial import random_field
 from ncl.parts.data_files import check_files
 from ncl.parts.loading import load
+from ncl.solver.clock import takes_time
 from ncl.solver.equations import Kolmogorov, NavierStokes
 from ncl.solver.grid import Grid
 
@@ -40,26 +41,33 @@ class _OwnForcing:
 
     def __init__(self, name: str, forcing: Callable[[Tensor], Tensor]) -> None:
         self.__name__, self._forcing = name, forcing
-        self._copies: dict[tuple[torch.device, torch.dtype], Callable[[Tensor], Tensor]] = {}
+        self._copies: dict[tuple[torch.device, torch.dtype], Callable[..., Tensor]] = {}
 
-    def __call__(self, u: Tensor) -> Tensor:
+    def __call__(self, u: Tensor, **time: Tensor) -> Tensor:
         if (place := (u.device, u.dtype)) not in self._copies:
             self._copies[place] = _moved(self._forcing, u)
-        return self._copies[place](u)
+        return self._copies[place](u, **time)
+
+
+class _OwnTimedForcing(_OwnForcing):
+    def __call__(self, u: Tensor, t: Tensor) -> Tensor:  # type: ignore[override]
+        return super().__call__(u, t=t)
 
 
 def _refuse(reason: str, u: Tensor) -> Tensor:
     raise InputError(reason)
 
 
-def _forcing(part: Part, grid: Grid) -> Callable[[Tensor], Tensor]:
+def _forcing(part: Part, grid: Grid) -> Callable[..., Tensor]:
     try:
         check_files(part)
     except InputError as error:
         # Weights that were trained under this forcing seldom apply it, and so still load.
         return _OwnForcing(part.kind, partial(_refuse, str(error)))
     forcing: Callable[[Tensor], Tensor] = load(part, FORCINGS)(grid, **part.options)
-    return forcing if part.kind in FORCINGS else _OwnForcing(part.kind, forcing)
+    if part.kind in FORCINGS:
+        return forcing
+    return (_OwnTimedForcing if takes_time(forcing) else _OwnForcing)(part.kind, forcing)
 
 
 def build_flow(physics: Physics) -> NavierStokes:
@@ -80,7 +88,8 @@ def check_forcing(flow: NavierStokes, dtype: torch.dtype) -> None:
     if not callable(flow.forcing):
         return
     u = trial_fields(flow.grid, dtype, 0, 1)
-    if not flow.applied_force(given := u.clone()).isfinite().all():
+    # Windows that start at different times are batched together.
+    if not flow.applied_force(given := u.clone(), torch.tensor([0.0, 1.0])).isfinite().all():
         raise InputError("it returns values that are not finite.")
     if not torch.equal(given, u):
         raise InputError("it must not change u.")

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,6 @@ from torch.autograd import Function
 
 from ncl.config.training import Integration
 from ncl.errors import InputError
-from ncl.learning.dependencies import Dependencies
 from ncl.learning.ode import member_sizes, solve_unit_interval
 
 _LARGEST_DRIFT = 0.1
@@ -34,21 +34,27 @@ def _check_retraced(found: Tensor, start: Tensor, end: Tensor, atol: float) -> N
 
 
 class Adjoint(Function):
-    """Takes the `tensors` of the dependencies last, so that autograd asks for their gradients."""
+    """Takes the `tensors` of the dependencies last, so that autograd asks for their gradients.
+
+    Both slopes are called as `slope(share, state, span, t)`, for a share of the span that starts
+    at `t`. The graph of `traced` ends at its arguments and at the `leaves`.
+    """
 
     @staticmethod
     def forward(
         ctx: Any,
-        slope: Callable[[Tensor], Tensor],
-        dependencies: Dependencies,
+        slope: Callable[..., Tensor],
+        traced: Callable[..., Tensor],
+        leaves: list[Tensor],
         how: Integration,
         start: Tensor,
         span: Tensor,
+        t: Tensor,
         *tensors: Tensor,
     ) -> Tensor:
-        end = solve_unit_interval(lambda state: span * slope(state), start, how)
-        ctx.dependencies, ctx.how = dependencies, how
-        ctx.save_for_backward(start, end, span, *tensors)
+        end = solve_unit_interval(partial(slope, span=span, t=t), start, how)
+        ctx.traced, ctx.leaves, ctx.how = traced, leaves, how
+        ctx.save_for_backward(start, end, span, t, *tensors)
         return end
 
     @staticmethod
@@ -57,15 +63,17 @@ class Adjoint(Function):
             raise InputError(
                 "the adjoint has no second derivatives. Use gradient: direct or checkpointed."
             )
-        start, end, span, *_ = ctx.saved_tensors
-        timed = ctx.needs_input_grad[4]
-        span = span.detach().requires_grad_(timed)
-        leaves = [*[span] * timed, *ctx.dependencies.leaves]
+        start, end, span, t, *_ = ctx.saved_tensors
+        span, t = (
+            time.detach().requires_grad_(is_needed)
+            for time, is_needed in zip((span, t), ctx.needs_input_grad[5:7], strict=True)
+        )
+        leaves = [*(time for time in (span, t) if time.requires_grad), *ctx.leaves]
 
-        def slopes(values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        def slopes(share: Tensor, values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             with torch.enable_grad():
                 state = values[0].detach().requires_grad_()
-                value = span * ctx.dependencies.evaluate(state)
+                value = ctx.traced(share, state, span, t)
                 # A force may be a constant, or may read a graph that is used again.
                 pulls = torch.autograd.grad(
                     value.requires_grad_(),
@@ -79,4 +87,5 @@ class Adjoint(Function):
         last = (end, gradient, *map(torch.zeros_like, leaves))
         found, of_start, *others = solve_unit_interval(slopes, last, ctx.how, _norm, backward=True)
         _check_retraced(found, start, end, ctx.how.atol)
-        return None, None, None, of_start, *[None] * (not timed), *others
+        of_times = [others.pop(0) if time.requires_grad else None for time in (span, t)]
+        return None, None, None, None, of_start, *of_times, *others

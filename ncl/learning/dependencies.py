@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from ncl.errors import InputError
+from ncl.solver.clock import Time
 
 
 def _nodes(value: Tensor) -> Iterator[Any]:
@@ -43,7 +44,11 @@ class Dependencies:
     """
 
     def __init__(
-        self, function: Callable[[Tensor], Tensor], u: Tensor, known: Iterable[Tensor]
+        self,
+        function: Callable[[Tensor, Time], Tensor],
+        u: Tensor,
+        known: Iterable[Tensor],
+        t: Time,
     ) -> None:
         self._function = function
         self._stand_ins: dict[Tensor, Tensor] = {}
@@ -57,22 +62,23 @@ class Dependencies:
                 return tensor
             return self._stand_ins.setdefault(tensor, tensor.detach().requires_grad_())
 
-        value = function(state).clone()
+        value = function(state, t).clone()
         if any(node._sequence_nr() < first for node in _nodes(value)):
             with _Substitution(stand_in):
-                value = function(state).clone()
+                value = function(state, t).clone()
         leaves = [leaf for leaf in (*known, *_leaves(value)) if leaf is not state]
         self.leaves = list(dict.fromkeys(leaves))
         originals = {leaf: original for original, leaf in self._stand_ins.items()}
         self.tensors = [originals.get(leaf, leaf) for leaf in self.leaves]
 
-    def evaluate(self, state: Tensor) -> Tensor:
-        """The function, with a graph that ends at `state` and at `leaves`."""
+    def evaluate(self, state: Tensor, t: Time) -> Tensor:
+        """The function, with a graph that ends at `state`, at `leaves` and at those of `t`."""
         swap = _Substitution(lambda tensor: self._stand_ins.get(tensor, tensor))
         with swap if self._stand_ins else nullcontext():
-            value = self._function(state).clone()
+            value = self._function(state, t).clone()
+        timed = (t, *_leaves(t)) if isinstance(t, Tensor) else ()
         # A leaf that the function makes for its own use is a new one each time.
-        strangers = set(_leaves(value)) - {state, *self.leaves}
+        strangers = set(_leaves(value)) - {state, *self.leaves, *timed}
         if strangers & self._strangers:
             raise InputError(
                 "the equation reads a tensor that needs a gradient, but did not at the start, so "

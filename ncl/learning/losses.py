@@ -11,6 +11,7 @@ from ncl import kernels
 from ncl.config.training import Posterior, Prior
 from ncl.learning.rollout import integrate
 from ncl.solver import diagnostics, volumes
+from ncl.solver.clock import Time
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
 
@@ -79,13 +80,14 @@ def posterior_loss(
     training: Posterior,
     windows: Tensor,
     intervals: Tensor,
+    t: Time = 0.0,
     own: Comparison | None = None,
 ) -> Tensor:
     """The mean error of rollouts that start from the first snapshot of each window."""
     # The adjoint finds its tensors by watching each use of them.
     with nullcontext() if training.gradient == "adjoint" else kernels.shared_weights():
         start = windows[:, 0].contiguous()
-        states = torch.stack(list(integrate(equation, start, intervals, training)), 1)
+        states = torch.stack(list(integrate(equation, start, intervals, training, t)), 1)
     v, u = states.flatten(0, 1), windows[:, 1:].flatten(0, 1)
     errors = _errors(v, u, grid, training)
     loss = sum(integral_terms(v, u, grid, training), own(v, u) if own else errors.mean())

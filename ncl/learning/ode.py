@@ -68,7 +68,7 @@ def _worst_member(errors: Tensor) -> Tensor:
 
 
 def solve_unit_interval(
-    slope: Callable[[Any], Any],
+    slope: Callable[[Tensor, Any], Any],
     state: Any,
     how: Integration,
     norm: Callable[[Any], Tensor] = _worst_member,
@@ -85,7 +85,7 @@ def solve_unit_interval(
         arguments.update(rtol=how.rtol, atol=how.atol, options=options)
     times = ends.flip(0) if backward else ends
     try:
-        path = torchdiffeq.odeint(lambda _, values: slope(values), state, times, **arguments)
+        path = torchdiffeq.odeint(slope, state, times, **arguments)
     except AssertionError as error:
         for sign, cause in _FAILURES.items():
             if sign in str(error):

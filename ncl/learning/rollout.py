@@ -15,6 +15,7 @@ from ncl.errors import InputError
 from ncl.kernels.graphs import upload
 from ncl.learning.dependencies import Dependencies
 from ncl.solver import checks
+from ncl.solver.clock import Time, as_time, is_timed, later
 from ncl.solver.equations import Equation, checked_force, checked_projection, is_equation
 from ncl.solver.stepping import step
 
@@ -55,7 +56,8 @@ def rollout(
         raise InputError("times is empty, but must start with the time of u")
     intervals = upload(torch.atleast_2d(stamps).diff(), u.device).to(u.dtype)
     system: Any = equation if is_equation(equation) else _Ode(equation)  # type: ignore[arg-type]
-    return torch.stack([u, *integrate(system, u, intervals, validate(Integration, settings))], 1)
+    t = upload(stamps[..., 0], u.device) if is_timed(system) else 0.0
+    return torch.stack([u, *integrate(system, u, intervals, validate(Integration, settings), t)], 1)
 
 
 def _as_stamps(times: Any) -> Tensor:
@@ -76,26 +78,39 @@ def _parameters(equation: Any) -> list[nn.Parameter]:
     return [p for p in found if p.requires_grad]
 
 
-def _solver(equation: Equation, u: Tensor, how: Integration) -> Callable[[Tensor, Tensor], Tensor]:
-    """A function that advances each member of a batch by its own `dt`."""
+def _solver(
+    equation: Equation, u: Tensor, how: Integration, t: Time
+) -> Callable[[Tensor, Tensor, Time], Tensor]:
+    """A function that advances each member of a batch by its own `dt`, from its own `t`."""
     if how.solver in UNROLLED:
         return partial(step, equation, method=how.solver)
     from ncl.learning.adjoint import Adjoint
     from ncl.learning.ode import solve_unit_interval
 
-    def slope(state: Tensor) -> Tensor:
-        return checked_projection(equation, checked_force(equation, state))
+    def slope(state: Tensor, t: Time) -> Tensor:
+        return checked_projection(equation, checked_force(equation, state, t))
 
+    def unit_slope(
+        function: Callable[..., Tensor], share: Tensor, state: Tensor, span: Tensor, t: Time
+    ) -> Tensor:
+        """In units of each member's own span, the whole batch runs from 0 to 1."""
+        if is_timed(equation):
+            t = as_time(t, state) + share * as_time(span, state)
+        return span * function(state, t)
+
+    first = t.detach() if isinstance(t, Tensor) else t
     by_adjoint = how.gradient == "adjoint" and torch.is_grad_enabled()
-    found = Dependencies(slope, u, _parameters(equation)) if by_adjoint else None
+    found = Dependencies(slope, u, _parameters(equation), first) if by_adjoint else None
 
-    def solve(state: Tensor, dt: Tensor) -> Tensor:
-        # In units of each member's own span, the whole batch runs from 0 to 1.
+    def solve(state: Tensor, dt: Tensor, t: Time) -> Tensor:
         start = checked_projection(equation, state)
         span = dt.reshape(-1, *[1] * (state.ndim - 1))
         if found is None:
-            return equation.project(solve_unit_interval(lambda v: span * slope(v), start, how))
-        return equation.project(Adjoint.apply(slope, found, how, start, span, *found.tensors))
+            along = partial(unit_slope, slope, span=span, t=t)
+            return equation.project(solve_unit_interval(along, start, how))
+        slopes = partial(unit_slope, slope), partial(unit_slope, found.evaluate)
+        inputs = start, span, as_time(t, state), *found.tensors
+        return equation.project(Adjoint.apply(*slopes, found.leaves, how, *inputs))
 
     return solve
 
@@ -108,11 +123,11 @@ def _random_state(device: torch.device) -> object:
 
 
 def integrate(
-    equation: Equation, u: Tensor, intervals: Tensor, how: Integration
+    equation: Equation, u: Tensor, intervals: Tensor, how: Integration, t: Time = 0.0
 ) -> Iterable[Tensor]:
-    """The state after each of the `(batch, interval)` spans of time."""
+    """The state after each of the `(batch, interval)` spans of time, which start at `t`."""
     substeps = 1 if how.solver in ADAPTIVE else how.substeps or 1
-    advance = _solver(equation, u, how)
+    advance = _solver(equation, u, how, t)
     gradient = how.gradient if torch.is_grad_enabled() else None
     if gradient == "checkpointed":
         # Saving the generator's state would wait on the GPU, and rule out a CUDA graph.
@@ -123,7 +138,7 @@ def integrate(
     for dt in (intervals / substeps).T.contiguous():
         before = draws_anew and _random_state(u.device)
         for _ in range(substeps):
-            u = advance(u, dt)
+            u, t = advance(u, dt, t), later(t, dt, 1, equation, u)
         if draws_anew and _random_state(u.device) != before:
             warnings.warn(
                 f"The equation draws random numbers, which gradient: {gradient} draws anew in its "

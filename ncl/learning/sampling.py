@@ -1,6 +1,7 @@
 """Which snapshots each iteration sees. It depends on the seed and the iteration alone."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ncl.config.training import Posterior, Prior
@@ -40,6 +41,7 @@ def posterior_batch(
     """Windows `(window, time, component, *grid)` and the intervals between their snapshots.
 
     With multiple shooting each segment is a window of its own, which starts where the last ends.
+    If the flow depends on the time, a third tensor holds that of each window's start.
     """
     generator = np.random.default_rng([seed, 1, iteration])
     unroll = unroll_at(training, iteration)
@@ -49,4 +51,5 @@ def posterior_batch(
     length = unroll // training.segments
     segments = np.arange(0, unroll, length)[:, None] + np.arange(length + 1)
     windows = (starts[:, None] + offsets)[:, segments].reshape(-1, length + 1)
-    return [data.take("u", windows), data.intervals(windows)]
+    batch = [data.take("u", windows), data.intervals(windows)]
+    return [*batch, torch.from_numpy(data.times[windows[:, 0]])] if data.flow.is_timed else batch

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -12,12 +13,16 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
 from ncl.solver import checks, diagnostics, differentiable, operators
+from ncl.solver.clock import Time, as_time, is_timed, takes_time
 from ncl.solver.grid import Grid, check_grid
 from ncl.solver.stencils import Terms
 
 
 class Equation(Protocol):
-    """`du/dt = project(force(u))`, where `project` is linear and idempotent."""
+    """`du/dt = project(force(u))`, where `project` is linear and idempotent.
+
+    One whose force depends on the time has `is_timed = True`, and is called as `force(u, t)`.
+    """
 
     def force(self, u: Tensor) -> Tensor: ...
 
@@ -28,8 +33,9 @@ def is_equation(value: object) -> bool:
     return hasattr(value, "force") and hasattr(value, "project")
 
 
-def checked_force(equation: Equation, u: Tensor) -> Tensor:
-    return checks.checked_result(equation.force(u), u, "force of", equation)
+def checked_force(equation: Any, u: Tensor, t: Time = 0.0) -> Tensor:
+    force = equation.force(u, t) if is_timed(equation) else equation.force(u)
+    return checks.checked_result(force, u, "force of", equation)
 
 
 def checked_projection(equation: Equation, u: Tensor) -> Tensor:
@@ -121,11 +127,14 @@ def _fits(force: Tensor, u: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class NavierStokes:
-    """Incompressible flow. `forcing` may be any function of `u` that gives a force on the faces."""
+    """Incompressible flow. `forcing` may be any function of `u` that gives a force on the faces.
+
+    If it has a parameter `t`, it gets the time too, as a tensor that broadcasts against `u`.
+    """
 
     grid: Grid
     viscosity: float
-    forcing: BuiltInForcing | Callable[[Tensor], Tensor] | None = None
+    forcing: BuiltInForcing | Callable[..., Tensor] | None = None
 
     def __post_init__(self) -> None:
         check_grid(self.grid)
@@ -141,6 +150,10 @@ class NavierStokes:
                 f"not {self.forcing!r}"
             )
 
+    @cached_property
+    def is_timed(self) -> bool:
+        return callable(self.forcing) and takes_time(self.forcing)
+
     @property
     def terms(self) -> Terms:
         drag = self.forcing.drag if isinstance(self.forcing, Kolmogorov) else 0
@@ -152,10 +165,10 @@ class NavierStokes:
         is_driven = isinstance(self.forcing, Kolmogorov) and torch.is_tensor(self.forcing.amplitude)
         return is_driven or not self.terms.are_constant
 
-    def body_force(self, u: Tensor) -> Tensor:
+    def body_force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """The forcing but for a drag. It broadcasts against `u`, or against its first component."""
         if callable(self.forcing):
-            return self.applied_force(u)
+            return self.applied_force(u, t)
         if isinstance(self.forcing, ConstantFlux) and self.grid.walls:
             # Every other term only moves momentum around.
             friction = diagnostics.wall_shear(u, self.grid) * (
@@ -167,10 +180,13 @@ class NavierStokes:
             return self.forcing.amplitude * constant(_forcing_profile, self.grid, unit, like=u)
         return constant(_forcing_profile, self.grid, self.forcing, like=u)
 
-    def applied_force(self, u: Tensor) -> Tensor:
+    def applied_force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """What a forcing function gives, checked, in the dtype and on the device of `u`."""
         assert callable(self.forcing)
-        force = self.forcing(u)
+        if self.is_timed:
+            force = self.forcing(u, t=as_time(t, u).to(u.dtype).view(-1, *[1] * (u.ndim - 1)))
+        else:
+            force = self.forcing(u)
         if not (isinstance(force, Tensor) and _fits(force, u) and not force.is_complex()):
             name, found = checks.name_of(self.forcing), checks.described(force)
             raise InputError(
@@ -179,10 +195,10 @@ class NavierStokes:
             )
         return force.to(u)
 
-    def force(self, u: Tensor) -> Tensor:
+    def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """Convection, diffusion and forcing, before projection."""
         self.grid.check_velocity(u)
-        return differentiable.force(u, self.body_force(u), self.terms)
+        return differentiable.force(u, self.body_force(u, t), self.terms)
 
     def project(self, u: Tensor) -> Tensor:
         """The divergence-free part of `u`."""
@@ -221,8 +237,12 @@ class LES:
     def added_force(self, u: Tensor) -> Tensor:
         return _balanced(self, _closure_force(self.closure, u))
 
-    def force(self, u: Tensor) -> Tensor:
-        return checked_force(self.flow, u) + self.added_force(u)
+    @property
+    def is_timed(self) -> bool:
+        return is_timed(self.flow)
+
+    def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
+        return checked_force(self.flow, u, t) + self.added_force(u)
 
     def project(self, u: Tensor) -> Tensor:
         return self.flow.project(u)
@@ -235,8 +255,13 @@ class InconsistentLES:
     flow: NavierStokes
     closure: Callable[[Tensor], Tensor]
 
-    def force(self, u: Tensor) -> Tensor:
-        resolved, added = self.flow.project(self.flow.force(u)), _closure_force(self.closure, u)
+    @property
+    def is_timed(self) -> bool:
+        return is_timed(self.flow)
+
+    def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
+        resolved = self.flow.project(checked_force(self.flow, u, t))
+        added = _closure_force(self.closure, u)
         if self.flow.grid.walls:
             added = torch.stack(operators.seal(added.unbind(1), self.flow.grid), 1)
         return resolved + _balanced(self, added)

@@ -11,9 +11,13 @@ from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.kernels.poisson.transforms import RealTransform
 from ncl.solver import diagnostics, differentiable, stencils
+from ncl.solver.clock import Clock, Time, later
 from ncl.solver.equations import LES, ConstantFlux, NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.poisson import decay_rates, solve_poisson, sweep_rows
+
+# The shares of a step at which the second and the third stage take their forces.
+_LATER_TIMES = (8 / 15, 2 / 3)
 
 
 def _solver_between_walls(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
@@ -45,19 +49,20 @@ def _flow_of(equation: NavierStokes | LES) -> NavierStokes:
     return equation.flow if isinstance(equation, LES) else equation
 
 
-def _pushes(equation: NavierStokes | LES, u: Tensor) -> list[Tensor]:
+def _pushes(equation: NavierStokes | LES, u: Tensor, t: Time) -> list[Tensor]:
     """The forces that a stage's kernel takes as fields."""
     if not isinstance(equation, LES):
-        return [equation.body_force(u)]
-    return [equation.flow.body_force(u), equation.added_force(u)]
+        return [equation.body_force(u, t)]
+    return [equation.flow.body_force(u, t), equation.added_force(u)]
 
 
-def fused_step(equation: NavierStokes | LES, u: Tensor, dt: Tensor) -> Tensor:
+def fused_step(equation: NavierStokes | LES, u: Tensor, dt: Tensor, t: Time) -> Tensor:
     """One step that autograd can follow, though not to `dt`."""
     terms = _flow_of(equation).terms
-    u, base = differentiable.stage(terms, stencils.WRAY_FIRST, u, dt, u, _pushes(equation, u))
-    for weight in stencils.WRAY_LATER:
-        [u] = differentiable.stage(terms, (weight,), u, dt, base, _pushes(equation, u))
+    u, base = differentiable.stage(terms, stencils.WRAY_FIRST, u, dt, u, _pushes(equation, u, t))
+    for weight, share in zip(stencils.WRAY_LATER, _LATER_TIMES, strict=True):
+        pushes = _pushes(equation, u, later(t, dt, share, equation, u))
+        [u] = differentiable.stage(terms, (weight,), u, dt, base, pushes)
     return u
 
 
@@ -69,8 +74,8 @@ class _Workspace:
     must see the corrected state, which takes a fourth velocity, and so must a closure.
     """
 
-    def __init__(self, equation: NavierStokes | LES, u: Tensor) -> None:
-        self.equation = equation
+    def __init__(self, equation: NavierStokes | LES, u: Tensor, clock: Clock) -> None:
+        self.equation, self.clock = equation, clock
         self.flow = flow = _flow_of(equation)
         self.terms = flow.terms
         self.projected = torch.empty_like(u) if callable(flow.forcing) else None
@@ -84,8 +89,11 @@ class _Workspace:
         here, there = self.states[parity], self.states[1 - parity]
         first, second, third = self.stage_steps
         self._stage(stencils.first_stage, here, [first], [there, self.base])
+        self.clock.forward(_LATER_TIMES[0])
         self._stage(stencils.later_stage, there, [second, self.base], [here])
+        self.clock.forward(_LATER_TIMES[1] - _LATER_TIMES[0])
         self._stage(stencils.later_stage, here, [third, self.base], [there])
+        self.clock.forward(1 - _LATER_TIMES[1])
 
     def _stage(
         self, stencil: Callable[..., object], state: Tensor, inputs: list[Tensor], out: list[Tensor]
@@ -100,7 +108,7 @@ class _Workspace:
             [state] = run(stencils.correct, self.terms.grid, state, self.pressure)
         elif self.projected is not None:
             state = self.correct(state, out=self.projected)
-        return _pushes(self.equation, state)
+        return _pushes(self.equation, state, self.clock.now)
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
@@ -124,10 +132,10 @@ def _repeats(equation: NavierStokes | LES, u: Tensor) -> bool:
 class FusedStepper:
     """Steps `u` in place, under CUDA graphs on a GPU."""
 
-    def __init__(self, equation: NavierStokes | LES, u: Tensor) -> None:
-        self.u = u
+    def __init__(self, equation: NavierStokes | LES, u: Tensor, t: Time = 0.0) -> None:
+        self.u, self.clock = u, Clock(equation, u, t)
         # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
-        self._work = _Workspace(equation, u)
+        self._work = _Workspace(equation, u, self.clock)
         replay = (
             u.is_cuda and not torch.cuda.is_current_stream_capturing() and _repeats(equation, u)
         )
@@ -138,6 +146,7 @@ class FusedStepper:
         work = self._work
         for held, weight in zip(work.stage_steps, (1, *stencils.WRAY_LATER), strict=True):
             held.fill_(weight * dt)
+        self.clock.set_step(dt)
         if steps and isinstance(work.flow.forcing, ConstantFlux):
             missing = work.flow.forcing.bulk_velocity - diagnostics.bulk_velocity(
                 self.u, work.flow.grid

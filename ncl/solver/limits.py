@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ncl.kernels.constants import constant
 from ncl.solver import rows
+from ncl.solver.clock import Time
 from ncl.solver.equations import ConstantFlux, Kolmogorov, NavierStokes, PressureGradient
 from ncl.solver.grid import Grid
 
@@ -40,25 +41,25 @@ def _chessboard(shape: tuple[int, ...]) -> np.ndarray:
     return reduce(np.logical_xor, np.ix_(*(np.arange(n) % 2 for n in shape)))
 
 
-def _forcing_rate(flow: NavierStokes, u: Tensor, speed: Tensor) -> Tensor:
+def _forcing_rate(flow: NavierStokes, u: Tensor, speed: Tensor, t: Time) -> Tensor:
     """How fast a function of `u` carries fluid at rest across a cell, or answers a change."""
-    force, width = flow.applied_force(u), min(flow.grid.spacing)
+    force, width = flow.applied_force(u, t), min(flow.grid.spacing)
     acceleration = (_peaks(force).max() / width).sqrt()
     nudge = 0.1 * torch.maximum(speed, acceleration * width).clamp_min(1e-10)
     # Half of a chessboard is the longest wave, and half the shortest.
     nudged = torch.addcmul(u, nudge, constant(_chessboard, flow.grid.shape, like=u))
-    return torch.maximum(acceleration, _peaks(flow.applied_force(nudged) - force).max() / nudge)
+    return torch.maximum(acceleration, _peaks(flow.applied_force(nudged, t) - force).max() / nudge)
 
 
 @torch.no_grad()
-def measure_speeds(flow: NavierStokes, u: Tensor) -> Tensor:
+def measure_speeds(flow: NavierStokes, u: Tensor, t: Time = 0.0) -> Tensor:
     """Each axis's top speed, then any rate that limits the step and only the field can tell."""
     speeds, rates = _peaks(u, (1, 3) if flow.grid.walls else (1,)), []
     if flow.grid.walls:
         rates.append((speeds[1] * constant(_crossing_rates, flow.grid, like=u)).max())
         speeds = speeds.amax(1)
     if callable(flow.forcing):
-        rates.append(_forcing_rate(flow, u, speeds.max()))
+        rates.append(_forcing_rate(flow, u, speeds.max(), t))
     return torch.cat([speeds, torch.stack(rates)]) if rates else speeds
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.solver import diagnostics, limits
+from ncl.solver.clock import Clock
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import FILTERS
 from ncl.solver.spectral import SpectralStepper
@@ -21,6 +22,7 @@ class Scheme(Protocol):
     courant_limit: float
     # The values at the faces. Assigning to it starts afresh, and keeps the compiled steps.
     u: Tensor
+    clock: Clock
 
     @property
     def state(self) -> Tensor:
@@ -54,6 +56,7 @@ class StaggeredStepper:
 
     def __init__(self, flow: NavierStokes, u: Tensor) -> None:
         self.flow, self._stepper = flow, make_stepper(flow, u)
+        self.clock = self._stepper.clock
 
     @property
     def u(self) -> Tensor:
@@ -75,7 +78,7 @@ class StaggeredStepper:
         self._stepper.advance(dt, steps)
 
     def measure_speeds(self) -> Tensor:
-        return limits.measure_speeds(self.flow, self.u)
+        return limits.measure_speeds(self.flow, self.u, self.clock.now)
 
     def stable_step(self, speeds: Sequence[float], cfl: float) -> float:
         return limits.stable_step(self.flow, speeds, cfl)

@@ -69,9 +69,11 @@ class Simulation:
         cfl: float,
         earlier_speeds: list[float] | None = None,
         scheme: str = "staggered",
+        t: float = 0.0,
     ) -> None:
         self.flow, self.cfl = flow, cfl
         self.stepper = SCHEMES[scheme](flow, u)
+        self._set_time(t)
         now = self._measure()
         count, saved = len(now.get()), earlier_speeds or []
         earlier = Readback(torch.tensor(saved[:count], dtype=u.dtype)) if saved else now
@@ -84,8 +86,26 @@ class Simulation:
         older_speeds, *times = self._past
         return [*self._speeds[0].get().tolist(), *older_speeds, *(times if older_speeds else ())]
 
-    def advance(self, remaining: float) -> tuple[float, int]:
-        """One block. Returns the time that remains, exactly zero at the end, and the steps."""
+    def advance(self, remaining: float, until: float | None = None) -> tuple[float, int]:
+        """One block. Returns the time that remains, exactly zero at the end, and the steps.
+
+        With `until`, the time at which none remains, a resumed run has the very same clock.
+        """
+        until = self.t + remaining if until is None else until
+        remaining, steps = self._block(remaining)
+        self._set_time(until - remaining)
+        return remaining, steps
+
+    def _set_time(self, t: float) -> None:
+        self.t = t
+        self.stepper.clock.set(t)
+
+    def _return_to(self, start: Tensor) -> None:
+        """Goes back to the start of the block."""
+        self.stepper.state.copy_(start)
+        self.stepper.clock.set(self.t)
+
+    def _block(self, remaining: float) -> tuple[float, int]:
         speeds = self._speeds[0].get().tolist()
         check_bounded(sum(speeds))
         needed = math.ceil(remaining / self.stepper.stable_step(speeds, self.cfl))
@@ -137,7 +157,7 @@ class Simulation:
         if courant > _HOPELESS:
             return False
         result, parts = self._copy(), math.ceil(courant / self.cfl)
-        self.stepper.state.copy_(start)
+        self._return_to(start)
         self.stepper.advance(dt / parts, steps * parts)
         finer = self._copy()
         self.stepper.state.copy_(result)
@@ -148,7 +168,7 @@ class Simulation:
         for halvings in range(1, _HALVINGS + 1):
             needed *= 2
             dt, steps = remaining / needed, min(needed, BLOCK)
-            self.stepper.state.copy_(start)
+            self._return_to(start)
             end = self._run(dt, steps)
             if self._courant(dt, end) <= self.cfl:
                 log.info("The flow outran its step, which is now %d times shorter.", 2**halvings)

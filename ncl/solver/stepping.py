@@ -8,6 +8,7 @@ from torch import Tensor
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver import checks, differentiable
+from ncl.solver.clock import Clock, Time, later
 from ncl.solver.equations import (
     LES,
     Equation,
@@ -31,16 +32,19 @@ _FEWEST_FUSED_STEPS = 32
 _Known: TypeAlias = NavierStokes | LES
 
 
-def step(equation: Equation, u: Tensor, dt: float | Tensor, method: str = "wray") -> Tensor:
-    """One step. A tensor `dt` holds one step size, or one per member of the batch."""
+def step(
+    equation: Equation, u: Tensor, dt: float | Tensor, t: Time = 0.0, method: str = "wray"
+) -> Tensor:
+    """One step from `t`. A tensor `dt` or `t` holds one value, or one per member of the batch."""
     u = hold_flux(equation, u)
     if method == "wray" and _has_kernels(equation, u) and _is_plain(dt, u):
         sizes = dt if isinstance(dt, Tensor) else u.new_full([1], dt)
-        return fused_step(cast(_Known, equation), u, differentiable.per_member(sizes, u))
-    stage, slopes = u, []
+        return fused_step(cast(_Known, equation), u, differentiable.per_member(sizes, u), t)
+    stage, now, slopes = u, t, []
     for row in TABLEAUS[method]:
-        slopes.append(checked_force(equation, stage))
+        slopes.append(checked_force(equation, stage, now))
         stage = checked_projection(equation, differentiable.combine(u, dt, row, slopes))
+        now = later(t, dt, sum(row), equation, u)
     return stage
 
 
@@ -59,7 +63,7 @@ def _is_plain(dt: float | Tensor, u: Tensor) -> bool:
     return (dt.dtype, dt.device) == (u.dtype, u.device) and not dt.requires_grad
 
 
-def _can_fuse(equation: Equation, u: Tensor, steps: int) -> bool:
+def _can_fuse(equation: Equation, u: Tensor, steps: int, t: Time) -> bool:
     """The fused stepper works in place, so nothing may need a gradient."""
     if not _has_kernels(equation, u):
         return False
@@ -68,14 +72,20 @@ def _can_fuse(equation: Equation, u: Tensor, steps: int) -> bool:
         return steps >= _FEWEST_FUSED_STEPS and not (torch.is_grad_enabled() or is_captured)
     if not torch.is_grad_enabled():
         return True
-    is_learned = callable(equation.forcing) and equation.applied_force(u).requires_grad
+    is_learned = callable(equation.forcing) and equation.applied_force(u, t).requires_grad
     return not (u.requires_grad or is_learned)
 
 
 def advance(
-    equation: Equation, u: Tensor, dt: float | Tensor, steps: int = 1, *, method: str = "wray"
+    equation: Equation,
+    u: Tensor,
+    dt: float | Tensor,
+    steps: int = 1,
+    *,
+    t: Time = 0.0,
+    method: str = "wray",
 ) -> Tensor:
-    """The state after `steps` steps of size `dt`. Differentiable; leaves `u` intact."""
+    """The state after `steps` steps of size `dt` from `t`. Differentiable; leaves `u` intact."""
     if method not in TABLEAUS:
         raise InputError(f"method must be one of {', '.join(TABLEAUS)}, not {method!r}")
     if not is_equation(equation):
@@ -89,12 +99,16 @@ def advance(
         dt = dt.to(u)
     else:
         checks.check_number("dt", dt)
-    if not isinstance(dt, Tensor) and method == "wray" and _can_fuse(equation, u, steps):
-        stepper = make_stepper(equation, u.clone(memory_format=torch.contiguous_format))
+    if isinstance(t, Tensor):
+        checks.check_values("t", t)
+    else:
+        checks.check_number("t", t)
+    if not isinstance(dt, Tensor) and method == "wray" and _can_fuse(equation, u, steps, t):
+        stepper = make_stepper(equation, u.clone(memory_format=torch.contiguous_format), t)
         stepper.advance(dt, steps)
         return stepper.u
-    for _ in range(steps):
-        u = step(equation, u, dt, method)
+    for index in range(steps):
+        u = step(equation, u, dt, later(t, dt, index, equation, u), method)
     return u
 
 
@@ -102,6 +116,7 @@ class Stepper(Protocol):
     """Owns the state of an equation, and steps it with Wray's method."""
 
     u: Tensor
+    clock: Clock
 
     def advance(self, dt: float, steps: int) -> None: ...
 
@@ -110,21 +125,23 @@ class Stepper(Protocol):
 
 
 class ReferenceStepper:
-    def __init__(self, equation: Equation, u: Tensor) -> None:
-        self.equation, self.u = equation, u
+    def __init__(self, equation: Equation, u: Tensor, t: Time = 0.0) -> None:
+        self.equation, self.u, self.clock = equation, u, Clock(equation, u, t)
 
     @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
+        self.clock.set_step(dt)
         for _ in range(steps):
-            self.u = step(self.equation, self.u, dt)
+            self.u = step(self.equation, self.u, dt, self.clock.now)
+            self.clock.forward(1)
 
     @torch.no_grad()
     def tendency(self) -> Tensor:
-        return self.equation.project(self.equation.force(self.u))
+        return self.equation.project(checked_force(self.equation, self.u, self.clock.now))
 
 
-def make_stepper(equation: Equation, u: Tensor) -> Stepper:
+def make_stepper(equation: Equation, u: Tensor, t: Time = 0.0) -> Stepper:
     """The fastest valid stepper. It takes `u` over and may overwrite it."""
     if _has_kernels(equation, u):
-        return FusedStepper(cast(_Known, equation), u.contiguous())
-    return ReferenceStepper(equation, u)
+        return FusedStepper(cast(_Known, equation), u.contiguous(), t)
+    return ReferenceStepper(equation, u, t)

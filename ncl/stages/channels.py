@@ -33,7 +33,7 @@ def _data(context: Context[CoarseRun], role: str) -> list[Data]:
 def _spun_up(stated: SpinUp, flow: NavierStokes, seed: tuple[int, ...], **place: Any) -> Tensor:
     u = flow.project(named_start(stated.initial, flow.grid, seed, **place))
     try:
-        return Simulation(flow, u, stated.cfl).field_after(stated.burn_in)
+        return Simulation(flow, u, stated.cfl, t=-stated.burn_in).field_after(stated.burn_in)
     except InputError:
         raise InputError("the run that makes the start has blown up. Lower dns.cfl.") from None
 

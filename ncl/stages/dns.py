@@ -32,7 +32,9 @@ def run(context: Context[Simulate]) -> None:
         if resumed
         else initial_field(context, flow, device)
     )
-    simulation = Simulation(flow, u, settings.cfl, clock.get("speeds"), settings.scheme)
+    # The first snapshot is at the time 0, so the burn-in has negative times.
+    t = clock.get("snapshots", 0) * interval - remaining
+    simulation = Simulation(flow, u, settings.cfl, clock.get("speeds"), settings.scheme, t)
     del u
     recorder = Recorder(context, flow, simulation.stepper, resumed)
 
@@ -43,7 +45,7 @@ def run(context: Context[Simulate]) -> None:
                 recorder.record()
                 remaining = interval
                 continue
-            remaining, taken = simulation.advance(remaining)
+            remaining, taken = simulation.advance(remaining, recorder.count * interval)
             steps += taken
             progress(burn_in + recorder.count * interval - remaining, f"step {steps}")
             if checkpoints.due():

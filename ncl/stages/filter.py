@@ -40,7 +40,7 @@ def _tendency(source: Data, block: slice, u: Tensor) -> Tensor:
     """The time derivative of the stored field."""
     if "tendency" in source:
         return torch.from_numpy(source.read("tendency", block))
-    resolved = source.flow.project(source.flow.force(u))
+    resolved = source.flow.project(source.flow.force(u, source.time[block]))
     return (
         resolved + torch.from_numpy(source.read("commutator", block))
         if "commutator" in source
@@ -94,7 +94,8 @@ def run(context: Context[Coarsen]) -> None:
             fine = torch.from_numpy(source.read("u", block))
             u = coarsen(fine)
             tendency = coarsen(_tendency(source, block, fine)) if has_target else None
-            commutator = None if tendency is None else tendency - flow.project(flow.force(u))
+            t = source.time[block]
+            commutator = None if tendency is None else tendency - flow.project(flow.force(u, t))
             fields = [field.numpy() for field in (u, commutator) if field is not None]
             for snapshot in zip(*fields, strict=True):
                 writer.append(dict(zip(variables, snapshot, strict=True)))

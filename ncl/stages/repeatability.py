@@ -99,8 +99,8 @@ def check_forcing(physics: Physics, fields: Fields) -> None:
     if fault := _fault(build, fields):
         raise InputError(
             f"{fault}. The DNS and each later job would apply another force, and the difference "
-            "would pass for the closure's target. Make it a function of u alone, and draw any "
-            "fixed random numbers from a generator with a seed."
+            "would pass for the closure's target. Make it a function of u and t alone, and draw "
+            "any fixed random numbers from a generator with a seed."
         )
     _check_batch(build(), fields)
 

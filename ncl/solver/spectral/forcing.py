@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
+from ncl.solver.clock import Clock
 from ncl.solver.equations import ConstantFlux, Kolmogorov, NavierStokes, PressureGradient
 from ncl.solver.limits import measure_speeds
 from ncl.solver.spectral.faces import from_faces, to_faces
@@ -57,7 +58,7 @@ def _kolmogorov(forcing: Kolmogorov, modes: Modes, like: Tensor) -> ModalForcing
     return ModalForcing(reach, -forcing.drag, steady)
 
 
-def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor) -> ModalForcing:
+def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor, clock: Clock) -> ModalForcing:
     """A forcing's own `on_modes(modes, like)`, or else its force at the faces, transformed."""
     forcing, mean = flow.forcing, (0,) * modes.grid.dimension
     # Without walls it takes no force to hold a flux.
@@ -75,9 +76,9 @@ def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor) -> ModalForcin
 
     def sampled(block: Tensor) -> Tensor:
         u = to_faces(block, modes, modes.grid.shape)
-        return from_faces(flow.applied_force(u).expand_as(u), modes)
+        return from_faces(flow.applied_force(u, clock.now).expand_as(u), modes)
 
     def rate(block: Tensor) -> Tensor:
-        return measure_speeds(flow, to_faces(block, modes, modes.grid.shape))[-1:]
+        return measure_speeds(flow, to_faces(block, modes, modes.grid.shape), clock.now)[-1:]
 
     return ModalForcing(modes.reach, varying=sampled, rate=rate)

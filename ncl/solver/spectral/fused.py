@@ -4,15 +4,16 @@ from torch import Tensor
 
 from ncl.kernels.graphs import Graphed
 from ncl.kernels.spectral.stages import LOAD, TENDENCY, Stages
+from ncl.solver.clock import Clock
 from ncl.solver.spectral.forcing import ModalForcing
 from ncl.solver.spectral.modes import Modes
 
 
 class _Workspace:
     def __init__(
-        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing
+        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing, clock: Clock
     ) -> None:
-        self.forcing = forcing
+        self.forcing, self.clock = forcing, clock
         self.stages = Stages(
             state, modes.points, modes.units, viscosity, forcing.growth, forcing.window(state)
         )
@@ -28,16 +29,19 @@ class _Workspace:
     def step(self) -> None:
         for stage in range(4):
             self.evaluate(stage)
+            # The two middle stages share their time, and the last is at the step's end.
+            if stage in (0, 2):
+                self.clock.forward(1 / 2)
 
 
 class FusedScheme:
     """Steps its own `state` in place."""
 
     def __init__(
-        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing
+        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing, clock: Clock
     ) -> None:
         # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
-        self._work = _Workspace(state, modes, viscosity, forcing)
+        self._work = _Workspace(state, modes, viscosity, forcing, clock)
         self.state = self._work.stages.state
         self._step = Graphed(self._work.step, state.device)
 

@@ -7,6 +7,7 @@ changes only the pressure, and leaves 2 products to transform in 2D and 5 in 3D.
 import torch
 from torch import Tensor
 
+from ncl.solver.clock import Clock
 from ncl.solver.spectral.forcing import ModalForcing
 from ncl.solver.spectral.modes import Modes
 
@@ -15,9 +16,10 @@ class ReferenceScheme:
     """Steps `state` in place."""
 
     def __init__(
-        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing
+        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing, clock: Clock
     ) -> None:
         self.state, self.modes, self.forcing = state, modes, forcing
+        self.clock = clock
         self.rates = forcing.growth - viscosity * modes.squared_wavenumbers(state)
 
     def _slope(self, block: Tensor) -> Tensor:
@@ -44,8 +46,10 @@ class ReferenceScheme:
         u = self.state
         for _ in range(steps):
             decayed, first = half * u, half * self._slope(u)
+            self.clock.forward(1 / 2)
             second = self._slope(decayed.add(first, alpha=dt / 2))
             third = self._slope(decayed.add(second, alpha=dt / 2))
+            self.clock.forward(1 / 2)
             fourth = self._slope(half * decayed.add(third, alpha=dt))
             total = fourth + half * first.add(second + third, alpha=2)
             ahead = self.modes.project(u + (change * u).add(total, alpha=dt / 6))

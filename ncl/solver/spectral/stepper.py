@@ -12,6 +12,7 @@ from ncl import kernels
 from ncl.errors import InputError
 from ncl.kernels.graphs import Graphed
 from ncl.solver import diagnostics
+from ncl.solver.clock import Clock, Time
 from ncl.solver.equations import NavierStokes, hold_flux
 from ncl.solver.operators import total
 from ncl.solver.spectral.faces import from_faces, to_faces
@@ -55,19 +56,22 @@ class SpectralStepper:
     # Just above the largest `cfl` that a config may set.
     courant_limit = 1.25
 
-    def __init__(self, flow: NavierStokes, start: Tensor, start_filter: str = "none") -> None:
+    def __init__(
+        self, flow: NavierStokes, start: Tensor, start_filter: str = "none", t: Time = 0.0
+    ) -> None:
         if flow.grid.walls:
             raise InputError("the spectral scheme needs a periodic box. With walls, use staggered.")
         if min(flow.grid.shape) < 3:
             raise InputError(f"the spectral scheme needs 3 cells per side, not {flow.grid.shape}")
         self.flow, self.modes, self._start_filter = flow, Modes(flow.grid), start_filter
         block = _first_state(start.detach(), self.flow, start_filter).contiguous()
-        self._forcing = modal_forcing(flow, self.modes, block)
+        self.clock = Clock(flow, start, t)
+        self._forcing = modal_forcing(flow, self.modes, block, self.clock)
         steady = self._forcing.steady
         self._push = 0.0 if steady is None else 2 * steady.abs().max().item()
         fused = kernels.path_name(block.real) == "triton"
         scheme = FusedScheme if fused else ReferenceScheme
-        self._scheme = scheme(block, self.modes, flow.viscosity, self._forcing)
+        self._scheme = scheme(block, self.modes, flow.viscosity, self._forcing, self.clock)
         self._block = self._scheme.state
         self._speeds = Graphed(partial(_speeds, self._scheme.values, self.modes), start.device)
 
@@ -78,6 +82,7 @@ class SpectralStepper:
 
     @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
+        self.clock.set_step(dt)
         self._scheme.advance(dt, steps)
 
     def measure_speeds(self) -> Tensor:
