@@ -29,6 +29,7 @@ FORCINGS = {
     "linear": lambda grid: Linear(grid, 0.3),
     "band": lambda grid: Band(grid, 0.7),
     "function": lambda grid: lambda u: torch.tanh(u.flip(1)),
+    "timed": lambda grid: lambda u, t: torch.cos(90 * t) * torch.tanh(u.flip(1)),
 }
 
 
@@ -220,7 +221,7 @@ def test_bad_input_is_named():
 @each_grid
 @pytest.mark.parametrize(
     ("forcing", "dtype"),
-    [("kolmogorov", torch.float64), ("band", torch.float32), ("function", torch.float64)],
+    [("kolmogorov", torch.float64), ("band", torch.float32), ("timed", torch.float64)],
     ids=str,
 )
 def test_kernels_match_the_reference(grid, forcing, dtype, device):
