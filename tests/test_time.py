@@ -12,8 +12,12 @@ from test_channel_pipeline import interrupted
 
 import ncl
 from examples.random_stirring import Stirring
+from ncl.config.training import Posterior
 from ncl.errors import InputError
+from ncl.evaluation.averaging import AveragingPeriod, averaged_run
+from ncl.evaluation.references import Reference
 from ncl.flows.building import check_forcing
+from ncl.learning.targets.profiles import ProfileLoss
 from ncl.solver.simulation import Simulation
 from ncl.solver.spectral import SpectralStepper
 
@@ -136,6 +140,7 @@ def pulsed(**dns):
     return tiny(
         flow={"forcing": {"kind": "own.py:pulse"}, "initial": {"energy": 1e-8}},
         dns={"burn_in": 0.13, **dns},
+        les={"substeps": 4},
         models=[{"name": "drag", "closure": "own.py:Drag", "prior": idle, "posterior": idle}],
         evaluation={"worth": True, "windows": 3, "statistics": {"until": 0.3}},
     )
@@ -163,6 +168,27 @@ def test_every_stage_takes_the_force_at_its_snapshots_time(scheme, here):
     runs = [*priced["closures"], *(rung for rungs in priced["ladders"].values() for rung in rungs)]
     assert len(runs) > 2
     assert max(run["error_mean"] for run in runs) < 2e-2
+
+
+def test_free_runs_between_walls_go_on_from_their_own_times():
+    """A uniform push of `cos(t)` gives the middle of a nearly inviscid channel `sin(t)`."""
+    grid, along_x = ncl.Grid((4, 8), (1, 2), walls=True), torch.tensor([1.0, 0]).view(1, 2, 1, 1)
+    flow = ncl.NavierStokes(grid, 1e-9, lambda u, t: t.cos() * along_x)
+    times = np.array([0.5, 2.0])
+    starts = torch.tensor(np.sin(times)).view(-1, 1, 1, 1) * along_x * torch.ones(grid.shape)
+
+    def speeds(u):
+        return u[:, 0, 0, 4].tolist()
+
+    _, ends = averaged_run(flow, flow, starts, AveragingPeriod(0.1, 2, 3, times), 2)
+    assert speeds(ends) == pytest.approx(np.sin(times + 0.5), abs=1e-6)
+    settings, target = Posterior(unroll=2, substeps=2, statistics={"skip": 1}), Reference(10, {})
+    loss = ProfileLoss(flow, flow, target, starts, 0.1, settings, torch.tensor(times))
+    for iteration in (1, 2):
+        loss()
+        assert speeds(loss.state["runs"]) == pytest.approx(
+            np.sin(times + 0.3 * iteration), abs=1e-6
+        )
 
 
 def test_a_resumed_dns_has_the_same_clock(here, monkeypatch):

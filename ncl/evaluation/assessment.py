@@ -116,13 +116,19 @@ class Assessment:
         if "data" in self.features:
             stepped, v = self.forecaster.equation, self.data.on_device("u", self.data.firsts)
             v = run(stepped, v, self.data.times[self.snapshots], [beside_data])
+            # A long run counts from the start of its trajectory, and goes on from its end.
+            origins = self.data.times[self.snapshots[:, -1:]] - self.duration
         if "profiles" in self.features:
-            stepped = stepped_together(partial(fastest_stepper, self.equation), self.substeps)
-            v = self.starts
+            stepped = stepped_together(
+                partial(fastest_stepper, self.equation),
+                self.substeps,
+                start_times=self.period.start_times,
+            )
+            v, origins = self.starts, 0
         if "free_run" in self.features:
             self.watch = BlowUpWatch(self.flow.grid, v, self.free_times)
             watching = [self.watch, *(observer.running_free for observer in observers)]
-            run(stepped, v, self.free_times, [*watching, lambda *_: tick()])
+            run(stepped, v, origins + self.free_times, [*watching, lambda *_: tick()])
         self.results: Results = dict.fromkeys(measure.name for measure in COLUMNS)
         self.results |= {"features": sorted(self.features), "own_metrics": {}}
         for observer in observers:

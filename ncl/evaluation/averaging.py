@@ -1,7 +1,7 @@
 """Time averages of a channel that runs with no data beside it."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,11 +16,19 @@ from ncl.solver.profiles import plane_moments
 
 
 class AveragingPeriod(NamedTuple):
-    """A run passes `burn_in` intervals, and is then sampled at the end of `samples` more."""
+    """A run passes `burn_in` intervals, and is then sampled at the end of `samples` more.
+
+    `start_times` holds one time, or one for each run.
+    """
 
     interval: float
     burn_in: int
     samples: int
+    start_times: np.ndarray | float = 0.0
+
+    def after(self, intervals: int) -> Self:
+        """The period of runs that have already passed so many intervals, and need no burn-in."""
+        return self._replace(burn_in=0, start_times=self.start_times + intervals * self.interval)
 
 
 class TimeAverage:
@@ -46,7 +54,9 @@ def averaged_run(
 ) -> tuple[dict[str, Any], Tensor]:
     """Returns the statistics of the runs from `starts`, and the fields at which they ended."""
     times = period.interval * np.arange(period.burn_in + period.samples + 1)
-    stepped = stepped_together(partial(fastest_stepper, equation), substeps)
+    stepped = stepped_together(
+        partial(fastest_stepper, equation), substeps, start_times=period.start_times
+    )
     average = TimeAverage(flow, starts, period)
     ends = run(stepped, starts, times, [average, BlowUpWatch(flow.grid, starts, times)])
     return average.statistics(), ends

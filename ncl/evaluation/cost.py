@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -21,13 +22,15 @@ class _Replayed(ReferenceStepper):
 
     def __init__(self, equation: Equation, u: Tensor) -> None:
         super().__init__(equation, u)
-        self._step = Graphed(lambda v, dt: step(equation, v, dt), u.device)
+        self._step = Graphed(partial(step, equation), u.device)
 
     @torch.no_grad()
     def advance(self, dt: float, steps: int) -> None:
         size = self.u.new_full([1], dt)
+        self.clock.set_step(dt)
         for _ in range(steps):
-            self.u = self._step(self.u, size)
+            self.u = self._step(self.u, size, self.clock.now)
+            self.clock.forward(1)
 
 
 def fastest_stepper(equation: Equation, u: Tensor) -> Stepper:

@@ -38,13 +38,18 @@ def run(
 
 def stepped_by_member(equation: Equation, substeps: int, device: torch.device) -> Stepped:
     """Each member of a batch may have its own times. On a GPU, each interval is one CUDA graph."""
-    interval = Graphed(lambda v, span: advance(equation, v, span / substeps, substeps), device)
+    interval = Graphed(
+        lambda v, span, t: advance(equation, v, span / substeps, substeps, t=t), device
+    )
 
     def fields(v: Tensor, times: np.ndarray) -> Iterator[Tensor]:
         yield v
-        spans = torch.from_numpy(np.diff(times)).to(v.dtype).expand(len(v), -1)
-        for span in upload(spans.T.contiguous(), device):
-            v = interval(v, span)
+        spans, starts = torch.from_numpy(np.diff(times)).to(v.dtype), torch.tensor(times[..., :-1])
+        by_time = (
+            upload(each.expand(len(v), -1).T.contiguous(), device) for each in (spans, starts)
+        )
+        for span, t in zip(*by_time, strict=True):
+            v = interval(v, span, t)
             yield v
 
     return fields
@@ -54,11 +59,17 @@ def stepped_together(
     make_stepper: Callable[[Tensor], Stepper],
     substeps: int | np.ndarray,
     field_of: Callable[[Any], Tensor] = attrgetter("u"),
+    *,
+    start_times: np.ndarray | float,
 ) -> Stepped:
-    """The whole batch shares its times. `substeps` may give a number for each interval."""
+    """The whole batch shares its intervals, and each member may start at a time of its own.
+
+    `substeps` may give a number for each interval.
+    """
 
     def fields(start: Tensor, times: np.ndarray) -> Iterator[Tensor]:
         stepper = make_stepper(start)
+        stepper.clock.start_at(torch.tensor(start_times, dtype=torch.float64).reshape(-1))
         yield field_of(stepper)
         for span, steps in np.broadcast(np.diff(times), substeps):
             stepper.advance(float(span / steps), int(steps))

@@ -53,6 +53,10 @@ class Clock:
         self._runs = is_timed(equation)
         self.now, self._step = as_time(t, u).detach().clone(), as_time(0.0, u)
 
+    def start_at(self, t: Tensor) -> None:
+        """Before the first step, this may give each member a time of its own."""
+        self.now = t.to(self.now, copy=True)
+
     def set(self, t: float) -> None:
         if self._runs:
             self.now.fill_(t)

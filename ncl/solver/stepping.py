@@ -19,7 +19,6 @@ from ncl.solver.equations import (
     is_equation,
 )
 from ncl.solver.fused import FusedStepper, fused_step
-from ncl.solver.limits import stable_step as stable_step
 
 # One row per stage after the first, then the weights.
 Tableau: TypeAlias = tuple[tuple[float, ...], ...]

@@ -45,16 +45,22 @@ def starts(
     count: int,
     flow: NavierStokes,
     device: torch.device,
-) -> Tensor:
-    """Snapshots of the role's trajectories, the first ones first; or else spun-up fields."""
+) -> tuple[Tensor, np.ndarray]:
+    """Snapshots of the role's trajectories, the first ones first, or else spun-up fields.
+
+    It also returns their times. A spin-up ends at the time 0, as the burn-in of a DNS does.
+    """
     dtype = getattr(torch, context.settings.precision)
     if spin_up:
         seeds = ((spin_up.seed, SPLITS.index(role), index) for index in range(count))
-        return torch.cat([_spun_up(spin_up, flow, s, dtype=dtype, device=device) for s in seeds])
+        fields = [_spun_up(spin_up, flow, seed, dtype=dtype, device=device) for seed in seeds]
+        return torch.cat(fields), np.zeros(count)
     data = _data(context, role)
     each = -(-count // len(data))
-    fields = np.concatenate([d.read("u", spread(np.arange(len(d)), each)) for d in data])
-    return torch.from_numpy(fields[spread(np.arange(len(fields)), count)]).to(device, dtype)
+    places = [(one, index) for one in data for index in spread(np.arange(len(one)), each)]
+    chosen = [places[number] for number in spread(np.arange(len(places)), count)]
+    u = np.concatenate([one.read("u", slice(index, index + 1)) for one, index in chosen])
+    return torch.from_numpy(u).to(device, dtype), np.array([one.times[i] for one, i in chosen])
 
 
 def data_statistics(

@@ -55,10 +55,10 @@ def run(context: Context[Evaluate]) -> None:
             correlation_resolution=settings.correlation_resolution,
         )
     if runs := settings.runs:
-        starts = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
+        starts, times = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
         u, span = starts[:1], runs.interval
         references, data_statistics = _profiles(context, starts)
-        period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
+        period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples, times)
         assessment.add_profiles(starts, period, runs.total, references)
     with Progress(context, assessment.ticks) as progress:
         found = assessment.measure(progress.tick) | {"data_statistics": data_statistics}

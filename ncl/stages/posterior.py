@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -43,14 +44,18 @@ class _Case:
             self.is_streamed = data.streamed
         return data
 
-    def _starts(self, target: ProfileTarget, role: str, count: int) -> torch.Tensor:
+    def _starts(
+        self, target: ProfileTarget, role: str, count: int
+    ) -> tuple[torch.Tensor, np.ndarray]:
         spin_up = target.runs.spin_up
         return channels.starts(self.context, role, spin_up, count, self.flow, self.device)
 
     def _profile_scorer(self, target: ProfileTarget, role: str) -> Callable[[], float]:
         reference = channels.reference(self.context, target)
-        starts, substeps = self._starts(target, role, target.runs.count), self.settings.substeps
-        return profiles.scorer(self.equation, self.flow, target, reference, starts, substeps)
+        starts, times = self._starts(target, role, target.runs.count)
+        return profiles.scorer(
+            self.equation, self.flow, target, reference, starts, times, self.settings.substeps
+        )
 
     def training_error(self) -> Callable[[], float]:
         """What the fit of a constant minimises."""
@@ -64,9 +69,15 @@ class _Case:
         if target := settings.target:
             validate = self._profile_scorer(target, "valid")
             reference = channels.reference(self.context, target)
-            starts = self._starts(target, "train", settings.training.windows)
+            starts, times = self._starts(target, "train", settings.training.windows)
             loss = profiles.ProfileLoss(
-                self.equation, self.flow, reference, starts, target.runs.interval, settings.training
+                self.equation,
+                self.flow,
+                reference,
+                starts,
+                target.runs.interval,
+                settings.training,
+                torch.from_numpy(times),
             )
             return Task(self.closure, loss, lambda _: (), validate, loss.state)
         train, valid = self._snapshots("train"), self._snapshots("valid")

@@ -51,6 +51,7 @@ class _Runs(NamedTuple):
     equation: Equation
     flow: NavierStokes
     starts: Tensor
+    period: AveragingPeriod
     scored: Callable[[TimeStep], _Score]
 
     def error(self, step: TimeStep) -> float:
@@ -115,9 +116,11 @@ class FreeRunEnsemble(NamedTuple):
     reference: Reference
     period: AveragingPeriod
 
-    def _runs(self, equation: Equation, flow: NavierStokes, starts: Tensor, burn_in: int) -> _Runs:
+    def _runs(
+        self, equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod
+    ) -> _Runs:
         """Gives the score of the runs from `starts` at any step, and remembers it."""
-        period, reference = self.period._replace(burn_in=burn_in), self.reference
+        reference = self.reference
 
         @cache
         def scored(step: TimeStep) -> _Score:
@@ -129,7 +132,7 @@ class FreeRunEnsemble(NamedTuple):
             noise = reference.noise(moved(found["scatter"]), self.flow)
             return _Score(error, noise, reference.error_samples(profiles, self.flow), ends)
 
-        return _Runs(equation, flow, starts, scored)
+        return _Runs(equation, flow, starts, period, scored)
 
     def _price(self, tuning: _Runs, trials: Sequence[TimeStep]) -> dict[str, Any]:
         """The run that is scored goes on from the end of one that chose the step."""
@@ -139,7 +142,8 @@ class FreeRunEnsemble(NamedTuple):
             by_chance = (math.sqrt(scored.error) + math.sqrt(scored.noise)) ** 2
             limit = max(TOLERANCE * scored.error, by_chance)
             longest = longest_free_step(tuning.error, limit, trials)
-            test = self._runs(tuning.equation, tuning.flow, scored.ends, 0)
+            later = tuning.period.after(tuning.period.burn_in + tuning.period.samples)
+            test = self._runs(tuning.equation, tuning.flow, scored.ends, later)
             step = _stable(test.error, trials[trials.index(longest) :])[0]
             scored = test.scored(step)
         steps = (self.period.interval / each.steps for each in (step, trials[-1]))
@@ -148,7 +152,7 @@ class FreeRunEnsemble(NamedTuple):
 
     @torch.no_grad()
     def price(self, equation: Equation, substeps: int) -> dict[str, Any]:
-        tuning = self._runs(equation, self.flow, self.starts, self.period.burn_in)
+        tuning = self._runs(equation, self.flow, self.starts, self.period)
         return self._price(tuning, trial_steps(TimeStep(substeps), 1))
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
@@ -166,15 +170,19 @@ class FreeRunEnsemble(NamedTuple):
     def price_rung(self, flow: NavierStokes) -> dict[str, Any] | None:
         """Returns None for a grid that cannot hold the flow."""
         starts, interval = _spread_over(self.starts, self.flow.grid, flow), self.period.interval
+        # The members of a simulation share one clock, and the burn-in forgets their own times.
+        period = self.period._replace(start_times=float(np.min(self.period.start_times)))
         try:
             # With steps that follow the flow, or else the rough start would set the step for good.
-            starts = Simulation(flow, starts, _CFL).field_after(self.period.burn_in * interval)
+            simulation = Simulation(flow, starts, _CFL, t=float(period.start_times))
+            starts = simulation.field_after(period.burn_in * interval)
         except InputError:
             log.info("The ladder skips %s, which blows up.", flow.grid.shape)
             return None
         # The field's own peak may be a passing one, so only the limits at rest rule a step out.
         safe, calm = (interval / safe_step("staggered", flow, size * starts[:1]) for size in (1, 0))
-        runs, trials = self._runs(flow, flow, starts, 0), trial_steps(TimeStep(math.ceil(safe)), 1)
+        runs = self._runs(flow, flow, starts, period.after(period.burn_in))
+        trials = trial_steps(TimeStep(math.ceil(safe)), 1)
         stable = _stable(runs.error, [step for step in trials if _REACH * step.steps >= calm])
         trials = [step for step in stable if step.steps <= max(2 * stable[0].steps, safe / 2)]
         return {"shape": flow.grid.shape, **self._price(runs, trials)}

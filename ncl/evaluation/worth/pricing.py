@@ -128,7 +128,9 @@ class Windows:
 
         # Both scores are means over the windows, so one blow-up settles them.
         observers = compare, BlowUpWatch(grid, start, stops, every=1)
-        stepped = stepped_together(solver.stepper, substeps, solver.observe)
+        stepped = stepped_together(
+            solver.stepper, substeps, solver.observe, start_times=self.data.times[windows[:, 0]]
+        )
         run(stepped, start, times[stops], observers)
         return np.apply_along_axis(partial(np.interp, times, times[stops]), 2, on_host(found))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from ncl.evaluation.references import Reference
 from ncl.evaluation.stability import step_too_long_for
 from ncl.jobs.training import ProfileTarget
 from ncl.learning.rollout import integrate
+from ncl.solver.clock import Time, as_time, later
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.profiles import friction_reynolds, plane_moments, profiles
 from ncl.solver.stepping import advance
@@ -30,13 +32,14 @@ def scorer(
     target: ProfileTarget,
     reference: Reference,
     starts: Tensor,
+    start_times: np.ndarray,
     substeps: int,
 ) -> Callable[[], float]:
     """Gives the distance of free runs from the reference. Refuses a step that no run survives."""
     runs = target.runs
-    period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples)
+    period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples, start_times)
     if cause := step_too_long_for(flow, starts, runs.interval, substeps):
-        trial = AveragingPeriod(runs.interval, 0, _TRIAL_INTERVALS)
+        trial = AveragingPeriod(runs.interval, 0, _TRIAL_INTERVALS, start_times)
         if averaged_run(flow, flow, starts, trial, substeps)[0]["state"] == "blown_up":
             raise InputError(cause)
 
@@ -66,6 +69,7 @@ class ProfileLoss:
         starts: Tensor,
         interval: float,
         settings: Posterior,
+        start_times: Time = 0.0,
     ) -> None:
         assert settings.statistics
         self.equation, self.flow, self.target, self.starts = equation, flow, target, starts
@@ -80,6 +84,9 @@ class ProfileLoss:
             "runs": starts.clone(),
             "slow_gaps": self._gaps(plane_moments(starts, flow.grid))[0],
         }
+        self._start_times = as_time(start_times, starts).expand(len(starts))
+        if flow.is_timed:
+            self.state["times"] = self._start_times.clone()
 
     def _gaps(self, moments: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the mean flow, and those of the stresses. Their squares sum to the loss."""
@@ -95,14 +102,19 @@ class ProfileLoss:
     def __call__(self) -> Tensor:
         runs, before, substeps = self.state["runs"], self.state["slow_gaps"], self.settings.substeps
         assert substeps
+        t, interval = self.state.get("times", 0.0), self.intervals[0, :1]
         with torch.no_grad():
-            dt = self.intervals[0, :1] / substeps
-            u = advance(self.equation, runs.clone(), dt, self.matching.skip * substeps)
-        *_, u = integrate(self.equation, u, self.intervals, self.settings)
+            steps = self.matching.skip * substeps
+            u = advance(self.equation, runs.clone(), interval / substeps, steps, t=t)
+        t = later(t, interval, self.matching.skip, self.equation, u)
+        *_, u = integrate(self.equation, u, self.intervals, self.settings, t)
         slow, fast = self._gaps(plane_moments(u, self.flow.grid))
         with torch.no_grad():
             is_sound = u.abs().flatten(1).amax(1) < self._ceiling
             runs.copy_(torch.where(is_sound.view(-1, *[1] * (u.ndim - 1)), u, self.starts))
+            if self.flow.is_timed:
+                t = later(t, interval, self.settings.unroll, self.equation, u)
+                self.state["times"].copy_(torch.where(is_sound, t, self._start_times))
             # A restart is no trend.
             trend = (self._reach * (slow - before)).nan_to_num(0)
             before.copy_(torch.where(is_sound.all(), slow, torch.nan))
