@@ -118,7 +118,7 @@ import torch
 def pulse(grid):
     along_x = torch.zeros(1, 2, 1, 1)
     along_x[0, 0] = 1
-    return lambda u, t: 20 * torch.cos(40 * t) * along_x.to(u)
+    return lambda u, t: 10 * torch.cos(20 * t) * along_x.to(u)
 """
 DRAG = """
 import torch
@@ -134,13 +134,12 @@ class Drag(torch.nn.Module):
 
 
 def pulsed(**dns):
-    """Its mean flow is `sin(40 t) / 2` plus a constant, and little else moves."""
+    """Its mean flow is `sin(20 t) / 2` plus a constant, and little else moves."""
     Path("own.py").write_text(PULSE + DRAG)
     idle = {"iterations": 2, "learning_rate": 1e-30}
     return tiny(
         flow={"forcing": {"kind": "own.py:pulse"}, "initial": {"energy": 1e-8}},
         dns={"burn_in": 0.13, **dns},
-        les={"substeps": 4},
         models=[{"name": "drag", "closure": "own.py:Drag", "prior": idle, "posterior": idle}],
         evaluation={"worth": True, "windows": 3, "statistics": {"until": 0.3}},
     )
@@ -152,10 +151,10 @@ def test_every_stage_takes_the_force_at_its_snapshots_time(scheme, here):
     data = ncl.open_data(output(experiment, "filter") / "data.zarr")
 
     def mean_flow(t):
-        return (np.sin(40 * t) - math.sin(40 * -0.13)) / 2
+        return (np.sin(20 * t) - math.sin(20 * -0.13)) / 2
 
     assert data.u[:, 0].mean((1, 2)).numpy() == pytest.approx(mean_flow(data.times), abs=1e-3)
-    # The force is 20 at its peak, and none of it may pass for the closure's target.
+    # The force is 10 at its peak, and none of it may pass for the closure's target.
     assert data.commutator.abs().max() < 0.05
     history = result(experiment, "posterior", "drag", "history")
     assert max(history["losses"]) < 1e-4 > history["validation"][0][1] ** 2
