@@ -28,8 +28,8 @@ from ncl.learning.loop import Loop
 from ncl.learning.losses import posterior_loss, prior_loss
 from ncl.learning.mixing import Task
 from ncl.learning.noise import with_noise
-from ncl.pipeline.parents import lineages
-from ncl.pipeline.plan import plan
+from ncl.planning.plan import plan
+from ncl.planning.warm_starts import lineages
 from ncl.solver.equations import Equation
 
 CONFIGS = Path(__file__).parents[1] / "config"

@@ -13,8 +13,8 @@ import torch
 import ncl
 from benchmarks.measuring import hardware, median_ms, published_flow, report, run_job
 from ncl.config.schema import Config
+from ncl.jobs.job import Job
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import Job
 from ncl.solver.stepping import make_stepper
 
 

@@ -30,11 +30,11 @@ from benchmarks.disturbing import DAMAGES, STOPS, Outcome
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.evaluation.worth import pricing
+from ncl.jobs.job import FROZEN, LOG, RESULTS, Job
 from ncl.pipeline import status
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import FROZEN, LOG, RESULTS, Job
 from ncl.pipeline.terminal import plain_errors
-from ncl.stages import runner
+from ncl.runtime import runner
 from ncl.store import artifact, ledger, trajectory
 
 CONFIG = {

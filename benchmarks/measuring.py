@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 import ncl
-from ncl.pipeline.job import Job
+from ncl.jobs.job import Job
 
 SAVE_INTERVAL = 0.0025
 # The peak in /proc is this process's own, where getrusage would count its parent's too.
 _JOB = """
 import re, sys
-from ncl.stages.runner import load, main
+from ncl.runtime.runner import load, main
 main(load(sys.argv[1]), sys.argv[2], "job.log")
 import torch
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))

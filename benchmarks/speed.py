@@ -28,11 +28,11 @@ from benchmarks.measuring import (
     seconds,
     windows_of,
 )
+from ncl.config.channel import stretched_faces
 from ncl.config.training import Posterior
-from ncl.config.walls import stretched_faces
-from ncl.learning.adam import Adam
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
+from ncl.learning.optimisers.adam import Adam
 from ncl.solver.simulation import BLOCK, Simulation
 
 CASES = {

@@ -24,9 +24,9 @@ _MODULES = {
     "load_closure": "closures.weights",
     "load_pretrained": "closures.weights",
     "make_closure": "closures.building",
-    "open_data": "flows.data",
-    "import_data": "exchange.importing",
-    "evaluate": "learning.evaluating",
+    "open_data": "data.loading",
+    "import_data": "data.importing.conversion",
+    "evaluate": "evaluation.standalone",
     "fit": "learning.loop",
     "rollout": "learning.rollout",
 }
@@ -58,11 +58,11 @@ if TYPE_CHECKING:
     from ncl import operators
     from ncl.closures.building import make_closure
     from ncl.closures.weights import load_closure, load_pretrained
-    from ncl.exchange.importing import import_data
+    from ncl.data.importing.conversion import import_data
+    from ncl.data.loading import open_data
+    from ncl.evaluation.standalone import evaluate
     from ncl.flows.channel import channel_start
-    from ncl.flows.data import open_data
     from ncl.flows.initial import random_field
-    from ncl.learning.evaluating import evaluate
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum

@@ -77,13 +77,13 @@ def _import(arguments: argparse.Namespace) -> None:
 
     given = {key: getattr(arguments, key) for key in ImportSettings.model_fields}
     flags = validate(ImportSettings, {key: value for key, value in given.items() if value})
-    from ncl.exchange.importing import import_files
+    from ncl.data.importing.conversion import import_files
 
     import_files(arguments.files, arguments.out, flags)
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from ncl.exchange.exporting import export_closure
+    from ncl.export.exporting import export_closure
     from ncl.store.weights import shipped_or_path
 
     print(export_closure(shipped_or_path(arguments.model), arguments.out))

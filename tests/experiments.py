@@ -14,9 +14,9 @@ from benchmarks.faults import CONFIG
 from benchmarks.measuring import child_environment
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
+from ncl.jobs.job import Job
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import Job
-from ncl.stages import runner
+from ncl.runtime import runner
 from ncl.store.files import read_json
 
 SMOKE = ROOT / "config" / "smoke.yaml"

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import ncl
-from ncl.config.walls import stretched_faces
+from ncl.config.channel import stretched_faces
 
 ROOT = Path(__file__).parents[1]
 # Unequal sizes and spacings, since cubes hide swapped axes.

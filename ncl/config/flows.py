@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from ncl.config.channel import Walls
 from ncl.config.fields import Count, NonNegative, Number, Positive, Section, Some, parse_scalar
 from ncl.config.parts import BuiltIn, built_in_or_own
 from ncl.config.physics import Sinusoid
-from ncl.config.walls import Walls
 
 
 def _multiple_of_pi(value: Any) -> Any:

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from ncl.config.channel import Stretching
 from ncl.config.fields import Listed, Positive, Section, parse_scalar
 from ncl.config.flows import Forcing, Length
 from ncl.config.physics import Sinusoid
-from ncl.config.walls import Stretching
 
 Axis = Literal["sample", "time", "component", "x", "y", "z"]
 

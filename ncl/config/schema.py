@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ncl.columns import COLUMNS, LABELS, TRAINED_ON
+from ncl.config.channel import GivenProfiles, Statistics
 from ncl.config.closures import BUILT_INS
 from ncl.config.fields import (
     Count,
@@ -27,7 +28,6 @@ from ncl.config.fields import (
 from ncl.config.flows import Flow, Spectrum
 from ncl.config.parts import Named, NetworkPrecision, built_in_or_own
 from ncl.config.training import OwnWindows, Posterior, Prior
-from ncl.config.walls import GivenProfiles, Statistics
 
 FILTERS = ("face", "volume", "gaussian", "spectral")
 SPLITS = ("train", "valid", "test")

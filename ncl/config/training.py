@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
+from ncl.config.channel import Matching
 from ncl.config.fields import Count, NonNegative, Positive, Section, Whole
 from ncl.config.parts import built_in_or_own
-from ncl.config.walls import Matching
 
 LOSSES = ("relative", "squared")
 UNROLLED = ("wray", "rk4")

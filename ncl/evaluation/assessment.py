@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ncl.columns import COLUMNS, MEASURE_FILES, Feature
+from ncl.data.snapshots import Snapshots, spread
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper
@@ -19,7 +20,6 @@ from ncl.evaluation.forecast import Forecaster, batch_limit
 from ncl.evaluation.metrics import Closure
 from ncl.evaluation.references import Reference
 from ncl.evaluation.run import BlowUpWatch, run, stepped_together
-from ncl.evaluation.snapshots import Snapshots, spread
 from ncl.evaluation.statistics import on_host
 from ncl.solver.equations import FORMULATIONS, Equation, NavierStokes
 

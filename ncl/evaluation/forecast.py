@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.data.snapshots import Snapshots
 from ncl.evaluation.run import run, stepped_by_member
-from ncl.evaluation.snapshots import Snapshots
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import Equation
 from ncl.solver.grid import Grid

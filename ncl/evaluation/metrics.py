@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.data.snapshots import Snapshots
 from ncl.evaluation.forecast import batch_limit
-from ncl.evaluation.snapshots import Snapshots
 from ncl.kernels import exact_convolutions
 from ncl.solver import diagnostics, volumes
 from ncl.solver.equations import NavierStokes

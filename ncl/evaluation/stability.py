@@ -5,8 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
+from ncl.data.snapshots import Snapshots, spread
 from ncl.evaluation.forecast import batch_limit
-from ncl.evaluation.snapshots import Snapshots, spread
 from ncl.solver.equations import NavierStokes
 from ncl.solver.limits import measure_speeds, stable_step
 

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from ncl.config.loading import validate as validate_settings
 from ncl.config.training import Optimisation
 from ncl.kernels.graphs import Readback, upload
-from ncl.learning.adam import Adam
-from ncl.learning.lbfgs import Lbfgs
-from ncl.learning.muon import Muon
 from ncl.learning.objective import Objective
+from ncl.learning.optimisers.adam import Adam
+from ncl.learning.optimisers.lbfgs import Lbfgs
+from ncl.learning.optimisers.muon import Muon
 from ncl.store.checkpoint import Checkpoints, State
 
 log = logging.getLogger(__name__)

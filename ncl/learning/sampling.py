@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ncl.config.training import Posterior, Prior
-from ncl.evaluation.snapshots import Snapshots
+from ncl.data.snapshots import Snapshots
 from ncl.solver.grid import Grid
 from ncl.solver.symmetry import generators
 

@@ -1,4 +1,4 @@
-"""From a config to jobs, and from the store to what a person browses. No torch."""
+"""The adapter to Snakemake, the terminal, and the folders that people browse."""
 
 from pathlib import Path
 

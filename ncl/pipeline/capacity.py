@@ -10,10 +10,10 @@ from functools import cache
 
 from ncl.config.identity import identity
 from ncl.errors import InputError
+from ncl.jobs.job import RESULTS, Job
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import RESULTS, Job
 from ncl.pipeline.memory import granted
-from ncl.pipeline.trials import Trials, trials_for
+from ncl.planning.trials import Trials, trials_for
 from ncl.store.files import disk_use, readable_size, readable_time
 
 _LARGEST_NODE_MEMORY = 1e12
@@ -99,7 +99,7 @@ def check_with_torch(experiment: Experiment, jobs: Sequence[Job], local: bool) -
     memory = (_gpu_for(jobs) or granted()) if local else _LARGEST_NODE_MEMORY
     trials = Trials(device=device, trials=trials_for(jobs, experiment.jobs, memory))
     if trials.trials or device.startswith("cuda"):
-        command = [sys.executable, "-m", "ncl.stages.preflight"]
+        command = [sys.executable, "-m", "ncl.runtime.preflight"]
         given = json.dumps(identity(trials))
         result = subprocess.run(command, input=given, stderr=subprocess.PIPE, text=True)
         if result.returncode:

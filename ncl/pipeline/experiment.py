@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from ncl.config.identity import identity
 from ncl.config.schema import Config
 from ncl.errors import InputError
+from ncl.jobs.job import FROZEN, LOG, PLAN, RESULTS, STAGES, Entry, Job, key_of
 from ncl.pipeline import views
-from ncl.pipeline.job import FROZEN, LOG, PLAN, RESULTS, STAGES, Entry, Job, key_of
 from ncl.pipeline.named_paths import NamedPaths
-from ncl.pipeline.plan import plan
+from ncl.planning.plan import plan
 from ncl.store import locks, migrations
 from ncl.store.artifact import STORE
 from ncl.store.files import write_bytes, write_json

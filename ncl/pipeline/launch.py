@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+from ncl.jobs.job import Job
 from ncl.pipeline import capacity, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import Job
 from ncl.pipeline.terminal import Terminal, plain_errors
 
 REPORT_FILES = ("report.html", "summary.csv", "cost.csv", "worth.csv", "filters.csv")

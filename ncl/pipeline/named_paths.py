@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ncl.config.schema import Config
 from ncl.errors import InputError
+from ncl.jobs.job import RESULTS, Job
 from ncl.parts.data_files import as_path
 from ncl.pipeline import views
-from ncl.pipeline.job import RESULTS, Job
 from ncl.store.artifact import STORE
 
 _MOST_LINKS = 40

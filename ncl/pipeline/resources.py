@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from ncl.jobs.dns import Simulate
+from ncl.jobs.job import Job
 from ncl.jobs.training import TrainPosterior, TrainPrior
-from ncl.pipeline.job import Job
 
 _BASE_MEMORY_MB = 3000
 _BASE_MINUTES = 10

@@ -14,10 +14,10 @@ from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
+from ncl.jobs.job import FROZEN, LOG, MARKER, STAGES, Job
 from ncl.pipeline import capacity, memory, resources, slurm, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import FROZEN, LOG, MARKER, STAGES, Job
 from ncl.pipeline.launch import Launch
 from ncl.pipeline.terminal import plain_errors
 

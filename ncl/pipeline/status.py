@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ncl.errors import InputError
+from ncl.jobs.job import RESULTS, STAGES, Entry
 from ncl.pipeline import experiment, views
-from ncl.pipeline.job import RESULTS, STAGES, Entry
 from ncl.store import locks
 from ncl.store.artifact import LOCK, STORE
 from ncl.store.files import disk_use, readable_size

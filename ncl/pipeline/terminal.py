@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ncl.errors import InputError
+from ncl.jobs.job import Job
 from ncl.jobs.training import Train
 from ncl.pipeline.engine import Engine, Message
 from ncl.pipeline.experiment import Experiment
-from ncl.pipeline.job import Job
 from ncl.store.files import read_json, readable_time
 
 

@@ -4,7 +4,7 @@ import filecmp
 import os
 from pathlib import Path
 
-from ncl.pipeline.job import RESULTS, Job
+from ncl.jobs.job import RESULTS, Job
 from ncl.store.artifact import STORE
 from ncl.store.files import rename, replacing, write_bytes
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
+from ncl.config.channel import DNS, FILTERED_DNS, QUANTITIES
 from ncl.report.channels import DATA_TITLES, Channel, margin_of
 from ncl.report.study import Row
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ncl.config.walls import DNS, FILTERED_DNS, QUANTITIES
+from ncl.config.channel import DNS, FILTERED_DNS, QUANTITIES
 from ncl.report import intervals
 from ncl.report.study import Ranking, Replicates, Row, Study, having, title_of
 from ncl.report.tables import aligned, constant_of, number, with_margin, write_csv

@@ -55,7 +55,8 @@ class Clock:
 
     def start_at(self, t: Tensor) -> None:
         """Before the first step, this may give each member a time of its own."""
-        self.now = t.to(self.now, copy=True)
+        if self._runs:
+            self.now = t.to(self.now, copy=True)
 
     def set(self, t: float) -> None:
         if self._runs:

@@ -95,7 +95,7 @@ def _with_gradient_adjoint(x: Vector, grid: Grid) -> Vector:
     return [value + part for value, part in zip(own, _inflow(flux, grid), strict=True)]
 
 
-class Linear(NamedTuple):
+class LinearOperator(NamedTuple):
     """An operator from one layout to another, and its adjoint."""
 
     apply: Callable[[Vector, Any], Vector]
@@ -103,24 +103,26 @@ class Linear(NamedTuple):
     source: volumes.Layout
     target: volumes.Layout
 
-    def reversed(self) -> "Linear":
-        return Linear(self.adjoint, self.apply, self.target, self.source)
+    def reversed(self) -> "LinearOperator":
+        return LinearOperator(self.adjoint, self.apply, self.target, self.source)
 
 
-TO_CENTRES = Linear(operators.to_centres, operators.to_faces, volumes.faces, volumes.centres)
-GRADIENT = Linear(_gradient, _inflow, volumes.faces, volumes.edges)
-WITH_GRADIENT = Linear(
+TO_CENTRES = LinearOperator(
+    operators.to_centres, operators.to_faces, volumes.faces, volumes.centres
+)
+GRADIENT = LinearOperator(_gradient, _inflow, volumes.faces, volumes.edges)
+WITH_GRADIENT = LinearOperator(
     _with_gradient, _with_gradient_adjoint, volumes.faces, volumes.faces_then_edges
 )
 TO_FACES, INFLOW = TO_CENTRES.reversed(), GRADIENT.reversed()
 
 
-def linear(setting: tuple[Linear, Grid | None], x: Vector) -> Outputs:
+def linear(setting: tuple[LinearOperator, Grid | None], x: Vector) -> Outputs:
     operator, grid = setting
     return [operator.apply(x, grid)]
 
 
-def linear_transpose(setting: tuple[Linear, Grid | None], gradient: Vector) -> Outputs:
+def linear_transpose(setting: tuple[LinearOperator, Grid | None], gradient: Vector) -> Outputs:
     operator, grid = setting
     adjoint = operator.adjoint(volumes.divide(gradient, operator.target, grid), grid)
     return [volumes.multiply(adjoint, operator.source, grid)]

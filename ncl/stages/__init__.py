@@ -1,1 +1,1 @@
-"""The only place where configs, files and numerics meet."""
+"""The seven stages. Each has a `run(context)`, in which configs, files and numerics meet."""

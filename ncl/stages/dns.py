@@ -8,11 +8,11 @@ import torch
 
 from ncl.flows.building import build_flow
 from ncl.jobs.dns import Simulate
+from ncl.runtime import hardware
+from ncl.runtime.context import Context, Progress
+from ncl.runtime.initial_fields import initial_field
+from ncl.runtime.recording import Recorder
 from ncl.solver.simulation import Simulation, check_bounded
-from ncl.stages import hardware
-from ncl.stages.context import Context, Progress
-from ncl.stages.recording import Recorder
-from ncl.stages.starts import initial_field
 from ncl.store.checkpoint import State
 
 log = logging.getLogger(__name__)

@@ -6,16 +6,16 @@ from typing import Any
 from safetensors.numpy import save
 from torch import Tensor
 
-from ncl.config.walls import DNS, FILTERED_DNS
+from ncl.config.channel import DNS, FILTERED_DNS
 from ncl.evaluation.assessment import Assessment
 from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper, step_seconds, warmed_up
 from ncl.evaluation.measures.profiles import wall_slice
 from ncl.evaluation.references import Reference
 from ncl.jobs.evaluation import Evaluate
-from ncl.stages import channels, hardware, seats, training
-from ncl.stages.context import Context, Progress
-from ncl.stages.own_parts import own_function
+from ncl.runtime import channels, gpu_sharing, hardware, training
+from ncl.runtime.context import Context, Progress
+from ncl.runtime.own_parts import own_function
 from ncl.store.files import write_bytes, write_json
 from ncl.store.weights import read_description
 
@@ -73,6 +73,6 @@ def run(context: Context[Evaluate]) -> None:
         log.warning("%s", warning)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
     stepper = warmed_up(fastest_stepper(assessment.equation, u), span / settings.substeps)
-    with seats.undisturbed():
+    with gpu_sharing.undisturbed():
         seconds = step_seconds(stepper, span / settings.substeps)
     context.facts["step_ms"] = 1e3 * seconds

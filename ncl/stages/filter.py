@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.evaluation.snapshots import spread
+from ncl.data.loading import FlowData, open_data
+from ncl.data.snapshots import spread
 from ncl.flows.building import build_flow
-from ncl.flows.data import Data, open_data
 from ncl.jobs.dns import Coarsen, CoarsenImported
+from ncl.runtime import hardware
+from ncl.runtime.context import Context, Progress
+from ncl.runtime.dns_facts import dns_facts
+from ncl.runtime.own_parts import coarsening
+from ncl.runtime.recording import SPECTRUM_SAMPLES
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
 from ncl.solver.profiles import plane_moments
-from ncl.stages import hardware
-from ncl.stages.context import Context, Progress
-from ncl.stages.dns_facts import dns_facts
-from ncl.stages.own_parts import coarsening
-from ncl.stages.recording import SPECTRUM_SAMPLES
 from ncl.store.files import write_json
 from ncl.store.layout import shape_label
 from ncl.store.trajectory import TrajectoryWriter
@@ -28,7 +28,7 @@ _BLOCK_BYTES = 2**21
 _INHERITED = ("dns_shape", "dns_faces", "warnings")
 
 
-def _open_source(context: Context[Coarsen]) -> tuple[Data, range]:
+def _open_source(context: Context[Coarsen]) -> tuple[FlowData, range]:
     settings = context.settings
     if isinstance(settings, CoarsenImported):
         return open_data(context.outside(settings.fingerprint)), range(*settings.range)
@@ -36,7 +36,7 @@ def _open_source(context: Context[Coarsen]) -> tuple[Data, range]:
     return source, range(len(source))
 
 
-def _tendency(source: Data, block: slice, u: Tensor) -> Tensor:
+def _tendency(source: FlowData, block: slice, u: Tensor) -> Tensor:
     """The time derivative of the stored field."""
     if "tendency" in source:
         return torch.from_numpy(source.read("tendency", block))
@@ -145,7 +145,7 @@ def run(context: Context[Coarsen]) -> None:
     write_json(context.output / "analysis.json", analysis)
 
 
-def _dns_spectrum(source: Data) -> list[float] | None:
+def _dns_spectrum(source: FlowData) -> list[float] | None:
     if "dns_spectrum" not in source or not (grid := source.dns_grid):
         return None
     return source.read("dns_spectrum")[: diagnostics.highest_full_shell(grid) + 1].tolist()

@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 from ncl.jobs.report import PricedLabels, Report
 from ncl.report.page import write_report
 from ncl.report.study import Row, Study
-from ncl.stages.context import Context
-from ncl.stages.workers import workers
+from ncl.runtime.context import Context
+from ncl.runtime.workers import workers
 from ncl.store.files import read_json
 
 # Only a fit states the constants that it tried, and only a training on profiles its target.

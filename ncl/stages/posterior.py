@@ -11,15 +11,15 @@ import torch
 from torch import nn
 
 from ncl.closures.classical import ConstantClosure
-from ncl.evaluation.snapshots import Snapshots
+from ncl.data.snapshots import Snapshots
 from ncl.jobs.training import FitConstant, ProfileTarget, TrainPosterior
 from ncl.learning.loop import History
 from ncl.learning.mixing import Task, joint_error, seed_of
 from ncl.learning.targets import profiles, windows
+from ncl.runtime import channels, hardware, training
+from ncl.runtime.context import Context, Progress
+from ncl.runtime.own_parts import own_loss
 from ncl.solver.equations import FORMULATIONS
-from ncl.stages import channels, hardware, training
-from ncl.stages.context import Context, Progress
-from ncl.stages.own_parts import own_loss
 
 log = logging.getLogger(__name__)
 _SCAN, _REFINEMENTS = 11, 5

@@ -12,9 +12,9 @@ from ncl.flows.building import build_flow
 from ncl.jobs.training import Adopt, TrainPrior
 from ncl.learning.mixing import seed_of
 from ncl.learning.targets import commutators
-from ncl.stages import hardware, training
-from ncl.stages.context import Context
-from ncl.stages.own_parts import own_loss
+from ncl.runtime import hardware, training
+from ncl.runtime.context import Context
+from ncl.runtime.own_parts import own_loss
 from ncl.store import weights
 
 

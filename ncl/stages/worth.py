@@ -12,26 +12,26 @@ from torch import Tensor
 
 from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure
+from ncl.data.loading import FlowData, open_data
+from ncl.data.snapshots import Snapshots
 from ncl.evaluation.assessment import les_equation
 from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.worth import ladder
 from ncl.evaluation.worth.free_runs import FreeRunEnsemble
 from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
 from ncl.flows.building import build_flow
-from ncl.flows.data import Data, open_data
 from ncl.jobs.common import FreeRuns, Shape
 from ncl.jobs.dns import START_COUNT
 from ncl.jobs.evaluation import Price, PricedForecasts
+from ncl.runtime import channels, hardware
+from ncl.runtime.context import Context, Progress
+from ncl.runtime.kept_prices import KeptPrices
+from ncl.runtime.ladder_starts import STARTS, start_snapshots
+from ncl.runtime.own_parts import coarsening
+from ncl.runtime.training import physics_of
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.schemes import SCHEMES
-from ncl.stages import channels, hardware
-from ncl.stages.context import Context, Progress
-from ncl.stages.kept_prices import KeptPrices
-from ncl.stages.ladder_starts import STARTS, start_snapshots
-from ncl.stages.own_parts import coarsening
-from ncl.stages.training import physics_of
 from ncl.store.files import write_json
 
 
@@ -51,9 +51,9 @@ class _Scoring(NamedTuple):
 class _Source(NamedTuple):
     """A trajectory's finest store, and the store with the finest fields to start from."""
 
-    store: Data
+    store: FlowData
     snapshots: range
-    starts: Data
+    starts: FlowData
 
     def start(self, snapshot: int) -> np.ndarray:
         time = self.store.times[self.snapshots[snapshot]]
@@ -92,7 +92,7 @@ def _windows(data: Snapshots, settings: PricedForecasts) -> tuple[Windows, Windo
     return Windows(data, many), Windows(data, few, settings.correlation_resolution)
 
 
-def _filtering(settings: PricedForecasts, dns: Data, coarse: Shape) -> ladder.Filtering | None:
+def _filtering(settings: PricedForecasts, dns: FlowData, coarse: Shape) -> ladder.Filtering | None:
     if settings.filter == "face":
         return None
     is_spectral = dns.header.attributes.get("dns_scheme") == "spectral"

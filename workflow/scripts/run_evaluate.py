@@ -1,3 +1,3 @@
-from ncl.stages.runner import load, main
+from ncl.runtime.runner import load, main
 
 main(load("evaluate"), snakemake.params.job, snakemake.log[0])

@@ -1,6 +1,6 @@
 from functools import partial
 
-from ncl.stages.runner import load, main
+from ncl.runtime.runner import load, main
 
 # Each process that draws imports this file again.
 if __name__ == "__main__":

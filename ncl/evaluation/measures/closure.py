@@ -6,10 +6,10 @@ import numpy as np
 from torch import nn
 
 from ncl.columns import Measure
+from ncl.data.snapshots import spread
 from ncl.evaluation import metrics
 from ncl.evaluation.assessment import Observer, Results
 from ncl.evaluation.forecast import batch_limit
-from ncl.evaluation.snapshots import spread
 from ncl.kernels import exact_convolutions
 from ncl.solver.diagnostics import highest_full_shell
 

@@ -5,16 +5,16 @@ import torch
 from torch import Tensor
 
 from ncl.columns import Measure
+from ncl.data.snapshots import spread
 from ncl.evaluation import statistics
 from ncl.evaluation.assessment import LATE_SAMPLES, Assessment, Observer, Results
 from ncl.evaluation.metrics import spectrum_error
 from ncl.evaluation.sampling import jackknife
-from ncl.evaluation.snapshots import spread
 
 _RATE_POINTS = 100
 
 
-class Statistics(Observer):
+class PeriodicStatistics(Observer):
     def __init__(self, assessment: Assessment) -> None:
         super().__init__(assessment)
         self.has_subgrid = "commutator" in assessment.data
@@ -76,6 +76,8 @@ class Statistics(Observer):
 
 
 MEASURES = [
-    Measure("correlation_time", "periodic", Statistics, "Correlation time", column=15, shown=4),
-    Measure("free_spectrum_error", "long_run", Statistics, column=24),
+    Measure(
+        "correlation_time", "periodic", PeriodicStatistics, "Correlation time", column=15, shown=4
+    ),
+    Measure("free_spectrum_error", "long_run", PeriodicStatistics, column=24),
 ]

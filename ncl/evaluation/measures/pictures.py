@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from ncl.columns import Measure
+from ncl.data.snapshots import spread
 from ncl.evaluation.assessment import Assessment, Observer, Results
-from ncl.evaluation.snapshots import spread
 from ncl.evaluation.statistics import on_host
 from ncl.solver.diagnostics import vorticity
 from ncl.solver.grid import Grid

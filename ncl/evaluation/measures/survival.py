@@ -4,9 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from ncl.columns import Measure
+from ncl.data.snapshots import spread
 from ncl.evaluation.assessment import Observer, Results
 from ncl.evaluation.forecast import relative_error
-from ncl.evaluation.snapshots import spread
 from ncl.evaluation.stability import step_too_long, step_too_long_for
 from ncl.evaluation.statistics import on_host
 from ncl.solver.diagnostics import energy, relative_divergence

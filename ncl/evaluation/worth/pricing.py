@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.data.snapshots import Snapshots
 from ncl.evaluation.cost import seconds_alone_and_shared
 from ncl.evaluation.forecast import BATCH_NUMBERS, relative_error, window_means
 from ncl.evaluation.run import BlowUpWatch, run, stepped_together
-from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.statistics import correlation, correlation_time, on_host
 from ncl.solver.stepping import Stepper
 

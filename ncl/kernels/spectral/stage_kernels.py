@@ -9,9 +9,9 @@ A thread owns one mode, so a mode and its conjugate meet the same instructions a
 import triton
 import triton.language as tl
 
-from ncl.kernels.spectral import stages
+from ncl.kernels import spectral
 
-LOAD, TENDENCY = tl.constexpr(stages.LOAD), tl.constexpr(stages.TENDENCY)
+LOAD, TENDENCY = tl.constexpr(spectral.LOAD), tl.constexpr(spectral.TENDENCY)
 
 
 @triton.jit

@@ -8,8 +8,6 @@ from torch import Tensor
 
 from ncl.kernels.spectral.convection import PlaneConvection, SpaceConvection
 
-# Beside the four stages: hand the state to the transforms, and put its tendency in `total`.
-LOAD, TENDENCY = -1, 4
 _BLOCK = 128
 
 

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from torch import nn
 
+from ncl.data.snapshots import Snapshots, spread
 from ncl.evaluation.metrics import blocks, prior_errors
-from ncl.evaluation.snapshots import Snapshots, spread
 from ncl.jobs.training import TrainPrior, Validation
 from ncl.learning.losses import Comparison, prior_loss
 from ncl.learning.mixing import Task

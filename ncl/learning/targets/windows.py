@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from ncl.config.training import Posterior
+from ncl.data.snapshots import Snapshots
 from ncl.errors import InputError
 from ncl.evaluation.forecast import Forecaster, batch_limit
-from ncl.evaluation.snapshots import Snapshots
 from ncl.evaluation.stability import step_too_long
 from ncl.jobs.training import TrainPosterior, Validation
 from ncl.learning.losses import Comparison, posterior_loss, state_loss

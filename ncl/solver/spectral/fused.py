@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from ncl.kernels.graphs import Graphed
-from ncl.kernels.spectral.stages import LOAD, TENDENCY, Stages
+from ncl.kernels.spectral import LOAD, TENDENCY
+from ncl.kernels.spectral.stages import Stages
 from ncl.solver.clock import Clock
 from ncl.solver.spectral.forcing import ModalForcing
 from ncl.solver.spectral.modes import Modes

@@ -1,0 +1,1 @@
+"""Trajectories and published profiles, as the numerics take them."""

@@ -1,0 +1,1 @@
+"""Converts the files of other solvers to ncl's trajectories."""

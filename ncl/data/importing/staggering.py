@@ -1,0 +1,82 @@
+"""Moves a field from where a file has it to the upper faces."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.data.importing.channel_layout import onto_rows
+from ncl.solver import operators
+from ncl.solver.grid import Grid
+
+STAGGERINGS = {
+    "upper": "on the upper faces",
+    "lower": "on the lower faces",
+    "centres": "at the cell centres",
+    "averaged": "averaged from the faces to the cell centres",
+    "nodes": "at the nodes, from 0",
+    "corners": "at the upper corners",
+}
+COLLOCATED = {"nodes": 0.0, "centres": 0.5, "averaged": 0.5, "corners": 1.0}
+
+
+def _phases(grid: Grid) -> list[Tensor]:
+    """Per axis, the angle by which each wave of `rfftn` turns over one cell; 0 between walls."""
+    last = grid.dimension - 1
+    lines = [
+        (torch.fft.rfftfreq if axis == last else torch.fft.fftfreq)(n, dtype=torch.float64)
+        * grid.is_periodic(axis)
+        for axis, n in enumerate(grid.shape)
+    ]
+    return [2 * math.pi * line.reshape(-1, *[1] * (last - a)) for a, line in enumerate(lines)]
+
+
+def _moved(field: Tensor, grid: Grid, cells: list[float], gain: Tensor) -> Tensor:
+    """Sample `cells` further along each axis. The shortest wave has no phase, and is dropped."""
+    waves = torch.fft.rfftn(field.double()) * gain
+    for phase, distance in zip(_phases(grid), cells, strict=True):
+        waves *= torch.exp(1j * phase * distance) * (phase.abs() < math.pi * (1 - 1e-9))
+    return torch.fft.irfftn(waves, s=grid.shape)
+
+
+def _from_collocated(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -> Tensor:
+    phases, components = _phases(grid), []
+    for normal in grid.axes:
+        cells = [(1 if axis == normal else 0.5) - COLLOCATED[staggering] for axis in grid.axes]
+        if staggering == "averaged":
+            gain = 1 / torch.cos(phases[normal] / 2)
+        else:
+            gain = torch.ones(())
+            for axis in set(grid.axes) - {normal}:
+                gain = gain * torch.sinc(phases[axis] / (2 * math.pi))
+        field = u[0, normal]
+        if grid.walls:
+            matrix = torch.from_numpy(onto_rows(grid, rows, staggering, normal == 1))
+            field = (field.double().movedim(1, -1) @ matrix.T).movedim(-1, 1)
+        components.append(_moved(field, grid, cells, gain))
+    return torch.stack(components)[None].to(u.dtype)
+
+
+def velocity_on_faces(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -> Tensor:
+    """Collocated values become face averages, which keep a field divergence-free.
+
+    Those are exact along a periodic axis. Between walls they come from a cubic spline through
+    the values, which lie at the heights `rows`.
+    """
+    if staggering == "lower":
+        u = torch.stack([operators.shift(u[:, axis], axis, 1) for axis in grid.axes], 1)
+    elif staggering in COLLOCATED:
+        u = _from_collocated(u, grid, staggering, rows)
+    return torch.stack(operators.seal(u.unbind(1), grid), 1) if grid.walls else u
+
+
+def velocity_from_vorticity(vorticity: Tensor, grid: Grid, staggering: str) -> Tensor:
+    """Differences of the stream function on the corners. The mean flow is lost."""
+    squares = operators.total(
+        (p / h) ** 2 for p, h in zip(_phases(grid), grid.spacing, strict=True)
+    )
+    squares[0, 0] = math.inf
+    stream = _moved(vorticity[0, 0], grid, [1 - COLLOCATED[staggering]] * 2, 1 / squares)[None]
+    u = [operators.slope_down(stream, 1, grid), -operators.slope_down(stream, 0, grid)]
+    return torch.stack(u, 1).to(vorticity.dtype)

@@ -1,1 +1,0 @@
-"""Outside data in, and trained closures out."""

@@ -1,0 +1,1 @@
+"""Trained closures as programs that run without ncl."""

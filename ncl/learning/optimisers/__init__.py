@@ -1,0 +1,1 @@
+"""The optimisers that the training loop can use."""

@@ -1,0 +1,1 @@
+"""A config goes in, and jobs come out. Nothing here needs torch."""

@@ -1,0 +1,171 @@
+"""What walls add to an experiment: free runs, and the profiles that they are held against."""
+
+from ncl.config.channel import DNS, FILTERED_DNS, Averaging, GivenProfiles, Statistics
+from ncl.config.fields import suggestion
+from ncl.config.training import Posterior
+from ncl.data.published_profiles import read_profiles
+from ncl.errors import InputError
+from ncl.jobs.common import FreeRuns, Profiles, Shape, SpinUp
+from ncl.jobs.training import ProfileTarget
+from ncl.planning.cases import Case
+from ncl.planning.flows import check_start, expected_flow, named_start, physics_of
+from ncl.planning.sources import MOST_SNAPSHOTS, Imported, whole_intervals
+from ncl.planning.splits import Splits, split_of
+
+# Dean's correlation is good to a few percent. Beyond this factor, profiles are another flow's.
+_SAME_FLOW = 1.25
+_FOR_SNAPSHOTS = (
+    *("loss", "noise", "initial_unroll", "max_stride", "segments"),
+    *("energy_weight", "enstrophy_weight", "spectrum_weight"),
+)
+
+
+class Channels:
+    def __init__(self, splits: Splits) -> None:
+        self.splits, self.config = splits, splits.config
+        evaluation = self.config.evaluation
+        averaging = evaluation.statistics.model_dump(exclude={"until"}, exclude_none=True)
+        for key, is_stated in (("profiles", evaluation.profiles), ("statistics", averaging)):
+            if is_stated and not splits.channels:
+                raise InputError(f"evaluation.{key}: only a flow with walls has profiles.")
+        for model in self.config.models:
+            if splits.channels and model.name.lower() in (DNS, FILTERED_DNS):
+                raise InputError(f"models: the name '{model.name}' is reserved. Choose another.")
+        # By flow and name.
+        self.given = self._read_given()
+
+    def _read_given(self) -> dict[str, dict[str, Profiles]]:
+        flows, groups = self.splits.test_flows, dict[tuple[str, str], list[GivenProfiles]]()
+        for index, table in enumerate(self.config.evaluation.profiles):
+            key = f"evaluation.profiles[{index}]"
+            if table.flow not in flows:
+                raise InputError(f"{key}.flow: {suggestion(table.flow, flows)}")
+            if table.flow not in self.splits.channels:
+                raise InputError(f"{key}.flow: only a flow with walls has profiles.")
+            if table.name.lower() in (DNS, FILTERED_DNS):
+                raise InputError(f"{key}: the name '{table.name}' is reserved. Choose another.")
+            groups.setdefault((table.flow, table.name), []).append(table)
+        given: dict[str, dict[str, Profiles]] = {}
+        for (flow, name), tables in groups.items():
+            try:
+                given.setdefault(flow, {})[name] = read_profiles(tables)
+            except InputError as error:
+                raise InputError(f"evaluation.profiles '{name}': {error}") from None
+        return given
+
+    def _spin_up(self, split: str, shape: Shape) -> SpinUp | None:
+        if self.splits.has_data(split):
+            return None
+        flow, dns = self.splits.flows[split]
+        check_start(flow)
+        if flow.initial.kind in ("random", "snapshot"):
+            raise InputError("flow.initial: a snapshot starts a DNS, and dns.scheme is none.")
+        physics = physics_of(flow, shape, "les.resolutions")
+        return SpinUp(
+            physics=physics,
+            initial=named_start(flow, physics),
+            seed=self.config.seed,
+            **dns.model_dump(include={"burn_in", "cfl"}),
+        )
+
+    def _runs(
+        self, split: str, spin_up: SpinUp | None, count: int, own: Averaging, key: str
+    ) -> FreeRuns:
+        """What `own` leaves open follows the evaluation, and then the DNS or the data."""
+        if split in self.splits.flows:
+            dns = self.splits.flows[split][1]
+            interval, times = dns.save_interval, {"burn_in": dns.burn_in, "duration": dns.duration}
+        else:
+            interval = max(source.interval for source in self.splits.sources[split])
+            times = {"burn_in": 0, "duration": interval * self.splits.intervals(split)}
+        for section in (self.config.evaluation.statistics, own):
+            times |= section.model_dump(exclude_none=True, include={*times})
+        until = (own.until or 0) if isinstance(own, Statistics) else 0
+        burn_in, samples = (whole_intervals(times[n], interval) for n in ("burn_in", "duration"))
+        total = max(burn_in + samples, whole_intervals(until, interval))
+        if not (samples and total < MOST_SNAPSHOTS):
+            raise InputError(
+                f"{key}: a free run must average over at least one interval of {interval:g}, and "
+                f"last for fewer than {MOST_SNAPSHOTS:,}. Change its duration."
+            )
+        return FreeRuns(
+            spin_up=spin_up,
+            count=count,
+            interval=interval,
+            burn_in=burn_in,
+            samples=samples,
+            total=total,
+        )
+
+    def test_runs(self, flow: str, shape: Shape) -> FreeRuns | None:
+        if flow not in self.splits.channels:
+            return None
+        split = split_of("test", flow)
+        count = len(self.splits.sources[split]) or self.splits.flows[split][1].trajectories.test
+        own, spin_up = self.config.evaluation.statistics, self._spin_up(split, shape)
+        return self._runs(split, spin_up, count, own, "evaluation.statistics")
+
+    def _of_the_data(self, train: str) -> list[str]:
+        trained_on = self.splits.sources[train]
+        whole = all(source.is_unfiltered for source in trained_on)
+        return [*[DNS] * whole, FILTERED_DNS] if trained_on else []
+
+    def _check_reachable(
+        self, name: str, given: Profiles, train: str, shape: Shape, key: str
+    ) -> None:
+        first = next(iter(self.splits.sources[train]), None)
+        physics = (
+            first.header.physics
+            if isinstance(first, Imported)
+            else physics_of(self.splits.flows[train][0], shape, "les.resolutions")
+        )
+        expected = expected_flow(physics)
+        if expected and not 1 / _SAME_FLOW < expected[1] / given.friction_reynolds < _SAME_FLOW:
+            raise InputError(
+                f"{key}.target: '{name}' has a friction Reynolds number of "
+                f"{given.friction_reynolds:.4g}, and this flow one of about {expected[1]:.3g}. "
+                "Change flow.reynolds or flow.forcing."
+            )
+
+    def target(self, training: Posterior, case: Case, key: str, role: str) -> ProfileTarget:
+        """`role` is that of the trajectories from which the free runs start."""
+        matching, given = training.statistics, self.given.get(case.flow, {})
+        assert matching
+        key = f"{key}.posterior.statistics"
+        train, split = split_of("train", case.flow), split_of(role, case.flow)
+        if self.splits.has_data(train):
+            for needed in (train, split):
+                self.splits.intervals(needed)
+        choices = [*given, *self._of_the_data(train)]
+        if not choices:
+            raise InputError(
+                f"{key}: without a DNS there is nothing to train or fit on. "
+                "Give evaluation.profiles."
+            )
+        name = matching.target or choices[0]
+        if name not in choices:
+            raise InputError(f"{key}.target: no profiles are '{name}'. {suggestion(name, choices)}")
+        if name in given:
+            self._check_reachable(name, given[name], train, case.shape, key)
+        spin_up = self._spin_up(split, case.shape)
+        return ProfileTarget(
+            name=name,
+            given=given.get(name),
+            friction_weight=matching.friction_weight,
+            runs=self._runs(split, spin_up, training.validation_windows, matching, key),
+        )
+
+
+def check_for_profiles(training: Posterior, key: str, has_snapshots: bool) -> None:
+    """Refuses what training on profiles would have to ignore, unless another case uses it."""
+    if training.optimizer == "lbfgs":
+        raise InputError(
+            f"{key}.posterior.optimizer: lbfgs needs one fixed batch, and training on profiles has "
+            "none. Use adam, adamw or muon."
+        )
+    for name in _FOR_SNAPSHOTS:
+        if not has_snapshots and getattr(training, name) != Posterior.model_fields[name].default:
+            raise InputError(
+                f"{key}.posterior.{name}: this trains on profiles, and that setting is for "
+                "snapshots. Remove it."
+            )

@@ -1,0 +1,194 @@
+"""What a DNS keeps: filtered snapshots, and a few measures of the whole field."""
+
+import logging
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncl.data.snapshots import spread
+from ncl.evaluation import channel
+from ncl.evaluation.turbulence import tail_share
+from ncl.jobs.dns import Simulate
+from ncl.kernels.graphs import Graphed, Readback
+from ncl.runtime.context import Context
+from ncl.runtime.ladder_starts import LadderStarts
+from ncl.runtime.own_parts import coarsening
+from ncl.solver import diagnostics
+from ncl.solver.equations import NavierStokes
+from ncl.solver.profiles import plane_moments
+from ncl.solver.schemes import Scheme
+from ncl.store.checkpoint import State
+from ncl.store.layout import shape_label
+from ncl.store.trajectory import TrajectoryWriter
+
+log = logging.getLogger(__name__)
+SPECTRUM_SAMPLES, _BUDGET_SAMPLES = 16, 201
+# A resolved DNS has less than this share of its dissipation in its last octave of wavenumbers.
+# A spectral one in 3D is held to the usual k_max eta of about 1, which leaves more there.
+_LARGEST_TAIL, _LARGEST_SPECTRAL_3D_TAIL = 0.05, 0.25
+_VARIABLES = ("u", "tendency")
+_SNAPSHOTS_IN_FLIGHT = 4
+
+
+class Recorder:
+    """Filters snapshots on the device, and writes them from another thread."""
+
+    def __init__(
+        self, context: Context[Simulate], flow: NavierStokes, stepper: Scheme, resumed: State | None
+    ) -> None:
+        settings, saved = context.settings, resumed.arrays if resumed else {}
+        grid = self.grid = flow.grid
+        self.context, self.flow, self.stepper = context, flow, stepper
+        self.times = np.arange(settings.snapshots) * settings.save_interval
+        self.count = resumed.values["snapshots"] if resumed else 0
+        self.energy = saved.get("energy", np.zeros(len(self.times))).copy()
+        self.spectra, self.budget = (list(saved.get(name, [])) for name in ("spectra", "budget"))
+        rows = (2 * grid.dimension + 1, grid.shape[1] * grid.walls)
+        self.moments = saved.get("moments", np.zeros((len(self.times), *rows))).copy()
+        self.spectrum_samples, self.budget_samples = (
+            spread(np.arange(len(self.times)), n) for n in (SPECTRUM_SAMPLES, _BUDGET_SAMPLES)
+        )
+        self.targets = {"dns.zarr": ("face", settings.store_shape)}
+        # The user's own come last, as `_filter` gives them.
+        for kind, shape in sorted(
+            settings.extra_filters, key=lambda e: e[0] in settings.own_filters
+        ):
+            self.targets[f"{kind}_{shape_label(shape)}.zarr"] = (kind, shape)
+        self._built_in = [t for t in self.targets.values() if t[0] not in settings.own_filters]
+        self._own = [
+            coarsening(kind, settings.own_filters[kind], grid, shape)
+            for kind, shape in self.targets.values()
+            if kind in settings.own_filters
+        ]
+        self.writers = [
+            TrajectoryWriter(
+                context.output / name, self.times, shape, settings.precision, _VARIABLES, self.count
+            )
+            for name, (_, shape) in self.targets.items()
+        ]
+        self._starts = LadderStarts(context, self.times, resumed)
+        # A graph would keep its scratch memory, which a large grid cannot spare and does not need.
+        self._filtered = Graphed(self._filter, stepper.state.device, enabled=grid.cells <= 2**24)
+        self._thread = ThreadPoolExecutor(1)
+        self._queued: deque[Future[None]] = deque()
+
+    def _filter(self) -> list[Tensor]:
+        stepper = self.stepper
+        filtered = stepper.filtered(self._built_in)
+        filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
+        moments = [plane_moments(stepper.u, self.grid)] if self.grid.walls else []
+        return [stepper.energy(), *filtered, *moments]
+
+    def _measure_budget(self) -> Tensor:
+        """Convection conserves energy, so the power is what the dissipation does not explain."""
+        dissipation = self.stepper.dissipation()
+        growth = diagnostics.inner(self.stepper.u, self.stepper.tendency(), self.grid)
+        return torch.cat([dissipation, growth + dissipation])
+
+    def record(self) -> None:
+        parts, spectrum, budget = [Readback(tensor) for tensor in self._filtered()], None, None
+        if self.count in self.spectrum_samples:
+            spectrum = Readback(diagnostics.spectrum(self.stepper.u, self.grid)[1])
+        if self.count in self.budget_samples:
+            budget = Readback(self._measure_budget())
+        self._starts.record(self.count, self.stepper)
+        self._queued.append(self._thread.submit(self._write, self.count, parts, spectrum, budget))
+        self.count += 1
+        self._drain(leave=_SNAPSHOTS_IN_FLIGHT)
+
+    def _write(
+        self, index: int, parts: list[Readback], spectrum: Readback | None, budget: Readback | None
+    ) -> None:
+        energy, *fields = (part.get().numpy() for part in parts)
+        self.energy[index] = energy.item()
+        if self.grid.walls:
+            self.moments[index] = fields.pop()[0]
+        if spectrum is not None:
+            self.spectra.append(spectrum.get()[0].double().numpy())
+        if budget is not None:
+            self.budget.append([self.times[index], *budget.get().tolist()])
+        for writer, pair in zip(self.writers, fields, strict=True):
+            writer.append(dict(zip(_VARIABLES, pair, strict=True)))
+
+    def _drain(self, leave: int) -> None:
+        while len(self._queued) > leave:
+            self._queued.popleft().result()
+
+    def flush(self) -> dict[str, np.ndarray]:
+        """Put every snapshot so far on disk, and return what else a checkpoint needs."""
+        self._drain(leave=0)
+        for writer in self.writers:
+            writer.flush()
+        samples = {"spectra": np.array(self.spectra), "budget": np.array(self.budget)}
+        return {"energy": self.energy, **samples, **self._starts.flush()} | (
+            {"moments": self.moments} if self.grid.walls else {}
+        )
+
+    def _channel(self) -> dict[str, Any]:
+        """Shells mix the unlike directions of a channel, so its cells are judged in wall units."""
+        found = channel.statistics(channel.stacked([self.moments]), self.flow, self.times[-1])
+        name = f"The DNS at {shape_label(self.grid.shape)}"
+        warnings = [f"{name} {found['doubt']}"] if found["doubt"] else []
+        coarse = channel.coarse_cells(self.grid, found["friction_reynolds"])
+        if coarse and found["state"] != "laminar":
+            warnings.append(
+                f"{name} is under-resolved: in wall units, its cells measure {', '.join(coarse)}. "
+                "Raise dns.resolution, or lower flow.reynolds."
+            )
+        for warning in warnings:
+            log.warning("%s", warning)
+        return {"dns_faces": self.grid.faces, "warnings": warnings}
+
+    def _resolution(self) -> dict[str, Any]:
+        shell, limit = self.stepper.highest_full_shell, _LARGEST_TAIL
+        if (self.context.settings.scheme, self.grid.dimension) == ("spectral", 3):
+            limit = _LARGEST_SPECTRAL_3D_TAIL
+        tail, warnings = tail_share(np.mean(self.spectra, 0), shell), []
+        if tail > limit:
+            warnings.append(
+                f"The DNS at {shape_label(self.grid.shape)} is under-resolved: over "
+                f"{limit:.0%} of its dissipation lies in the last octave of wavenumbers. "
+                "Raise dns.resolution, or lower flow.reynolds."
+            )
+            log.warning("%s (Measured: %.0f%%.)", warnings[0], 100 * tail)
+        return {
+            "dns_highest_shell": shell,
+            "dissipation_in_last_octave": tail,
+            "warnings": warnings,
+        }
+
+    def finish(self) -> None:
+        self.flush()
+        self._thread.shutdown()
+        self._starts.finish()
+        settings = self.context.settings
+        resolution = self._channel() if self.grid.walls else self._resolution()
+        for writer, (name, (kind, shape)) in zip(self.writers, self.targets.items(), strict=True):
+            writer.add("dns_energy", self.energy, ["time"])
+            if self.grid.walls:
+                writer.add("dns_moments", self.moments, ["time", "moment", "dns_y"])
+            writer.add("dns_spectrum", np.mean(self.spectra, 0), ["wavenumber"])
+            writer.add("spectrum_time", self.times[self.spectrum_samples], ["spectrum_time"])
+            writer.add("dns_spectra", np.array(self.spectra), ["spectrum_time", "wavenumber"])
+            columns = zip(
+                ("budget_time", "dns_dissipation", "dns_power"),
+                np.transpose(self.budget),
+                strict=True,
+            )
+            for variable, values in columns:
+                writer.add(variable, values, ["budget_time"])
+            writer.finish(
+                {
+                    **settings.physics.on_grid(shape).attributes(),
+                    **resolution,
+                    "filter": settings.stored_filter if name == "dns.zarr" else kind,
+                    "dns_shape": settings.physics.shape,
+                    "dns_scheme": settings.scheme,
+                    "fingerprint": f"{self.context.job.key}/{name}",
+                    "provenance": self.context.provenance(),
+                }
+            )

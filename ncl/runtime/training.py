@@ -1,0 +1,108 @@
+"""What both training stages share: the start, the loop's surroundings and the saved model."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ncl.closures.building import build_closure
+from ncl.closures.weights import load_closure, save_closure
+from ncl.config.identity import identity
+from ncl.config.physics import Physics
+from ncl.data.snapshots import Prefetched
+from ncl.flows.building import build_flow
+from ncl.jobs.evaluation import Evaluate
+from ncl.jobs.settings import CoarseRun, spin_up_of
+from ncl.jobs.training import Learn, Train, TrainPrior
+from ncl.learning.loop import History, Loop
+from ncl.learning.mixing import Task, tie, together
+from ncl.runtime.context import Context, Progress
+from ncl.solver.equations import NavierStokes
+from ncl.store.files import write_json
+
+log = logging.getLogger(__name__)
+
+
+def physics_of(context: Context[CoarseRun], role: str) -> Physics:
+    spin_up = spin_up_of(context.settings)
+    return spin_up.physics if spin_up else context.header(role).physics
+
+
+def flow_of(context: Context[CoarseRun], role: str) -> NavierStokes:
+    return build_flow(physics_of(context, role))
+
+
+def starting_closure(
+    context: Context[Train | Evaluate], flow: NavierStokes, device: torch.device
+) -> nn.Module:
+    """The model that this job was given, or a new one from its recipe and seed."""
+    settings, given = context.settings, context.job.input_folders("model")
+    torch.manual_seed(settings.seed if isinstance(settings, Learn) else 0)
+    dtype = getattr(torch, settings.precision)
+    if given:
+        precision = settings.recipe.network_precision if settings.recipe else None
+        return load_closure(given[0], flow, network_precision=precision).to(device, dtype)
+    assert settings.recipe
+    return build_closure(settings.recipe, flow).to(device, dtype)
+
+
+def cases(context: Context[Any]) -> list[Context[Any]]:
+    """For each flow and grid, the context of a training on that one alone."""
+    return [
+        replace(context, settings=settings, job=context.job.model_copy(update={"inputs": inputs}))
+        for settings, inputs in context.settings.cases(context.job.inputs)
+    ]
+
+
+def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list[nn.Module]:
+    """A closure for each case, all with the weights of the first."""
+    first, *others = (starting_closure(case, flow_of(case, "train"), device) for case in cases)
+    return [first, *(tie(closure, first) for closure in others)]
+
+
+def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
+    settings, stamps = context.settings.training, []
+    model, loss, batches, validate, carried = together(tasks)
+
+    def report(iteration: int, value: float) -> None:
+        stamps.append(time.perf_counter())
+        progress(iteration, f"loss {value:.4g}, validation {loop.history.validation[-1][1]:.4g}")
+
+    with Progress(context, settings.iterations) as progress:
+        loop = Loop(model, loss, settings, True, validate, report, carried)
+        history = loop.run(Prefetched(batches) if streamed else batches, context.checkpoints)
+    # The first half holds the compilation.
+    if len(later := stamps[len(stamps) // 2 :]) > 1:
+        pace = 1e3 * (later[-1] - later[0]) / (len(later) - 1)
+        log.info("%.4g ms an iteration with validation; CUDA graph: %s.", pace, history.cuda_graph)
+    if history.skipped:
+        log.warning("%d updates were skipped: %s", history.skipped, loop.objective.failure)
+    context.facts["cuda_graph"] = history.cuda_graph
+    return history
+
+
+def save(context: Context[Train], closure: nn.Module, history: History, **extra: Any) -> None:
+    settings, first = context.settings, cases(context)[0]
+    has_data = not spin_up_of(first.settings)
+    scores = dict(history.validation)
+    error = scores[history.best_iteration] if history.losses else min(scores.values())
+    if math.isfinite(error):
+        log.info("Kept weights with a validation error of %.4g.", error)
+    details = {
+        "physics": identity(physics_of(first, "train")),
+        "filter": first.header("train").attributes["filter"] if has_data else "none",
+        "stage": context.job.stage,
+        "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,
+        "precision": settings.precision,
+        "seed": settings.seed if isinstance(settings, Learn) else None,
+        "validation_error": error,
+        "key": context.job.key,
+    }
+    save_closure(context.output, closure, settings.recipe, details)
+    curves = {key: value for key, value in asdict(history).items() if key != "cuda_graph"}
+    write_json(context.output / "history.json", {**curves, **extra})
