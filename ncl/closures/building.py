@@ -40,6 +40,14 @@ def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None
     return kind(flow, **recipe.options)
 
 
+def check_flow(flow: object) -> None:
+    if not isinstance(flow, NavierStokes):
+        raise InputError(
+            f"a closure is built on a flow, such as NavierStokes(grid, 1e-3), "
+            f"not on a {type(flow).__name__}"
+        )
+
+
 def make_closure(
     name: str,
     flow: NavierStokes,
@@ -48,6 +56,7 @@ def make_closure(
     **options: Any,
 ) -> nn.Module:
     """A built-in closure, or `file.py:Class`, with the options that a config would give it."""
+    check_flow(flow)
     stated = {"closure": name, "options": options, "network_precision": network_precision}
     model = validate(Model, {"name": "model", **stated})
     return build_closure(describe_closure(model, flow.grid.dimension, "make_closure"), flow)

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import nn
 
-from ncl.closures.building import build_closure
+from ncl.closures.building import build_closure, check_flow
 from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.physics import Physics
 from ncl.errors import InputError
@@ -60,6 +60,7 @@ def load_closure(
     """
     file, description = weights_file(path), read_description(path)
     flow = flow or build_flow(Physics(**description["physics"]))
+    check_flow(flow)
     state = load_file(file)
     chosen = {"network_precision": network_precision} if network_precision else {}
     recipe = reading_copies(recipe_of(description | chosen), file.parent / _DATA)

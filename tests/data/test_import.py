@@ -308,5 +308,5 @@ def test_time_ranges_of_one_trajectory_train_with_or_without_a_target(kind, here
     test = Trajectory(output(experiment, "filter", "8x6_face_test") / "data.zarr")
     assert test.times == pytest.approx(TIMES[5:])
     metrics = result(experiment, "evaluate", "cnn_posterior", "metrics")
-    assert ("prior_error" in metrics) == (kind == "none")
+    assert (metrics["prior_error"] is not None) == (kind == "none")
     assert 0 < metrics["error_mean"] < 1

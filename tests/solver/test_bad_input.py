@@ -121,6 +121,10 @@ REFUSED = {
     "viscosity must": [
         *(lambda v=v: ncl.NavierStokes(PLANE, v) for v in (math.nan, -1, "1e-3", torch.ones(10))),
     ],
+    "built on a flow, .* not on a Grid": [
+        lambda: ncl.make_closure("cnn", PLANE),
+        lambda: ncl.load_pretrained("stress_2d", PLANE),
+    ],
     "grid must be a Grid": [
         lambda: ncl.NavierStokes((8, 8), 0.1),
         lambda: ncl.random_field((8, 8)),
