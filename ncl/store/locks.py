@@ -30,6 +30,7 @@ from ncl.store.files import rename
 LEASE_SECONDS = 60.0
 _BEATS_PER_LEASE = 12
 _POLL_SECONDS = 0.2
+_TRIES = 5
 
 
 @cache
@@ -118,7 +119,7 @@ class Lock:
             self._file.parent.rmdir()
 
 
-def _win(bid: Path, path: Path, now: float) -> bool:
+def _win(bid: Path, path: Path, now: float, tries: int = _TRIES) -> bool:
     """Renames the bid to the lock, unless that has a living holder."""
     try:
         for file in _holders(path):
@@ -130,8 +131,13 @@ def _win(bid: Path, path: Path, now: float) -> bool:
         rename(bid, path)
     except OSError as error:
         # Windows denies access to a folder that is in the way.
-        is_in_the_way = isinstance(error, PermissionError) and holder(path)
-        if is_in_the_way or error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY):
+        is_denied = isinstance(error, PermissionError)
+        if is_denied and holder(path):
+            return False
+        if is_denied and tries > 1:
+            # The holder that was in the way may have left since.
+            return _win(bid, path, now, tries - 1)
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY):
             return False
         raise
     return True

@@ -189,6 +189,26 @@ def test_a_lock_has_one_holder_where_open_files_block_a_rename(windows, here):
     test_a_lock_has_one_holder_among_many_bidders(None, here)
 
 
+@pytest.mark.parametrize("denials", [1, 4, 100])
+def test_a_bid_outlasts_holders_that_come_and_go_but_not_a_lasting_denial(
+    denials, here, monkeypatch
+):
+    left = iter(range(denials))
+
+    def rename(source, target):
+        if next(left, None) is not None:
+            raise PermissionError("denied")
+        os.rename(source, target)
+
+    monkeypatch.setattr(locks, "rename", rename)
+    if denials == 100:
+        with pytest.raises(PermissionError, match="denied"):
+            locks.acquire(here / "holder")
+    else:
+        with locks.acquire(here / "holder"):
+            assert locks.holder(here / "holder")
+
+
 def test_a_result_that_someone_reads_is_replaced_and_a_blocked_draft_is_kept(windows, here):
     old = Artifact(here / "results", "dns/a")
     draft(old, b"old")
