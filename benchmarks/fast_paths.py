@@ -33,7 +33,6 @@ SWITCHES = {
     "convolutions": patch("ncl.kernels.layers.convolution.is_fusable", lambda *_: False),
     "bilinear": patch("ncl.kernels.layers.bilinear.is_fusable", lambda *_: False),
     "dense_poisson": patch("ncl.kernels.poisson.dense.solve", lambda *_: None),
-    "branches": patch("ncl.kernels.branches.Branches.aside", lambda *_: nullcontext()),
 }
 _PUBLISHED = Posterior(iterations=1000, windows=5, unroll=10, substeps=5)
 _DEFAULT = Posterior(iterations=1000, windows=5, unroll=5, substeps=1)

@@ -67,15 +67,21 @@ def slopes(loss, tensors, step=1e-6):
     return exact, (values[0] - values[1]) / (2 * step)
 
 
-def triton_source(kernel, constants, integers=(), halves=()):
+def triton_source(kernel, constants, integers=(), halves=(), tuples=()):
     """A kernel to compile without a GPU. Its other arguments are aligned arrays of float32,
-    or of bfloat16 if they are among `halves`.
+    or of bfloat16 if they are among `halves`. Those among `tuples` are pairs of arrays.
     """
     from triton.compiler import ASTSource
 
     kinds = dict.fromkeys(constants, "constexpr") | dict.fromkeys(integers, "i32")
     known = dict.fromkeys(halves, "*bf16") | kinds
     signature = {name: known.get(name, "*fp32") for name in kernel.arg_names}
-    arrays = [index for index, name in enumerate(kernel.arg_names) if name not in kinds]
-    aligned = {(index,): [["tt.divisibility", 16]] for index in arrays}
+    signature |= {name: (signature[name],) * 2 for name in tuples}
+    arrays = [
+        (index, *within)
+        for index, name in enumerate(kernel.arg_names)
+        for within in ([(0,), (1,)] if name in tuples else [()])
+        if name not in kinds
+    ]
+    aligned = {place: [["tt.divisibility", 16]] for place in arrays}
     return ASTSource(kernel, signature, constants, aligned)

@@ -69,8 +69,8 @@ class Graphed(Generic[Result]):
     def _capture(self, inputs: tuple[Tensor, ...]) -> torch.cuda.CUDAGraph:
         self._inputs = [tensor.clone() for tensor in inputs]
         graph = torch.cuda.CUDAGraph()
-        # Urgent, so that the graph's `Branches` only fill the room that its main line leaves.
-        stream = torch.cuda.Stream(priority=-1)
+        # torch's own stream for captures would lie on the card of the first one.
+        stream = torch.cuda.Stream()
         # Thread-local, so that threads which read or write data may go on meanwhile.
         capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
         with _garbage_kept(), capture:

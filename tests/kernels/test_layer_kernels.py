@@ -90,6 +90,29 @@ def test_gradients_of_shared_weights_match(enough, device, monkeypatch):
     assert distance(repeated(*(t.requires_grad_() for t in inputs)), truth) < 1e-5
 
 
+@pytest.mark.parametrize("splits", [1, 2, 5], ids=["one split", "too few", "a spare one"])
+def test_uses_of_unequal_batches_share_out_any_number_of_splits(splits, device, monkeypatch):
+    launch = launcher("convolution", torch.ones(1, device=device))
+    monkeypatch.setattr("ncl.kernels.layers.weight_sums._MOST_USES", 3)
+    if launch.__name__.endswith("launch"):
+        monkeypatch.setattr(launch, "gradient_splits", lambda *_: splits)
+
+    def network(x, weight):
+        return kernels.convolve(x, [Layer(weight)])
+
+    def gradients(x, *tensors):
+        weights = [torch.nn.Parameter(tensor) for tensor in tensors]
+        with kernels.shared_weights():
+            uses = [network(k * x[: 1 + (k < 5)], *weights) for k in range(1, 7)]
+        loss = sum(use.sin().sum() for use in uses)
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, weights)])
+
+    inputs = stack_inputs((9, 6), (4, 5), (3,), device)
+    with kernels.reference_path():
+        truth = gradients(*(tensor.cpu().double() for tensor in inputs))
+    assert distance(gradients(*inputs), truth) < 1e-5
+
+
 def gated(x, lift, first, bias, second):
     layers = [Layer(lift, None, "tanh"), Layer(first, bias, "gated"), Layer(second, None, "gated")]
     return kernels.convolve(x, layers)

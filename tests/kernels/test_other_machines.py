@@ -87,7 +87,9 @@ def launches_on(card, size, monkeypatch, gated=False, dtype=torch.float32, chann
         layer = kernels.Layer(weight, x.new_empty(len(weight)), "gated" if gated else "tanh")
         y, pair = launch.forward(x, layer, gated)
         pushed, _ = launch.backward(x, pair, weight, y, "identity")
-        launch.sum_products(x, pushed, layer, torch.empty(4, 2 * weight.numel()), False)
+        launch.sum_products(
+            [x, x], [pushed, pushed], layer, torch.empty(4, 2 * weight.numel()), False
+        )
     return found
 
 
@@ -139,9 +141,11 @@ def test_convolutions_compile_for_other_cards_and_fit_them(
     *target, _, kilobytes = CARDS[card]
     for kernel, given in launches:
         options = {name: given.pop(name) for name in ("num_warps", "num_stages") if name in given}
+        tuples = {name: value[0] for name, value in given.items() if isinstance(value, tuple)}
+        given.update(tuples)
         sizes = {name: value for name, value in given.items() if not torch.is_tensor(value)}
         halves = [name for name in given.keys() - sizes if given[name].itemsize == 2]
-        source = triton_source(kernel, sizes, halves=halves)
+        source = triton_source(kernel, sizes, halves=halves, tuples=tuples)
         compiled = triton.compile(source, target=GPUTarget(*target), options=options)
         assert compiled.metadata.shared <= 1024 * kilobytes
 

@@ -217,13 +217,13 @@ logging.basicConfig(stream=sys.stdout, format="%(message)s")
 tempfile.tempdir = sys.argv[1]
 cards = {index: hardware._card(index, None) for index in hardware.usable_gpus("cuda:0")}
 print(gpus.used_memory(0), flush=True)
-seats.claim(cards, 2, 10e9)
+gpu_sharing.claim(cards, 2, 10e9)
 for index in range(torch.cuda.device_count()):
     flags, is_active = ctypes.c_uint(), ctypes.c_int()
     state = ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState
     assert state(index, ctypes.byref(flags), ctypes.byref(is_active)) == 0
     assert not is_active.value, f"a context was made on card {index}"
-print("Seated with", seats.taken(), flush=True)
+print("Seated with", gpu_sharing.taken(), flush=True)
 """
 
 

@@ -15,7 +15,14 @@ from torch.nn import functional
 
 from ncl.kernels.compiler import c_backend
 from ncl.kernels.constants import constant
-from ncl.kernels.layers.layer import ACTIVATIONS, GATE_EPSILON, GATE_GAIN, Layer, gradient_places
+from ncl.kernels.layers.layer import (
+    ACTIVATIONS,
+    GATE_EPSILON,
+    GATE_GAIN,
+    WIDE,
+    Layer,
+    gradient_places,
+)
 
 # Fields that wait for more would leave the cache.
 ENOUGH_PIXELS = 2**12
@@ -163,8 +170,19 @@ def gradient_splits(pixels: int, parameters: int) -> int:
     return 1
 
 
-def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, adds: bool) -> Tensor:
-    """Write or add the layer's gradients, as the GPU's kernel does. It works on any device."""
+def _joined(fields: Sequence[Tensor]) -> Tensor:
+    if len(fields) == 1:
+        return fields[0]
+    # In the order of their memory, which torch copies fastest.
+    last = -1 if fields[0].shape[1] >= WIDE else 1
+    return torch.cat([field.movedim(1, last) for field in fields]).movedim(last, 1)
+
+
+def sum_products(
+    inputs: Sequence[Tensor], gradients: Sequence[Tensor], layer: Layer, partial: Tensor, adds: bool
+) -> Tensor:
+    """Writes or adds the layer's gradients, as the GPU's kernel does. It works on any device."""
+    x, gradient = _joined(inputs), _joined(gradients)
     weight, is_biased = layer.weight, layer.bias is not None
     ones, zeros = ([n] * (x.ndim - 2) for n in (1, 0))
     gradient = _channels_last(gradient) if _slabs(x) == 1 else _in_members(gradient, _slabs(x))

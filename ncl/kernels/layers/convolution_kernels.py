@@ -290,39 +290,55 @@ def gate_gradient(
     tl.store(out + double + CHANNELS, scale * (pull - along * q), mask=inside)
 
 
+@triton.jit
+def _chosen(fields, index):
+    field = fields[0]
+    for other in tl.static_range(1, len(fields)):
+        field = tl.where(index == other, fields[other], field)
+    return field
+
+
 @triton.jit(do_not_specialize=["adds"])
 def weight_gradient(
-    x, gradient, partial, stride, adds, BIASED: tl.constexpr,
+    inputs, gradients, partial, stride, adds, BIASED: tl.constexpr,
     pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr, BLOCK_DEPTH: tl.constexpr, BLOCK_OTHERS: tl.constexpr,
 ):  # fmt: skip
-    """The products over a share of the pixels, which it writes to `partial`, or `adds` to it.
+    """Sums the products over a share of the pixels, and writes or `adds` them to `partial`.
 
-    The gradient is shifted along the second-last axis and `x` along the others, which takes far
-    fewer loads than shifting one of them along all.
+    `inputs` and `gradients` hold a field for each use of the layer, so that none need be copied.
+    The splits form teams, which share out the uses, and a team's members share out the pixels.
+
+    The gradient is shifted along the second-last axis and the input along the others, which takes
+    far fewer loads than shifting one of them along all.
     """
     depth = tl.program_id(0) * BLOCK_DEPTH + tl.arange(0, BLOCK_DEPTH)
     column = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
-    split = tl.program_id(2).to(tl.int64 if HUGE else tl.int32)
-    turns = tl.cdiv(pixels, tl.num_programs(2) * BLOCK_PIXELS)
+    split, teams = tl.program_id(2), tl.minimum(len(inputs), tl.num_programs(2))
+    members = tl.num_programs(2) // teams
+    first_use = tl.where(split < teams * members, split // members, len(inputs))
+    member = (split % members).to(tl.int64 if HUGE else tl.int32)
+    turns = tl.cdiv(pixels, members * BLOCK_PIXELS)
     deepest: tl.constexpr = PLANES * WIDTH * CHANNELS
     place = partial + split.to(tl.int64) * stride + (depth[:, None] * (WIDTH * OTHERS) + column)
     valid = (depth < deepest + BIASED)[:, None] & (column < WIDTH * OTHERS)[None, :]
     total = tl.load(place, mask=valid & (adds != 0), other=0.0)
-    for turn in range(turns):
-        pixel = (split * turns + turn) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
-        wanted = pixel < pixels
-        patches = _patches(
-            x, pixel, wanted, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
-        )
-        if BIASED:
-            # One more row of depth, all ones, sums the gradient in the same product.
-            ones = tl.full(patches.shape, 1, patches.dtype)
-            patches = tl.where((depth == deepest)[None, :], ones, patches)
-        pushes = _patches(
-            gradient, pixel, wanted, column, N0, N1, N2, 1, WIDTH, 1, OTHERS, WIDE, True
-        )
-        total = tl.dot(tl.trans(patches), pushes, total, input_precision=PRECISION)
+    for use in range(first_use, len(inputs), teams):
+        x, gradient = _chosen(inputs, use), _chosen(gradients, use)
+        for turn in range(turns):
+            pixel = (member * turns + turn) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
+            wanted = pixel < pixels
+            patches = _patches(
+                x, pixel, wanted, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
+            )
+            if BIASED:
+                # One more row of depth, all ones, sums the gradient in the same product.
+                ones = tl.full(patches.shape, 1, patches.dtype)
+                patches = tl.where((depth == deepest)[None, :], ones, patches)
+            pushes = _patches(
+                gradient, pixel, wanted, column, N0, N1, N2, 1, WIDTH, 1, OTHERS, WIDE, True
+            )
+            total = tl.dot(tl.trans(patches), pushes, total, input_precision=PRECISION)
     tl.store(place, total, mask=valid)

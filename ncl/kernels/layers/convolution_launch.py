@@ -189,9 +189,11 @@ def _through_gate(gradient: Tensor, pair: Tensor) -> Tensor:
     return out
 
 
-def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, adds: bool) -> Tensor:
-    """Write or add partial sums of the layer's gradients, laid out as `weight_sums` expects."""
-    weight, biased = layer.weight, layer.bias is not None
+def sum_products(
+    inputs: Sequence[Tensor], gradients: Sequence[Tensor], layer: Layer, partial: Tensor, adds: bool
+) -> Tensor:
+    """Writes or adds partial sums of the layer's gradients, laid out as `weight_sums` expects."""
+    x, weight, biased = inputs[0], layer.weight, layer.bias is not None
     depth, columns = weight[0, 0].numel() + biased, weight.shape[1] * len(weight)
     tile = _gradient_tile(x, depth, columns)
     geometry = {**_geometry(x, len(weight), weight, tile), "BLOCK_OTHERS": tile.columns}
@@ -199,8 +201,8 @@ def sum_products(x: Tensor, gradient: Tensor, layer: Layer, partial: Tensor, add
     with torch.cuda.device_of(x):
         # Partial sums in a fixed order, unlike atomic adds, give the same bits every time.
         weight_gradient[blocks](
-            laid_out(x), laid_out(gradient), partial, partial.stride(0), int(adds), biased,
-            **geometry,
+            tuple(map(laid_out, inputs)), tuple(map(laid_out, gradients)),
+            partial, partial.stride(0), int(adds), biased, **geometry,
         )  # fmt: skip
     return partial
 

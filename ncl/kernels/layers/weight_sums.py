@@ -1,7 +1,6 @@
 """The gradients of a stack's weights, summed over all its uses in a backward pass.
 
-Nothing in that pass waits for them, so the fields of many small uses go into one large kernel,
-which a CUDA graph runs beside the pass.
+Nothing in that pass waits for them, so the fields of many small uses go into one large kernel.
 """
 
 import math
@@ -14,26 +13,19 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ncl.kernels.branches import Branches
 from ncl.kernels.constants import constant
 from ncl.kernels.layers import convolution_cpu
 from ncl.kernels.layers.fallback import attempt, launcher
-from ncl.kernels.layers.layer import WIDE, Layer, gradient_places
+from ncl.kernels.layers.layer import Layer, gradient_places
 
 # Each layer's sums start on a multiple of this, which lets the kernel store several at once.
 _ALIGNMENT = 16
+# Each use adds two arguments to a GPU's kernel. A Hopper card has three processors for each.
+_MOST_USES = 44
 
 
 def _pixels(x: Tensor) -> int:
     return x.numel() // x.shape[1]
-
-
-def _joined(fields: Sequence[Tensor]) -> Tensor:
-    if len(fields) == 1:
-        return fields[0]
-    # In the order of their memory, which torch copies fastest.
-    last = -1 if fields[0].shape[1] >= WIDE else 1
-    return torch.cat([field.movedim(1, last) for field in fields]).movedim(last, 1)
 
 
 def _starts(layouts: Sequence[tuple[torch.Size, bool]]) -> list[int]:
@@ -54,14 +46,16 @@ class _Sums:
         self._starts = _starts(self._layouts)
         self._waiting: dict[int, list[tuple[Tensor, Tensor]]] = {}
         self._begun: set[int] = set()
-        self._branches = Branches()
 
     def add(self, index: int, x: Tensor, gradient: Tensor) -> None:
         """A layer's input, and the gradient of its convolution."""
+        if index in self._waiting and self._waiting[index][0][0].shape != x.shape:
+            self._sum(index)
         waiting = self._waiting.setdefault(index, [])
         waiting.append((x.detach(), gradient))
         # Those that wait hold on to their memory.
-        if len(waiting) * _pixels(x) >= launcher("convolution", x).ENOUGH_PIXELS:
+        is_enough = len(waiting) * _pixels(x) >= launcher("convolution", x).ENOUGH_PIXELS
+        if is_enough or len(waiting) == _MOST_USES:
             self._sum(index)
 
     def _sum(self, index: int) -> None:
@@ -72,17 +66,15 @@ class _Sums:
             self._partial = inputs[0].new_empty(splits, self._starts[-1], dtype=torch.float32)
         layer, adds = self._layers[index], index in self._begun
         partial = self._partial[:, self._starts[index] : self._starts[index + 1]]
-        with self._branches.aside(index, (partial, *inputs, *gradients)):
-            arguments = (_joined(inputs), _joined(gradients), layer, partial, adds)
-            if attempt("gradients of weights", launch.sum_products, *arguments) is None:
-                convolution_cpu.sum_products(*arguments)
+        arguments = (inputs, gradients, layer, partial, adds)
+        if attempt("gradients of weights", launch.sum_products, *arguments) is None:
+            convolution_cpu.sum_products(*arguments)
         self._begun.add(index)
 
     def totals(self) -> list[Tensor | None]:
         """Flat, for each weight and bias."""
         for index in list(self._waiting):
             self._sum(index)
-        self._branches.join()
         sums = self._partial.sum(0)[constant(_all_places, *self._layouts, like=self._partial)]
         parts = sums.to(self._layers[0].weight.dtype).split(self._sizes)
         return [part if i // 2 in self._begun else None for i, part in enumerate(parts)]

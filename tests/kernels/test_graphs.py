@@ -1,4 +1,4 @@
-"""A CUDA graph with branches gives the bits of kernels that run one at a time."""
+"""A CUDA graph gives the bits of kernels that run one at a time."""
 
 from functools import partial
 
