@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "Grid": "solver.grid",
-    "Kolmogorov": "solver.equations",
-    "PressureGradient": "solver.equations",
-    "ConstantFlux": "solver.equations",
+    "Kolmogorov": "solver.forcings",
+    "PressureGradient": "solver.forcings",
+    "ConstantFlux": "solver.forcings",
     "NavierStokes": "solver.equations",
-    "LES": "solver.equations",
+    "LES": "solver.les",
     "advance": "solver.stepping",
     "random_field": "flows.initial",
     "channel_start": "flows.channel",
@@ -66,9 +66,11 @@ if TYPE_CHECKING:
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum
-    from ncl.solver.equations import LES, ConstantFlux, Kolmogorov, NavierStokes, PressureGradient
+    from ncl.solver.equations import NavierStokes
     from ncl.solver.filters import face_average, volume_average
+    from ncl.solver.forcings import ConstantFlux, Kolmogorov, PressureGradient
     from ncl.solver.grid import Grid
+    from ncl.solver.les import LES
     from ncl.solver.stepping import advance
 
 

@@ -21,7 +21,8 @@ from ncl.evaluation.metrics import Closure
 from ncl.evaluation.references import Reference
 from ncl.evaluation.run import BlowUpWatch, run, stepped_together
 from ncl.evaluation.statistics import on_host
-from ncl.solver.equations import FORMULATIONS, Equation, NavierStokes
+from ncl.solver.equations import Equation, NavierStokes
+from ncl.solver.les import FORMULATIONS
 
 Metric: TypeAlias = Callable[[Tensor, Tensor, NavierStokes], Tensor | float]
 Results: TypeAlias = dict[str, Any]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ncl.evaluation.sampling import independent_spans
-from ncl.solver.equations import NavierStokes, PressureGradient
+from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.profiles import friction_reynolds, profiles
 
@@ -60,10 +60,10 @@ def _drift(blocks: Sequence[dict[str, np.ndarray]], flow: NavierStokes) -> str |
         error = math.hypot(*(_error(half, name) for half in halves))
         if abs(late - early) > max(_DRIFT * abs(late), _SIGNIFICANCE * error):
             return f"its {words} goes from {early:.4g} in the first half to {late:.4g} in the last"
-    if isinstance(flow.forcing, PressureGradient):
+    if flow.drive.mean:
         # The bulk velocity creeps for tens of turnovers, which only this balance shows.
         half_height = flow.grid.lengths[1] / 2
-        steady = math.sqrt(abs(flow.forcing.force) * half_height**3) / flow.viscosity
+        steady = math.sqrt(abs(flow.drive.mean) * half_height**3) / flow.viscosity
         found = np.mean([block["friction_reynolds"] for block in blocks])
         error = float(_error(blocks, "friction_reynolds"))
         if abs(found - steady) > max(_DRIFT * steady, _SIGNIFICANCE * error):

@@ -3,40 +3,22 @@
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from ncl.kernels.graphs import Graphed
 from ncl.solver.equations import Equation
-from ncl.solver.stepping import ReferenceStepper, Stepper, make_stepper, step
+from ncl.solver.steppers import Stepper
+from ncl.solver.stepping import make_stepper
 
 _ROUNDS, _ROUND_SECONDS, _MOST_STEPS = 5, 0.03, 64
 # So many cells keep a device busy, where one small field would show only its latency.
 _FULL_CELLS = {"cpu": 2**16, "cuda": 2**22}
 
 
-class _Replayed(ReferenceStepper):
-    """The same steps, which a GPU replays as a graph."""
-
-    def __init__(self, equation: Equation, u: Tensor) -> None:
-        super().__init__(equation, u)
-        self._step = Graphed(partial(step, equation), u.device)
-
-    @torch.no_grad()
-    def advance(self, dt: float, steps: int) -> None:
-        size = self.u.new_full([1], dt)
-        self.clock.set_step(dt)
-        for _ in range(steps):
-            self.u = self._step(self.u, size, self.clock.now)
-            self.clock.forward(1)
-
-
 def fastest_stepper(equation: Equation, u: Tensor) -> Stepper:
     """It leaves `u` intact."""
-    stepper = make_stepper(equation, u.clone())
-    return _Replayed(equation, u) if isinstance(stepper, ReferenceStepper) else stepper
+    return make_stepper(equation, u.clone())
 
 
 def warmed_up(stepper: Stepper, dt: float) -> Stepper:

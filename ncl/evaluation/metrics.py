@@ -39,6 +39,7 @@ def prior_errors(
     return (squares[:2] / squares[2]).sqrt().tolist()
 
 
+@torch.no_grad()
 def rounding_share(closure: Closure, u: Tensor) -> float:
     """Returns how much of the force is the noise of bfloat16, or of a GPU's TF32."""
     unrounded, rounded = getattr(closure, "in_float32", closure), closure(u).clone()

@@ -12,7 +12,8 @@ from ncl.kernels.graphs import Graphed, upload
 from ncl.solver.diagnostics import energy
 from ncl.solver.equations import Equation
 from ncl.solver.grid import Grid
-from ncl.solver.stepping import Stepper, advance
+from ncl.solver.steppers import Stepper
+from ncl.solver.stepping import advance
 
 # An equation together with its time stepping. It yields the field at each time, the first included.
 Stepped: TypeAlias = Callable[[Tensor, np.ndarray], Iterator[Tensor]]

@@ -8,7 +8,6 @@ from torch import Tensor
 from ncl.data.snapshots import Snapshots, spread
 from ncl.evaluation.forecast import batch_limit
 from ncl.solver.equations import NavierStokes
-from ncl.solver.limits import measure_speeds, stable_step
 
 _PROBES, _SAFE_CFL = 16, 0.7
 
@@ -21,7 +20,7 @@ def step_too_long(data: Snapshots, substeps: int) -> str | None:
 
 
 def step_too_long_for(flow: NavierStokes, u: Tensor, interval: float, substeps: int) -> str | None:
-    needed = interval / stable_step(flow, measure_speeds(flow, u).add(1e-30).tolist(), 1)
+    needed = interval / flow.stable_step(flow.measure_speeds(u).add(1e-30).tolist(), 1)
     if needed <= substeps:
         return None
     return (

@@ -17,7 +17,8 @@ from ncl.flows.initial import random_field
 from ncl.parts.data_files import check_files
 from ncl.parts.loading import load
 from ncl.solver.clock import takes_time
-from ncl.solver.equations import Kolmogorov, NavierStokes
+from ncl.solver.equations import NavierStokes
+from ncl.solver.forcings import Kolmogorov
 from ncl.solver.grid import Grid
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.solver import checks, diagnostics, differentiable
-from ncl.solver.equations import ConstantFlux, PressureGradient
+from ncl.solver.forcings import ConstantFlux, PressureGradient
 from ncl.solver.grid import Grid, check_grid
 
 # Between independent values of the noise, per axis and in units of the half height.

@@ -17,7 +17,7 @@ from ncl.learning.dependencies import Dependencies
 from ncl.solver import checks
 from ncl.solver.clock import Time, as_time, is_timed, later
 from ncl.solver.equations import Equation, checked_force, checked_projection, is_equation
-from ncl.solver.stepping import step
+from ncl.solver.methods import step
 
 
 class _Ode:

@@ -5,7 +5,7 @@ import numpy as np
 from ncl.data.snapshots import spread
 from ncl.jobs.dns import START_COUNT, Simulate
 from ncl.runtime.context import Context
-from ncl.solver.schemes import Scheme
+from ncl.solver.steppers import Stepper
 from ncl.store.checkpoint import State
 from ncl.store.trajectory import TrajectoryWriter
 
@@ -31,7 +31,7 @@ class LadderStarts:
                 written=int(resumed.arrays["starts"][0]) if resumed else 0,
             )
 
-    def record(self, snapshot: int, stepper: Scheme) -> None:
+    def record(self, snapshot: int, stepper: Stepper) -> None:
         if self.writer and snapshot in self.snapshots:
             [fields] = stepper.filtered([("face", self.shape)])
             self.writer.append({"u": fields[0].cpu().numpy()})

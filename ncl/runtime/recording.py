@@ -20,7 +20,7 @@ from ncl.runtime.own_parts import coarsening
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.profiles import plane_moments
-from ncl.solver.schemes import Scheme
+from ncl.solver.steppers import Stepper
 from ncl.store.checkpoint import State
 from ncl.store.layout import shape_label
 from ncl.store.trajectory import TrajectoryWriter
@@ -38,7 +38,11 @@ class Recorder:
     """Filters snapshots on the device, and writes them from another thread."""
 
     def __init__(
-        self, context: Context[Simulate], flow: NavierStokes, stepper: Scheme, resumed: State | None
+        self,
+        context: Context[Simulate],
+        flow: NavierStokes,
+        stepper: Stepper,
+        resumed: State | None,
     ) -> None:
         settings, saved = context.settings, resumed.arrays if resumed else {}
         grid = self.grid = flow.grid

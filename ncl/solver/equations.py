@@ -1,19 +1,20 @@
-"""Equations. Steppers, losses and training see only `force` and `project`."""
+"""What an equation declares, and the Navier-Stokes equations."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from ncl import kernels
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import checks, diagnostics, differentiable, operators
+from ncl.solver import checks, diagnostics, differentiable, limits
 from ncl.solver.clock import Time, as_time, is_timed, takes_time
+from ncl.solver.forcings import BuiltInForcing, Drive, Kolmogorov
 from ncl.solver.grid import Grid, check_grid
 from ncl.solver.stencils import Terms
 
@@ -21,12 +22,27 @@ from ncl.solver.stencils import Terms
 class Equation(Protocol):
     """`du/dt = project(force(u))`, where `project` is linear and idempotent.
 
-    One whose force depends on the time has `is_timed = True`, and is called as `force(u, t)`.
+    An equation may declare more:
+
+    - `is_timed = True`, to be called as `force(u, t)`;
+    - `held_bulk_velocity` with its `grid`, to be held at that mean velocity along x;
+    - `fused_form()`, to be stepped by the fused kernels;
+    - `measure_speeds` and `stable_step`, so that a DNS can choose its steps.
     """
 
     def force(self, u: Tensor) -> Tensor: ...
 
     def project(self, u: Tensor) -> Tensor: ...
+
+
+class FusedForm(NamedTuple):
+    """A force as the fused kernels take it: their own `terms`, plus the fields `pushes(u, t)`."""
+
+    terms: Terms
+    pushes: Callable[[Tensor, Time], list[Tensor]]
+    # Whether a function of `u` gives any of the pushes, and whether that is a closure.
+    calls_a_function: bool
+    has_closure: bool = False
 
 
 def is_equation(value: object) -> bool:
@@ -42,79 +58,23 @@ def checked_projection(equation: Equation, u: Tensor) -> Tensor:
     return checks.checked_result(equation.project(u), u, "projection of", equation)
 
 
-@dataclass(frozen=True)
-class Kolmogorov:
-    """The force `amplitude * sin(2 pi wavenumber y / L_y)` along x, and `-drag * u`."""
+def fused_form(equation: Equation, u: Tensor) -> FusedForm | None:
+    """Returns the form that the equation's own class declares, if kernels can step `u`.
 
-    amplitude: float = 5.0
-    wavenumber: int = 4
-    drag: float = 0.0
-    # Filtered data may lie on a grid too coarse for the wave, where their own force aliases too.
-    may_alias: bool = field(default=False, kw_only=True, compare=False, repr=False)
-
-    def __post_init__(self) -> None:
-        checks.check_coefficient("the amplitude of a Kolmogorov", self.amplitude)
-        checks.check_coefficient("the drag of a Kolmogorov", self.drag)
-        # A drag that is being learned may pass below zero.
-        if not torch.is_tensor(self.drag) and self.drag < 0:
-            raise InputError(f"the drag of a Kolmogorov must not be negative, not {self.drag}")
-        if not checks.is_whole(self.wavenumber) or (self.drives and self.wavenumber < 1):
-            raise InputError(
-                "the wavenumber of a Kolmogorov counts the waves across the box, so it must be "
-                f"a positive whole number, not {self.wavenumber!r}"
-            )
-        object.__setattr__(self, "wavenumber", int(self.wavenumber))
-
-    def check_fits(self, grid: Grid) -> None:
-        if self.drives and not self.may_alias and 2 * self.wavenumber > grid.shape[1]:
-            raise InputError(
-                f"the wavenumber of a Kolmogorov: {grid.shape[1]} cells along y cannot hold "
-                f"{self.wavenumber} waves. Lower it, or raise the resolution."
-            )
-
-    @property
-    def drives(self) -> bool:
-        """Whether it is more than a drag, as it may become if its amplitude is learned."""
-        return torch.is_tensor(self.amplitude) or self.amplitude != 0
+    An inherited form does not count, since a subclass may have changed the force.
+    """
+    declare = vars(type(equation)).get("fused_form")
+    if not (declare and (form := declare(equation, u))):
+        return None
+    return form if kernels.available(u) else None
 
 
-@dataclass(frozen=True)
-class PressureGradient:
-    """A uniform `force` along x, which is minus the gradient of the mean pressure."""
-
-    force: float
-
-    def __post_init__(self) -> None:
-        checks.check_number("the force of a PressureGradient", self.force)
-
-
-@dataclass(frozen=True)
-class ConstantFlux:
-    """Whatever uniform force along x holds the mean velocity at `bulk_velocity`."""
-
-    bulk_velocity: float
-
-    def __post_init__(self) -> None:
-        checks.check_number("the bulk velocity of a ConstantFlux", self.bulk_velocity)
-
-
-BuiltInForcing: TypeAlias = Kolmogorov | PressureGradient | ConstantFlux
-
-
-def _forcing_profile(grid: Grid, forcing: BuiltInForcing | None) -> np.ndarray:
-    rows = grid.shape[1]
-    values = np.full(rows, float(forcing.force) if isinstance(forcing, PressureGradient) else 0.0)
-    if isinstance(forcing, Kolmogorov):
-        centres = np.arange(rows) + 0.5
-        if grid.walls:
-            centres = grid.centre_positions(1) / grid.spacing[1]
-        values = forcing.amplitude * np.sin(2 * np.pi * forcing.wavenumber * centres / rows)
-    return values.reshape(1, 1, 1, rows, *[1] * (grid.dimension - 2))
-
-
-def _with_bulk_velocity(u: Tensor, grid: Grid, wanted: float) -> Tensor:
-    grid.check_velocity(u)
-    missing = wanted - diagnostics.bulk_velocity(u, grid)
+def hold_flux(equation: Any, u: Tensor, share: float = 1) -> Tensor:
+    """Gives `u` that share of the equation's bulk velocity, if it declares one."""
+    if getattr(equation, "held_bulk_velocity", None) is None:
+        return u
+    equation.grid.check_velocity(u)
+    missing = share * equation.held_bulk_velocity - diagnostics.bulk_velocity(u, equation.grid)
     return torch.cat([u[:, :1] + missing.view(-1, *[1] * (u.ndim - 1)), u[:, 1:]], 1)
 
 
@@ -154,31 +114,38 @@ class NavierStokes:
     def is_timed(self) -> bool:
         return callable(self.forcing) and takes_time(self.forcing)
 
-    @property
-    def terms(self) -> Terms:
-        drag = self.forcing.drag if isinstance(self.forcing, Kolmogorov) else 0
-        return Terms(self.grid, self.viscosity, drag)
+    @cached_property
+    def drive(self) -> Drive:
+        return Drive() if self.forcing is None or callable(self.forcing) else self.forcing.drive
 
     @property
-    def has_tensors(self) -> bool:
-        """Whether a coefficient may need a gradient, or change."""
-        is_driven = isinstance(self.forcing, Kolmogorov) and torch.is_tensor(self.forcing.amplitude)
-        return is_driven or not self.terms.are_constant
+    def held_bulk_velocity(self) -> float | None:
+        return self.drive.bulk_velocity
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.grid, self.viscosity, self.drive.drag)
+
+    def fused_form(self, u: Tensor) -> FusedForm | None:
+        """There is none if a coefficient is a tensor, which may need a gradient, or change."""
+        self.grid.check_velocity(u)
+        if torch.is_tensor(self.drive.amplitude) or not self.terms.are_constant:
+            return None
+        return FusedForm(self.terms, lambda u, t: [self.body_force(u, t)], callable(self.forcing))
 
     def body_force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """The forcing but for a drag. It broadcasts against `u`, or against its first component."""
         if callable(self.forcing):
             return self.applied_force(u, t)
-        if isinstance(self.forcing, ConstantFlux) and self.grid.walls:
+        grid, drive = self.grid, self.drive._replace(drag=0.0)
+        if drive.bulk_velocity is not None and grid.walls:
             # Every other term only moves momentum around.
-            friction = diagnostics.wall_shear(u, self.grid) * (
-                2 * self.viscosity / self.grid.lengths[1]
-            )
+            friction = diagnostics.wall_shear(u, grid) * (2 * self.viscosity / grid.lengths[1])
             return friction.view(-1, *[1] * (u.ndim - 1))
-        if isinstance(self.forcing, Kolmogorov) and self.has_tensors:
-            unit = Kolmogorov(1, self.forcing.wavenumber)
-            return self.forcing.amplitude * constant(_forcing_profile, self.grid, unit, like=u)
-        return constant(_forcing_profile, self.grid, self.forcing, like=u)
+        if torch.is_tensor(drive.amplitude):
+            unit = drive._replace(amplitude=1.0)
+            return drive.amplitude * constant(Drive.profile, unit, grid, like=u)
+        return constant(Drive.profile, drive, grid, like=u)
 
     def applied_force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """What a forcing function gives, checked, in the dtype and on the device of `u`."""
@@ -205,92 +172,13 @@ class NavierStokes:
         self.grid.check_velocity(u)
         return differentiable.project(u, self.grid)
 
+    def measure_speeds(self, u: Tensor, t: Time = 0.0) -> Tensor:
+        """Returns each axis's top speed, then any rate that limits the step and depends on `u`."""
+        force = partial(self.applied_force, t=t) if callable(self.forcing) else None
+        return limits.measure_speeds(u, self.grid, force)
 
-def _check_les(flow: object, closure: object) -> None:
-    if not is_equation(flow):
-        raise InputError(f"flow must be an equation, such as a NavierStokes, not {flow!r}")
-    if not callable(closure) or isinstance(closure, type):
-        raise InputError(f"closure must be a function of u, or a module, not {closure!r}")
-    own, grid = getattr(closure, "grid", None), getattr(flow, "grid", None)
-    if isinstance(own, Grid) and isinstance(grid, Grid) and own.only_looks_like(grid):
-        raise InputError(
-            f"the closure {checks.name_of(closure)} was built on {own}, but the flow is on {grid}. "
-            "Build or load the closure with this flow."
-        )
-
-
-def _closure_force(closure: Callable[[Tensor], Tensor], u: Tensor) -> Tensor:
-    """What a closure gives, checked, in the dtype and on the device of `u`."""
-    return checks.checked_result(closure(u), u, "closure", closure).to(u)
-
-
-@dataclass(frozen=True)
-class LES:
-    """`dv/dt = P(F(v) + m(v))`: the closure `m` acts inside the projection."""
-
-    flow: NavierStokes
-    closure: Callable[[Tensor], Tensor]
-
-    def __post_init__(self) -> None:
-        _check_les(self.flow, self.closure)
-
-    def added_force(self, u: Tensor) -> Tensor:
-        return _balanced(self, _closure_force(self.closure, u))
-
-    @property
-    def is_timed(self) -> bool:
-        return is_timed(self.flow)
-
-    def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
-        return checked_force(self.flow, u, t) + self.added_force(u)
-
-    def project(self, u: Tensor) -> Tensor:
-        return self.flow.project(u)
-
-
-@dataclass(frozen=True)
-class InconsistentLES:
-    """`dv/dt = P F(v) + m(v)`: the closure may add divergence."""
-
-    flow: NavierStokes
-    closure: Callable[[Tensor], Tensor]
-
-    @property
-    def is_timed(self) -> bool:
-        return is_timed(self.flow)
-
-    def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
-        resolved = self.flow.project(checked_force(self.flow, u, t))
-        added = _closure_force(self.closure, u)
-        if self.flow.grid.walls:
-            added = torch.stack(operators.seal(added.unbind(1), self.flow.grid), 1)
-        return resolved + _balanced(self, added)
-
-    def project(self, u: Tensor) -> Tensor:
-        return u
-
-
-def _driven_at_constant_flux(equation: Equation) -> tuple[Grid, ConstantFlux] | None:
-    if isinstance(equation, LES | InconsistentLES):
-        return _driven_at_constant_flux(equation.flow)
-    if isinstance(equation, NavierStokes) and isinstance(equation.forcing, ConstantFlux):
-        return equation.grid, equation.forcing
-    return None
-
-
-def _balanced(equation: Equation, force: Tensor) -> Tensor:
-    """A closure's force, less the part that a constant flux takes back."""
-    driven = _driven_at_constant_flux(equation)
-    return _with_bulk_velocity(force, driven[0], 0) if driven else force
-
-
-def hold_flux(equation: Equation, u: Tensor) -> Tensor:
-    """`u` with the bulk velocity that a `ConstantFlux` asks for; the force then keeps it."""
-    driven = _driven_at_constant_flux(equation)
-    return _with_bulk_velocity(u, driven[0], driven[1].bulk_velocity) if driven else u
-
-
-FORMULATIONS: dict[str, Callable[[NavierStokes, Callable[[Tensor], Tensor]], Equation]] = {
-    "consistent": LES,
-    "inconsistent": InconsistentLES,
-}
+    def stable_step(self, speeds: Sequence[float], cfl: float) -> float:
+        """Returns the longest step, given what `measure_speeds` found."""
+        damping = self.viscosity * limits.diffusion_rate(self.grid) + self.drive.drag
+        convection = limits.crossing_rate(speeds, self.grid)
+        return cfl / max(convection, damping, self.drive.rate(self.grid.spacing[0]))

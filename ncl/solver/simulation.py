@@ -12,7 +12,7 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.kernels.graphs import Readback
 from ncl.solver.equations import NavierStokes
-from ncl.solver.schemes import SCHEMES
+from ncl.solver.stepping import SCHEMES
 
 log = logging.getLogger(__name__)
 # Steps between two measurements of the top speed.

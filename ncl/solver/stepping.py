@@ -1,77 +1,47 @@
-"""Explicit Runge-Kutta steps that project the state at every stage."""
+"""Chooses the fastest valid way to step an equation."""
 
-from typing import Protocol, TypeAlias, cast
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ncl import kernels
 from ncl.errors import InputError
-from ncl.solver import checks, differentiable
-from ncl.solver.clock import Clock, Time, later
-from ncl.solver.equations import (
-    LES,
-    Equation,
-    NavierStokes,
-    checked_force,
-    checked_projection,
-    hold_flux,
-    is_equation,
-)
-from ncl.solver.fused import FusedStepper, fused_step
+from ncl.solver import checks
+from ncl.solver.clock import Time, later
+from ncl.solver.equations import Equation, NavierStokes, fused_form, is_equation
+from ncl.solver.fused import FusedStepper
+from ncl.solver.methods import TABLEAUS, step
+from ncl.solver.spectral import SpectralStepper
+from ncl.solver.steppers import StaggeredStepper, Stepper
 
-# One row per stage after the first, then the weights.
-Tableau: TypeAlias = tuple[tuple[float, ...], ...]
-TABLEAUS: dict[str, Tableau] = {
-    "wray": ((8 / 15,), (1 / 4, 5 / 12), (1 / 4, 0, 3 / 4)),
-    "rk4": ((1 / 2,), (0, 1 / 2), (0, 0, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6)),
-}
 # Fewer steps of an LES do not repay the fused stepper's buffers and graphs.
 _FEWEST_FUSED_STEPS = 32
-_Known: TypeAlias = NavierStokes | LES
 
 
-def step(
-    equation: Equation, u: Tensor, dt: float | Tensor, t: Time = 0.0, method: str = "wray"
-) -> Tensor:
-    """One step from `t`. A tensor `dt` or `t` holds one value, or one per member of the batch."""
-    u = hold_flux(equation, u)
-    if method == "wray" and _has_kernels(equation, u) and _is_plain(dt, u):
-        sizes = dt if isinstance(dt, Tensor) else u.new_full([1], dt)
-        return fused_step(cast(_Known, equation), u, differentiable.per_member(sizes, u), t)
-    stage, now, slopes = u, t, []
-    for row in TABLEAUS[method]:
-        slopes.append(checked_force(equation, stage, now))
-        stage = checked_projection(equation, differentiable.combine(u, dt, row, slopes))
-        now = later(t, dt, sum(row), equation, u)
-    return stage
+def make_stepper(equation: Equation, u: Tensor, t: Time = 0.0) -> Stepper:
+    """Returns the fastest valid stepper, which takes `u` over and overwrites it."""
+    if form := fused_form(equation, u):
+        return FusedStepper(equation, form, u.contiguous(), t)
+    return StaggeredStepper(equation, u, t)
 
 
-def _has_kernels(equation: Equation, u: Tensor) -> bool:
-    """Whether the fused stages know this equation, which a subclass may have changed."""
-    flow = equation.flow if type(equation) is LES else equation
-    if type(flow) is not NavierStokes or flow.has_tensors:
-        return False
-    flow.grid.check_velocity(u)
-    return kernels.available(u)
-
-
-def _is_plain(dt: float | Tensor, u: Tensor) -> bool:
-    if not isinstance(dt, Tensor):
-        return True
-    return (dt.dtype, dt.device) == (u.dtype, u.device) and not dt.requires_grad
+# Those of a DNS. Each takes a staggered velocity, or the `state` of an earlier stepper.
+SCHEMES: dict[str, Callable[[NavierStokes, Tensor], Stepper]] = {
+    "staggered": make_stepper,
+    "spectral": SpectralStepper,
+}
 
 
 def _can_fuse(equation: Equation, u: Tensor, steps: int, t: Time) -> bool:
     """The fused stepper works in place, so nothing may need a gradient."""
-    if not _has_kernels(equation, u):
+    if not (form := fused_form(equation, u)):
         return False
-    if not isinstance(equation, NavierStokes):
+    if form.has_closure:
         is_captured = u.is_cuda and torch.cuda.is_current_stream_capturing()
         return steps >= _FEWEST_FUSED_STEPS and not (torch.is_grad_enabled() or is_captured)
     if not torch.is_grad_enabled():
         return True
-    is_learned = callable(equation.forcing) and equation.applied_force(u, t).requires_grad
+    is_learned = form.calls_a_function and any(push.requires_grad for push in form.pushes(u, t))
     return not (u.requires_grad or is_learned)
 
 
@@ -109,38 +79,3 @@ def advance(
     for index in range(steps):
         u = step(equation, u, dt, later(t, dt, index, equation, u), method)
     return u
-
-
-class Stepper(Protocol):
-    """Owns the state of an equation, and steps it with Wray's method."""
-
-    u: Tensor
-    clock: Clock
-
-    def advance(self, dt: float, steps: int) -> None: ...
-
-    def tendency(self) -> Tensor:
-        """`P F(u)`, valid until the next call."""
-
-
-class ReferenceStepper:
-    def __init__(self, equation: Equation, u: Tensor, t: Time = 0.0) -> None:
-        self.equation, self.u, self.clock = equation, u, Clock(equation, u, t)
-
-    @torch.no_grad()
-    def advance(self, dt: float, steps: int) -> None:
-        self.clock.set_step(dt)
-        for _ in range(steps):
-            self.u = step(self.equation, self.u, dt, self.clock.now)
-            self.clock.forward(1)
-
-    @torch.no_grad()
-    def tendency(self) -> Tensor:
-        return self.equation.project(checked_force(self.equation, self.u, self.clock.now))
-
-
-def make_stepper(equation: Equation, u: Tensor, t: Time = 0.0) -> Stepper:
-    """The fastest valid stepper. It takes `u` over and may overwrite it."""
-    if _has_kernels(equation, u):
-        return FusedStepper(cast(_Known, equation), u.contiguous(), t)
-    return ReferenceStepper(equation, u, t)

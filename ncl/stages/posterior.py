@@ -19,7 +19,7 @@ from ncl.learning.targets import profiles, windows
 from ncl.runtime import channels, hardware, training
 from ncl.runtime.context import Context, Progress
 from ncl.runtime.own_parts import own_loss
-from ncl.solver.equations import FORMULATIONS
+from ncl.solver.les import FORMULATIONS
 
 log = logging.getLogger(__name__)
 _SCAN, _REFINEMENTS = 11, 5

@@ -31,7 +31,7 @@ from ncl.runtime.ladder_starts import STARTS, start_snapshots
 from ncl.runtime.own_parts import coarsening
 from ncl.runtime.training import physics_of
 from ncl.solver.equations import Equation, NavierStokes
-from ncl.solver.schemes import SCHEMES
+from ncl.solver.stepping import SCHEMES
 from ncl.store.files import write_json
 
 

@@ -13,7 +13,7 @@ from ncl.closures.cnn import CNN
 from ncl.config.training import ADAPTIVE, FIXED_STEP, UNROLLED, Posterior
 from ncl.errors import InputError, SolverError
 from ncl.learning.losses import posterior_loss
-from ncl.solver.equations import FORMULATIONS
+from ncl.solver.les import FORMULATIONS
 
 SMALL = ncl.Grid((6, 5), (1.5, 1.0))
 TIMES = torch.tensor([[0, 0.004, 0.01], [1, 1.007, 1.009]], dtype=torch.float64)

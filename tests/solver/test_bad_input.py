@@ -14,7 +14,7 @@ from ncl import kernels
 from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.flows.building import build_flow
-from ncl.solver.equations import InconsistentLES
+from ncl.solver.les import InconsistentLES
 from ncl.solver.stepping import make_stepper
 
 FLOW = ncl.NavierStokes(PLANE, 0.01)

@@ -13,7 +13,6 @@ from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver.diagnostics import relative_divergence
 from ncl.solver.fused import FusedStepper
-from ncl.solver.limits import measure_speeds, stable_step
 from ncl.solver.stepping import make_stepper
 
 
@@ -107,14 +106,14 @@ def test_a_forcing_that_is_no_function_is_refused(forcing):
 )
 def test_the_step_limit_holds_for_a_stiff_forcing(forcing):
     flow, u = ncl.NavierStokes(PLANE, 1e-3, forcing), solenoidal(PLANE)
-    dt = stable_step(flow, measure_speeds(flow, u).tolist(), 0.9)
+    dt = flow.stable_step(flow.measure_speeds(u).tolist(), 0.9)
     assert dt > 1e-5
     assert ncl.advance(flow, u, dt, 100).norm() < u.norm()
 
 
 def test_the_step_limit_holds_from_rest():
     flow = ncl.NavierStokes(PLANE, 0, lambda u: torch.full_like(u, 50))
-    dt = stable_step(flow, measure_speeds(flow, 0 * noise(PLANE)).tolist(), 0.9)
+    dt = flow.stable_step(flow.measure_speeds(0 * noise(PLANE)).tolist(), 0.9)
     assert 0.1 < 50 * dt**2 / min(PLANE.spacing) < 1
 
 

@@ -8,7 +8,7 @@ from ncl.errors import InputError
 from ncl.flows.forcings import Band
 from ncl.flows.initial import from_spectrum, taylor_green
 from ncl.solver import diagnostics
-from ncl.solver.schemes import SCHEMES
+from ncl.solver.stepping import SCHEMES
 
 CHANNEL = ncl.Grid((6, 4), (2.0, 1.0), walls=True, faces=[0, 0.1, 0.5, 0.8, 1])
 

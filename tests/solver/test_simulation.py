@@ -9,7 +9,6 @@ from support import distance
 
 import ncl
 from ncl.errors import InputError
-from ncl.solver.limits import measure_speeds, stable_step
 from ncl.solver.simulation import BLOCK, Simulation
 
 GRID = ncl.Grid((64, 64))
@@ -34,11 +33,11 @@ def simulate(flow, u, spans, cfl=0.9, resume=None):
 
 def lagged(flow, u, spans, cfl=0.9):
     """Steps from the speeds of one block earlier, with no safeguard. Stored results rest on it."""
-    earlier = measure_speeds(flow, u).tolist()
+    earlier = flow.measure_speeds(u).tolist()
     for remaining in spans:
         while remaining != 0:
-            needed = math.ceil(remaining / stable_step(flow, earlier, cfl))
-            earlier, steps = measure_speeds(flow, u).tolist(), min(needed, BLOCK)
+            needed = math.ceil(remaining / flow.stable_step(earlier, cfl))
+            earlier, steps = flow.measure_speeds(u).tolist(), min(needed, BLOCK)
             u = ncl.advance(flow, u, remaining / needed, steps)
             remaining = remaining * (needed - steps) / needed
     return u

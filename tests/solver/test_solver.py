@@ -16,7 +16,6 @@ import ncl
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.solver import diagnostics
-from ncl.solver.limits import stable_step
 from ncl.solver.simulation import Simulation
 from ncl.solver.symmetry import generators
 
@@ -164,7 +163,7 @@ def test_unforced_flow_commutes_with_the_grid_symmetries(grid):
 def test_the_step_limit_holds_where_diffusion_rules(grid):
     cube = ncl.Grid(grid.shape, grid.shape)
     flow, u = ncl.NavierStokes(cube, 100.0), solenoidal(cube)
-    later = ncl.advance(flow, u, stable_step(flow, [1.0] * grid.dimension, 1.0), 50)
+    later = ncl.advance(flow, u, flow.stable_step([1.0] * grid.dimension, 1.0), 50)
     assert later.norm() < u.norm()
 
 

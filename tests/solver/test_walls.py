@@ -14,9 +14,8 @@ from benchmarks import plain_channel
 from ncl import kernels, operators
 from ncl.errors import InputError
 from ncl.solver import diagnostics
-from ncl.solver.equations import FORMULATIONS
 from ncl.solver.filters import FILTERS
-from ncl.solver.limits import measure_speeds, stable_step
+from ncl.solver.les import FORMULATIONS
 from ncl.solver.profiles import friction_reynolds, plane_moments, profiles
 from ncl.solver.symmetry import generators
 
@@ -36,7 +35,7 @@ def test_second_order_convergence_to_poiseuille_flow(forcing, dimension):
     for n in (6, 12, 24):
         grid = channel((2, n, 1)[:dimension], (9.0, 2.0, 9.0), 1.0)
         flow, truth = ncl.NavierStokes(grid, 1, forcing), 0 * noise(grid, batch=1)
-        dt = stable_step(flow, [1.0] * dimension, 1.2)
+        dt = flow.stable_step([1.0] * dimension, 1.2)
         steady = ncl.advance(flow, truth, dt, round(4 / dt))
         truth[0, 0] = 1 - (grid.points(0)[1] - 1) ** 2
         errors.append(distance(steady, truth))
@@ -210,15 +209,15 @@ def test_the_step_follows_the_cells_that_a_speed_crosses():
     for row, height in [(0, heights[0]), (15, heights[15]), (30, heights[31])]:
         u = 0 * noise(grid)
         u[1, 1, 2, row] = -3
-        assert stable_step(flow, measure_speeds(flow, u).tolist(), 1) == pytest.approx(height / 3)
-    assert stable_step(flow, [0, 3], 1) == pytest.approx(heights[0] / 3)
+        assert flow.stable_step(flow.measure_speeds(u).tolist(), 1) == pytest.approx(height / 3)
+    assert flow.stable_step([0, 3], 1) == pytest.approx(heights[0] / 3)
 
 
 @each_channel
 @kernels.reference_path()
 def test_the_viscous_step_limit_is_sharp(grid):
     flow, u = ncl.NavierStokes(grid, 100.0), 1e-9 * solenoidal(grid)
-    dt = stable_step(flow, measure_speeds(flow, u).tolist(), 1.2)
+    dt = flow.stable_step(flow.measure_speeds(u).tolist(), 1.2)
     stable, unstable = (ncl.advance(flow, u, size, 30).norm() for size in (dt, 1.2 * dt))
     assert stable < u.norm() < unstable
 

@@ -13,9 +13,8 @@ from torch import Tensor
 from ncl.data.snapshots import spread
 from ncl.errors import InputError
 from ncl.solver import diagnostics, volumes
-from ncl.solver.equations import ConstantFlux, NavierStokes
+from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.limits import measure_speeds, stable_step
 
 _REACH, _PLACES = 3, 4
 _LARGEST_RESIDUAL, _LARGEST_CHANGE = 0.2, 0.3
@@ -104,8 +103,9 @@ class Fit:
         terms = {name: volumes.weighted(term, flow.grid).flatten() for name, term in terms.items()}
         for a, b in product(terms, terms):
             self._products[a, b] += float(terms[a] @ terms[b])
-        peaks = measure_speeds(flow, u) if flow.grid.walls else u[0].abs().flatten(1).amax(1)
-        step = stable_step(flow, peaks.add(1e-300).tolist(), 0.5)
+        step = flow.stable_step(
+            flow.measure_speeds(u, float(times[index])).add(1e-300).tolist(), 0.5
+        )
         self.substeps = max(self.substeps, math.ceil(interval / step))
 
     def _size(self, name: str) -> float:
@@ -144,7 +144,7 @@ class Fit:
         is_close = self._size("change") <= _LARGEST_CHANGE * self._size("u")
         if is_close and self._reach:
             self._check_coefficients()
-        is_free = self._flow.grid.walls and not isinstance(self._flow.forcing, ConstantFlux)
+        is_free = self._flow.grid.walls and self._flow.held_bulk_velocity is None
         if is_free and not self._is_balanced():
             raise InputError(f"the data contradict {_IMBALANCE}, {_OR_FILTER}")
         if not is_close:

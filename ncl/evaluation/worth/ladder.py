@@ -17,11 +17,11 @@ from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
-from ncl.solver.schemes import SCHEMES
 from ncl.solver.spectral import SpectralStepper
 from ncl.solver.spectral.faces import from_faces, to_faces
 from ncl.solver.spectral.modes import Modes
-from ncl.solver.stepping import Stepper
+from ncl.solver.steppers import Stepper
+from ncl.solver.stepping import SCHEMES
 
 log = logging.getLogger(__name__)
 

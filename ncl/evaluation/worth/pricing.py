@@ -17,7 +17,7 @@ from ncl.evaluation.cost import seconds_alone_and_shared
 from ncl.evaluation.forecast import BATCH_NUMBERS, relative_error, window_means
 from ncl.evaluation.run import BlowUpWatch, run, stepped_together
 from ncl.evaluation.statistics import correlation, correlation_time, on_host
-from ncl.solver.stepping import Stepper
+from ncl.solver.steppers import Stepper
 
 # A longer step may raise the error by this factor.
 TOLERANCE = 1.05

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.solver.clock import Clock
-from ncl.solver.equations import ConstantFlux, Kolmogorov, NavierStokes, PressureGradient
-from ncl.solver.limits import measure_speeds
+from ncl.solver.equations import NavierStokes
+from ncl.solver.forcings import Drive
 from ncl.solver.spectral.faces import from_faces, to_faces
 from ncl.solver.spectral.modes import Modes
 
@@ -44,32 +44,26 @@ def check_reach(reach: tuple[int, ...], modes: Modes) -> None:
         )
 
 
-def _kolmogorov(forcing: Kolmogorov, modes: Modes, like: Tensor) -> ModalForcing:
-    waves, dimension = forcing.wavenumber, modes.grid.dimension
-    if not forcing.amplitude:
-        return ModalForcing((0,) * dimension, -forcing.drag)
+def _driven(drive: Drive, modes: Modes, like: Tensor) -> ModalForcing:
+    """Without walls it takes no force to hold a flux."""
+    waves, dimension = drive.wavenumber if drive.amplitude else 0, modes.grid.dimension
     reach = (0, waves, 0)[:dimension]
+    if not (drive.amplitude or drive.mean):
+        return ModalForcing(reach, -drive.drag)
     check_reach(reach, modes)
-    sine = np.zeros(2 * waves + 1, complex)
-    sine[0], sine[-1] = 0.5j * forcing.amplitude, -0.5j * forcing.amplitude
-    profile = sine[waves:] if dimension == 2 else sine[:, None]
+    along_y = np.zeros(2 * waves + 1, complex)
+    along_y[0], along_y[-1] = 0.5j * drive.amplitude, -0.5j * drive.amplitude
+    along_y[waves] = drive.mean
+    profile = along_y[waves:] if dimension == 2 else along_y[:, None]
     steady = like.new_zeros(1, dimension, 1, *profile.shape)
     steady[0, 0, 0] = torch.from_numpy(profile)
-    return ModalForcing(reach, -forcing.drag, steady)
+    return ModalForcing(reach, -drive.drag, steady)
 
 
 def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor, clock: Clock) -> ModalForcing:
     """A forcing's own `on_modes(modes, like)`, or else its force at the faces, transformed."""
-    forcing, mean = flow.forcing, (0,) * modes.grid.dimension
-    # Without walls it takes no force to hold a flux.
-    if forcing is None or isinstance(forcing, ConstantFlux):
-        return ModalForcing(mean)
-    if isinstance(forcing, Kolmogorov):
-        return _kolmogorov(forcing, modes, like)
-    if isinstance(forcing, PressureGradient):
-        steady = like.new_zeros(1, len(mean), *[1] * len(mean))
-        steady[0, 0] = forcing.force
-        return ModalForcing(mean, steady=steady)
+    if not callable(forcing := flow.forcing):
+        return _driven(flow.drive, modes, like)
     # Not an inherited one, since a subclass may have changed the force.
     if on_modes := vars(type(forcing)).get("on_modes"):
         return on_modes(forcing, modes, like)
@@ -79,6 +73,6 @@ def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor, clock: Clock) 
         return from_faces(flow.applied_force(u, clock.now).expand_as(u), modes)
 
     def rate(block: Tensor) -> Tensor:
-        return measure_speeds(flow, to_faces(block, modes, modes.grid.shape), clock.now)[-1:]
+        return flow.measure_speeds(to_faces(block, modes, modes.grid.shape), clock.now)[-1:]
 
     return ModalForcing(modes.reach, varying=sampled, rate=rate)
