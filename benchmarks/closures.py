@@ -1,6 +1,7 @@
 """What a step and a training of each model of a 2D config cost, on the published flow."""
 
 import argparse
+import statistics
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -39,7 +40,8 @@ _STAGES_PER_STEP = 3
 def step_costs(equation: Equation, grid: ncl.Grid, device: torch.device) -> dict[str, float]:
     """The time does not depend on the weights."""
     u = ncl.random_field(grid, device=device)
-    alone, shared = seconds_alone_and_shared(partial(fastest_stepper, equation), u, 1e-5)
+    rounds = seconds_alone_and_shared(partial(fastest_stepper, equation), u, 1e-5)
+    alone, shared = map(statistics.median, rounds)
     per_cell = 1e9 * shared / grid.cells / _STAGES_PER_STEP
     return {"step_ms": 1e3 * alone, "ns_per_cell_and_stage": per_cell}
 

@@ -87,12 +87,14 @@ def _time(case: Case, device: torch.device, switch: Any, turn: Any) -> dict[str,
             median_ms(work, 3, 1)
         barrier.wait()
         with lock:
-            times = {name: median_ms(work, 1) for name, work in works.items()}
+            times = {name: median_ms(work, 1, 15) for name, work in works.items()}
         barrier.wait()
     return times
 
 
 def measure(device: torch.device, turn: Any, case: Case) -> list[dict[str, Any]]:
+    # As in a job.
+    torch.set_num_threads(1)
     usual = _time(case, device, nullcontext(), turn)
     without = {name: _time(case, device, switch, turn) for name, switch in SWITCHES.items()}
     return [

@@ -84,7 +84,7 @@ FORCINGS = {
 STARTS = {
     "taylor_green": BuiltIn("ncl.flows.initial:taylor_green"),
     "spectrum": BuiltIn("ncl.flows.initial:from_spectrum", Spectrum),
-    "channel": BuiltIn("ncl.flows.channel:start", ChannelOptions),
+    "channel": BuiltIn("ncl.flows.channel:channel_start", ChannelOptions),
 }
 # These give one field, whatever the seed.
 FIXED_STARTS = ("taylor_green",)
@@ -135,6 +135,10 @@ class Flow(Section):
     forcing: Forcing = Field(default_factory=Forcing)
     initial: Initial = Field(default_factory=Initial)
     walls: Walls | None = None
+
+    def faces(self, cells: int, height: float, key: str) -> tuple[float, ...] | None:
+        """Returns those of so many cells along y. `key` is where the config asks for them."""
+        return self.walls.faces_of(cells, height, key) if self.walls else None
 
     @field_validator("walls", mode="before")
     @classmethod

@@ -40,6 +40,11 @@ class ImportSettings(Section):
     def has_walls(self) -> bool:
         return self.walls or self.wall_normal is not None or self.stretching is not None
 
+    @property
+    def boundaries(self) -> tuple[str, ...]:
+        """The kinds that a file may state."""
+        return ("periodic", "wall") if self.has_walls else ("periodic",)
+
     @model_validator(mode="before")
     @classmethod
     def _without_numpy(cls, flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What a trajectory obeys, as it is stored with data and weights."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 from ncl.config.fields import Count, NonNegative, Number, Record, Section
@@ -31,6 +32,25 @@ class Physics(Record):
     def on_grid(self, shape: Sequence[int]) -> Self:
         faces = self.faces and self.faces[:: self.shape[1] // shape[1]]
         return self.model_copy(update={"shape": tuple(shape), "faces": faces})
+
+    @property
+    def heights(self) -> list[float]:
+        """Of the rows of cells along y."""
+        if self.faces:
+            return [upper - lower for lower, upper in pairwise(self.faces)]
+        return [self.lengths[1] / self.shape[1]] * self.shape[1]
+
+    @property
+    def narrowest(self) -> list[float]:
+        """The side of the narrowest cell along each axis."""
+        sides = [length / cells for length, cells in zip(self.lengths, self.shape, strict=True)]
+        return [sides[0], min(self.heights), *sides[2:]]
+
+    @property
+    def layout(self) -> str:
+        """Names all of the grid that the shapes of a closure's weights may depend on."""
+        cells = "x".join(map(str, self.shape))
+        return f"{cells} with walls" if self.faces else cells
 
     def attributes(self) -> dict[str, Any]:
         """As a trajectory states it. Its arrays give the shape."""

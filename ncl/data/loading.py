@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ncl.flows.building import build_flow
+from ncl.flows.building import build_flow, build_grid
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.store.trajectory import Trajectory
@@ -26,8 +26,7 @@ class FlowData(Trajectory):
         stated = self.header.attributes
         if "dns_shape" not in stated:
             return None
-        faces = stated.get("dns_faces")
-        return Grid(stated["dns_shape"], stated["lengths"], bool(faces), faces)
+        return build_grid(stated["dns_shape"], stated["lengths"], stated.get("dns_faces"))
 
     @property
     def time(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Runs one closure, and lets every measure that applies observe it."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -137,22 +138,22 @@ class Assessment:
         return self.results
 
 
-class Observer:
+class Observer(ABC):
     """Finds one or more measures. It overrides the methods of the runs that it needs to see."""
 
     def __init__(self, assessment: Assessment) -> None:
         self.assessment, self.grid = assessment, assessment.flow.grid
         self.series: dict[str, list[Any]] = defaultdict(list)
 
-    def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
+    def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:  # noqa: B027
         """Sees the run `v` and the data `u` of all trajectories, at each of their times."""
 
-    def running_free(self, index: int, v: Tensor) -> None:
+    def running_free(self, index: int, v: Tensor) -> None:  # noqa: B027
         """Sees the run that has no data beside it, at each of the `free_times`."""
 
+    @abstractmethod
     def results(self) -> Results:
         """Returns the measures, and any curves. It may read the `results` of earlier columns."""
-        raise NotImplementedError
 
     def curves(self, name: str) -> np.ndarray:
         """Returns a series of tensors as one array, whose second axis is time."""

@@ -1,10 +1,11 @@
 """The one way from stored physics to an equation."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,10 +13,11 @@ from ncl.config.flows import FORCINGS
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
 from ncl.errors import InputError
-from ncl.flows.channel import channel_start
+from ncl.flows.channel import channel_start, unit_noise
 from ncl.flows.initial import random_field
 from ncl.parts.data_files import check_files
 from ncl.parts.loading import load
+from ncl.solver import diagnostics
 from ncl.solver.clock import takes_time
 from ncl.solver.equations import NavierStokes
 from ncl.solver.forcings import Kolmogorov
@@ -71,9 +73,12 @@ def _forcing(part: Part, grid: Grid) -> Callable[..., Tensor]:
     return (_OwnTimedForcing if takes_time(forcing) else _OwnForcing)(part.kind, forcing)
 
 
+def build_grid(shape: Sequence[int], lengths: Sequence[float], faces: Any) -> Grid:
+    return Grid(shape, lengths, bool(faces), faces)
+
+
 def build_flow(physics: Physics) -> NavierStokes:
-    grid = Grid(physics.shape, physics.lengths, bool(physics.faces), physics.faces)
-    stated = physics.forcing
+    grid, stated = build_grid(physics.shape, physics.lengths, physics.faces), physics.forcing
     if isinstance(stated, Part):
         return NavierStokes(grid, physics.viscosity, _forcing(stated, grid))
     return NavierStokes(grid, physics.viscosity, Kolmogorov(**dict(stated), may_alias=True))
@@ -83,6 +88,18 @@ def trial_fields(grid: Grid, dtype: torch.dtype, *seeds: int) -> Tensor:
     """A batch of plausible velocities, to try a part on."""
     start = channel_start if grid.walls else random_field
     return torch.cat([start(grid, seed=seed, dtype=dtype) for seed in seeds])
+
+
+def perturbation(
+    u: Tensor, grid: Grid, share: float, peak_wavenumber: float, seed: Sequence[int]
+) -> Tensor:
+    """Returns divergence-free noise whose rms is that share of the rms of `u`."""
+    energy = share**2 * diagnostics.energy(u, grid).item()
+    if grid.walls:
+        noise = unit_noise(grid, np.random.default_rng(seed), u)
+        return noise * (2 * energy / grid.dimension) ** 0.5
+    place: dict[str, Any] = {"dtype": u.dtype, "device": u.device}
+    return random_field(grid, peak_wavenumber=peak_wavenumber, energy=energy, seed=seed, **place)
 
 
 def check_forcing(flow: NavierStokes, dtype: torch.dtype) -> None:

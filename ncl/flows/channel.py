@@ -50,7 +50,7 @@ def unit_noise(grid: Grid, generator: np.random.Generator, like: Tensor) -> Tens
     return noise.div_(size.clamp_min(torch.finfo(size.dtype).tiny))
 
 
-def start(
+def channel_start(
     grid: Grid,
     seed: int | Sequence[int] = 0,
     *,
@@ -65,8 +65,7 @@ def start(
     """
     check_grid(grid)
     checks.check_dtype(dtype)
-    if not grid.walls:
-        raise InputError("a channel's start needs a grid with walls")
+    grid.check_walls("a channel's start")
     if not (math.isfinite(bulk_velocity) and 0 <= noise < math.inf):
         raise InputError(
             "bulk_velocity and noise must be finite, and noise not negative, "
@@ -78,7 +77,3 @@ def start(
     u *= noise
     u[:, 0] += profile.to(u)
     return u.mul_(bulk_velocity)
-
-
-# Its public name.
-channel_start = start

@@ -48,8 +48,7 @@ class Band:
     highest: int = 2
 
     def __post_init__(self) -> None:
-        if self.grid.walls:
-            raise InputError("a band of shells needs a periodic box")
+        self.grid.check_periodic("a band of shells", "PressureGradient or ConstantFlux")
         if not 0 <= self.power < math.inf:
             raise InputError(f"power must be finite and not negative, not {self.power}")
         if not 1 <= self.lowest <= self.highest < math.inf:

@@ -18,8 +18,7 @@ _REACH = 3
 
 def _check_periodic(grid: Grid, name: str) -> None:
     check_grid(grid)
-    if grid.walls:
-        raise InputError(f"{name} needs a periodic box. With walls, use channel_start.")
+    grid.check_periodic(name, "channel_start")
 
 
 def random_field(

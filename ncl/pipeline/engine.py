@@ -51,23 +51,10 @@ class Engine:
         self.is_whole_workflow = len(workflow.included_stack) == 1
         self.folder = Path(str(workflow.current_basedir))
         self._first_outputs: dict[int, str] = {}
-
-    @property
-    def is_dry_run(self) -> bool:
-        return bool(self._workflow.output_settings.dryrun)
-
-    @property
-    def is_quiet(self) -> bool:
-        return bool(self._workflow.output_settings.quiet)
-
-    @property
-    def is_verbose(self) -> bool:
-        settings = self._workflow.output_settings
-        return bool(settings.verbose or settings.printshellcmds)
-
-    @property
-    def prints_to_stdout(self) -> bool:
-        return bool(self._workflow.output_settings.stdout)
+        output = workflow.output_settings
+        self.is_dry_run, self.is_quiet = bool(output.dryrun), bool(output.quiet)
+        self.is_verbose = bool(output.verbose or output.printshellcmds)
+        self.prints_to_stdout = bool(output.stdout)
 
     @property
     def submits_jobs(self) -> bool:

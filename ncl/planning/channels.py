@@ -1,14 +1,18 @@
 """What walls add to an experiment: free runs, and the profiles that they are held against."""
 
+from collections.abc import Sequence
+
 from ncl.config.channel import DNS, FILTERED_DNS, Averaging, GivenProfiles, Statistics
+from ncl.config.closures import check_boundaries
 from ncl.config.fields import suggestion
-from ncl.config.training import Posterior
+from ncl.config.parts import Recipe
+from ncl.config.training import Posterior, Training
 from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
 from ncl.jobs.common import FreeRuns, Profiles, Shape, SpinUp
 from ncl.jobs.training import ProfileTarget
 from ncl.planning.cases import Case
-from ncl.planning.flows import check_start, expected_flow, named_start, physics_of
+from ncl.planning.flows import expected_flow, named_start, physics_of
 from ncl.planning.sources import MOST_SNAPSHOTS, Imported, whole_intervals
 from ncl.planning.splits import Splits, split_of
 
@@ -34,6 +38,18 @@ class Channels:
         # By flow and name.
         self.given = self._read_given()
 
+    def check_closure(self, closure: Recipe, key: str) -> None:
+        """Every closure is tested on every flow."""
+        try:
+            for flow in self.splits.test_flows:
+                check_boundaries(closure, flow in self.splits.channels)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+
+    def check_noise(self, training: Training, flows: Sequence[str], key: str) -> None:
+        if training.noise and training.iterations and self.splits.channels.intersection(flows):
+            raise InputError(f"{key}.noise: it needs a periodic box. Set it to 0.")
+
     def _read_given(self) -> dict[str, dict[str, Profiles]]:
         flows, groups = self.splits.test_flows, dict[tuple[str, str], list[GivenProfiles]]()
         for index, table in enumerate(self.config.evaluation.profiles):
@@ -57,7 +73,6 @@ class Channels:
         if self.splits.has_data(split):
             return None
         flow, dns = self.splits.flows[split]
-        check_start(flow)
         if flow.initial.kind in ("random", "snapshot"):
             raise InputError("flow.initial: a snapshot starts a DNS, and dns.scheme is none.")
         physics = physics_of(flow, shape, "les.resolutions")
@@ -107,8 +122,10 @@ class Channels:
 
     def _of_the_data(self, train: str) -> list[str]:
         trained_on = self.splits.sources[train]
-        whole = all(source.is_unfiltered for source in trained_on)
-        return [*[DNS] * whole, FILTERED_DNS] if trained_on else []
+        if not trained_on:
+            return []
+        is_whole = all(source.is_unfiltered for source in trained_on)
+        return [DNS, FILTERED_DNS] if is_whole else [FILTERED_DNS]
 
     def _check_reachable(
         self, name: str, given: Profiles, train: str, shape: Shape, key: str

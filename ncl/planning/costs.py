@@ -77,13 +77,11 @@ def _forced_speed(physics: Physics, duration: float) -> float:
 def _solver_steps(
     physics: Physics, duration: float, cfl: float, energy: float, remedy: str
 ) -> float:
-    spacing = min(side / n for side, n in zip(physics.lengths, physics.shape, strict=True))
-    convection = max(4 * math.sqrt(energy), _forced_speed(physics, duration)) / spacing
-    diffusion = 2 * len(physics.shape) * physics.viscosity / spacing**2
-    if physics.faces:
-        bulk, _ = expected_flow(physics) or (1, 0)
-        convection = 1.5 * abs(bulk) * physics.shape[0] / physics.lengths[0]
-        diffusion += 2 * physics.viscosity / np.diff(physics.faces).min() ** 2
+    widths = physics.narrowest
+    convection = max(4 * math.sqrt(energy), _forced_speed(physics, duration)) / min(widths)
+    if expected := expected_flow(physics):
+        convection = 1.5 * abs(expected[0]) / widths[0]
+    diffusion = 2 * physics.viscosity * sum(width**-2 for width in widths)
     rates = {
         "Slow the flow down": convection,
         "Raise flow.reynolds": diffusion,
@@ -91,7 +89,8 @@ def _solver_steps(
     }
     cause = max(rates, key=rates.__getitem__)
     steps = duration * rates[cause] / cfl
-    remedies = [cause, "weaken the stretching", remedy] if physics.faces else [cause, remedy]
+    is_stretched = widths[1] < 0.99 * max(physics.heights)
+    remedies = [cause, "weaken the stretching", remedy] if is_stretched else [cause, remedy]
     _check_steps(steps, "dns: a trajectory", ", ".join(remedies))
     return steps
 

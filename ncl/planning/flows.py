@@ -11,7 +11,6 @@ from ncl.errors import InputError
 from ncl.parts.describing import describe, describe_forcing
 
 Value = TypeVar("Value")
-_PERIODIC_STARTS = ("random", "taylor_green", "spectrum")
 
 
 def per_axis(values: Sequence[Value], dimension: int, key: str) -> tuple[Value, ...]:
@@ -32,17 +31,12 @@ def physics_of(flow: Flow, shape: tuple[int, ...], key: str) -> Physics:
             f"flow.forcing.wavenumber: {shape[1]} cells cannot hold {flow.forcing.wavenumber} "
             f"waves. Lower it, or raise {key}."
         )
-    if flow.walls and flow.forcing.kind == "band":
-        raise InputError(
-            "flow.forcing.kind: band needs a periodic box. With walls, use pressure_gradient or "
-            "constant_flux."
-        )
     return Physics(
         shape=shape,
         lengths=lengths,
         viscosity=1 / flow.reynolds,
         forcing=forcing,
-        faces=flow.walls.faces_of(shape[1], lengths[1], key) if flow.walls else None,
+        faces=flow.faces(shape[1], lengths[1], key),
     )
 
 
@@ -59,17 +53,6 @@ def expected_flow(physics: Physics) -> tuple[float, float] | None:
         reynolds = min((friction / 0.09) ** (1 / 0.88), 2 * friction**2 / 3)
         return math.copysign(reynolds * viscosity / height, force), friction
     return None
-
-
-def check_start(flow: Flow) -> None:
-    kind = flow.initial.kind
-    if flow.walls and kind in _PERIODIC_STARTS and not (kind == "random" and flow.initial.snapshot):
-        raise InputError(
-            f"flow.initial.kind: {kind} needs a periodic box. With walls, use channel, snapshot "
-            "or your own."
-        )
-    if kind == "channel" and not flow.walls:
-        raise InputError("flow.initial.kind: channel needs flow.walls.")
 
 
 def named_start(flow: Flow, physics: Physics) -> Part:

@@ -37,7 +37,8 @@ class _Stretch(NamedTuple):
 def _origin(physics: dict[str, Any], start: Any) -> str:
     """The grid is left out, since a finer DNS from one start gives the same flow."""
     numbers = [f"{number:.6g}" for number in (physics["viscosity"], *physics["lengths"])]
-    return digest(with_code_digests([numbers, physics["forcing"], "faces" in physics, start]))
+    stated = sorted(physics.keys() - {"shape"})
+    return digest(with_code_digests([numbers, physics["forcing"], stated, start]))
 
 
 def _seeded_origin(dns: dict[str, Any]) -> str:

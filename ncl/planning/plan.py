@@ -8,7 +8,7 @@ from typing import Any
 from ncl.config.identity import identity
 from ncl.config.schema import SPLITS, TRAINING_FLOW, Config, Runtime
 from ncl.errors import InputError
-from ncl.jobs.common import Shape
+from ncl.jobs.common import FreeRuns, Shape
 from ncl.jobs.evaluation import Evaluate
 from ncl.jobs.job import Cost, Job
 from ncl.jobs.report import PricedLabels, Report, Swept
@@ -68,7 +68,7 @@ class _Planner:
         grids = ((flow, *self.splits.grids(flow, [shape])) for flow in self.splits.test_flows)
         return [Case(flow, own, kind, key) for flow, shapes, key in grids for own in shapes]
 
-    def _forecasts(self, flow: str, split: str) -> dict[str, Any]:
+    def _forecasts(self, flow: str, split: str, runs: FreeRuns | None) -> dict[str, Any]:
         evaluation = self.config.evaluation
         if not self.splits.has_data(split):
             if self.metrics and not any(self.splits.sources.values()):
@@ -80,7 +80,7 @@ class _Planner:
             "windows": evaluation.windows,
             "metrics": self.metrics,
             "spectrum_times": [given.time for given in evaluation.spectra if given.flow == flow],
-            "until": None if flow in self.splits.channels else evaluation.statistics.until,
+            "until": None if runs else evaluation.statistics.until,
         }
 
     def _intervals(self, split: str, until: float | None) -> int:
@@ -95,12 +95,13 @@ class _Planner:
 
     def _evaluate(self, test: Test) -> None:
         candidate, case, split = test.candidate, test.case, split_of("test", test.case.flow)
+        runs = self.channels.test_runs(case.flow, case.shape)
         settings = Evaluate(
             recipe=candidate.recipe,
-            runs=self.channels.test_runs(case.flow, case.shape),
+            runs=runs,
             given=list(self.channels.given.get(case.flow, {}).items()),
             correlation_resolution=self.splits.correlation_grid(case.flow, case.shape),
-            **self._forecasts(case.flow, split),
+            **self._forecasts(case.flow, split, runs),
             **self.assembly.rollouts(test.formulation),
         )
         data, name = self.assembly.data(case, "test"), test.name
@@ -114,9 +115,10 @@ class _Planner:
     def _prices(self) -> list[tuple[PricedLabels, Job]]:
         groups = defaultdict(list)
         for test, _ in self.evaluations.values():
-            # Between walls the error is that of the profiles, which no filter enters.
-            kind = None if test.case.flow in self.splits.channels else test.case.filter
-            groups[test.case.shape, test.case.flow, kind].append(test)
+            case = test.case
+            runs = self.channels.test_runs(case.flow, case.shape)
+            # Free runs are scored by their profiles, which no filter enters.
+            groups[case.shape, case.flow, None if runs else case.filter].append(test)
         prices = []
         for (shape, flow, _), tests in groups.items():
             split, given = split_of("test", flow), self.channels.given.get(flow, {})

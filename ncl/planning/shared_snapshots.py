@@ -45,8 +45,8 @@ class StoredSnapshots:
         on_faces = [slice(None)] * len(shape)
         on_faces[axis], ratios[axis] = slice(ratios[axis] - 1, None, ratios[axis]), 1
         values = np.array(field[axis][tuple(on_faces)], float)
-        if axis != 1 and (faces := self.header.attributes.get("faces")):
-            heights = np.diff(faces).reshape(shape[1], -1)
+        if axis != 1:
+            heights = np.reshape(self.header.geometry.heights, (shape[1], -1))
             values *= (heights / heights.mean(1, keepdims=True)).reshape(
                 -1, *[1] * (len(shape) - 2)
             )
@@ -106,13 +106,8 @@ class Likeness:
 def steepest_gradient(header: Header) -> float:
     """Of the first snapshot. A disturbance grows at about this rate at most."""
     [field] = StoredSnapshots(header, range(1)).fields(range(1))
-    spacings = [
-        side / n for side, n in zip(header.attributes["lengths"], header.shape, strict=True)
-    ]
-    if faces := header.attributes.get("faces"):
-        spacings[1] = np.diff(faces).min()
     return max(
         float(np.abs(np.diff(component, axis=axis)).max()) / spacing
         for component in field
-        for axis, spacing in enumerate(spacings)
+        for axis, spacing in enumerate(header.geometry.narrowest)
     )

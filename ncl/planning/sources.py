@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ncl.config.boundaries import check_filter, check_same_walls
 from ncl.config.channel import check_symmetric
 from ncl.config.fields import suggestion
 from ncl.config.flows import FIXED_STARTS, Flow
@@ -21,12 +22,11 @@ from ncl.errors import InputError
 from ncl.jobs.common import Shape
 from ncl.jobs.dns import Coarsen, CoarsenImported, OwnFilter, RandomStart, Simulate, SnapshotStart
 from ncl.parts.code_digest import with_code_digests
-from ncl.planning.flows import check_start, named_start, per_axis, physics_of
+from ncl.planning.flows import named_start, per_axis, physics_of
 from ncl.store.layout import Header, shape_label
 from ncl.store.outside import EDITED, read_outside
 
 MOST_SNAPSHOTS = 10_000_000
-_PERIODIC_FILTERS = ("gaussian", "spectral")
 
 
 def check_divides(coarse: Sequence[int], fine: Sequence[int], key: str, fine_key: str) -> None:
@@ -54,8 +54,8 @@ class Simulated:
     has_target = True
 
     @property
-    def walls(self) -> bool:
-        return bool(self.settings.physics.faces)
+    def physics(self) -> Physics:
+        return self.settings.physics
 
     @property
     def is_unfiltered(self) -> bool:
@@ -80,7 +80,7 @@ class Simulated:
 
     def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> Coarsen:
         settings = self.settings
-        _check_filter(kind, self.walls, "les.filters")
+        check_filter(kind, self.physics, "les.filters")
         if (kind, shape) in settings.extra_filters:
             physics = settings.physics.on_grid(shape)
             return Coarsen(filter=kind, physics=physics, store=f"{kind}_{shape_label(shape)}.zarr")
@@ -107,8 +107,8 @@ class Imported:
         return str(self.header.attributes["fingerprint"])
 
     @property
-    def walls(self) -> bool:
-        return "faces" in self.header.attributes
+    def physics(self) -> Physics:
+        return self.header.physics
 
     @property
     def is_unfiltered(self) -> bool:
@@ -140,7 +140,7 @@ class Imported:
         return unfiltered or bool({"commutator", "tendency"} & self.header.arrays.keys())
 
     def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> CoarsenImported:
-        _check_filter(kind, self.walls, "les.filters")
+        check_filter(kind, self.physics, "les.filters")
         stored = self.header.attributes["filter"]
         remedy = f"Set les.filters to [{stored}] and les.resolutions to [{list(self.shape)}]."
         _check_derives(kind, shape, stored, self.shape, remedy)
@@ -156,11 +156,6 @@ class Imported:
 
 
 Source: TypeAlias = Simulated | Imported
-
-
-def _check_filter(kind: str, walls: bool, key: str) -> None:
-    if walls and kind in _PERIODIC_FILTERS:
-        raise InputError(f"{key}: {kind} needs a periodic box. With walls, use face or volume.")
 
 
 def _check_derives(kind: str, shape: Shape, stored: str, fine: Shape, remedy: str) -> None:
@@ -184,7 +179,6 @@ def _read(path: str, key: str) -> Header:
 
 def _start(flow: Flow, physics: Physics) -> RandomStart | SnapshotStart | Part:
     initial, shape, lengths = flow.initial, physics.shape, physics.lengths
-    check_start(flow)
     if initial.kind not in ("random", "snapshot"):
         return named_start(flow, physics)
     if initial.snapshot is None:
@@ -196,14 +190,7 @@ def _start(flow: Flow, physics: Physics) -> RandomStart | SnapshotStart | Part:
             f"flow.initial.snapshot: {header.path} is on another grid than the DNS. "
             f"Set dns.resolution to {list(header.shape)} and flow.lengths to {stored}."
         )
-    faces = header.attributes.get("faces", [])
-    if bool(faces) != bool(physics.faces) or (
-        physics.faces and not np.allclose(faces, physics.faces, atol=1e-4 * lengths[1])
-    ):
-        raise InputError(
-            f"flow.initial.snapshot: {header.path} has other walls than the DNS. "
-            f"Set flow.walls to {f'{{faces: {faces}}}' if faces else 'null'}."
-        )
+    check_same_walls(header.geometry, physics, f"flow.initial.snapshot: {header.path}")
     settings = initial.model_dump(include={"peak_wavenumber", "perturbation"})
     return SnapshotStart(snapshot=header.attributes["fingerprint"], **settings)
 
@@ -221,8 +208,6 @@ def simulated(
     shape = per_axis(dns.resolution, flow.dimension, "dns.resolution")
     physics = physics_of(flow, shape, "dns.resolution")
     stored = grid(dns.store_resolution or shape, "dns.store_resolution")
-    if flow.walls and dns.scheme == "spectral":
-        raise InputError("dns.scheme: spectral needs a periodic box. With walls, use staggered.")
     if not 1 - 1e-6 <= dns.duration / dns.save_interval < MOST_SNAPSHOTS:
         raise InputError(
             f"dns.save_interval: dns.duration must hold from 1 to {MOST_SNAPSHOTS:,} intervals, "
@@ -235,7 +220,7 @@ def simulated(
         remedy = suggestion(name, [*FILTERS, *own_filters])
         raise InputError(f"dns.extra_filters: {name!r} is not a filter. {remedy}")
     for name, _ in extras:
-        _check_filter(name, bool(flow.walls), "dns.extra_filters")
+        check_filter(name, physics, "dns.extra_filters")
     settings = Simulate(
         physics=physics,
         initial=_start(flow, physics),

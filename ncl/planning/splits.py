@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ncl.config.boundaries import check_flow
 from ncl.config.channel import Matching
 from ncl.config.fields import suggestion
 from ncl.config.flows import Flow
@@ -81,19 +82,16 @@ class Splits:
                 self.sources[split] = self._simulated(*origin, split, role)
         found = [source for role in roles for source in self.sources[split_of(role, name)]]
         sources.check_same_flow(found)
-        if found[0].walls if isinstance(origin, Data) else origin[0].walls:
+        if found[0].physics.faces if isinstance(origin, Data) else origin[0].walls:
             self.channels.add(name)
         return len(found[0].shape) if isinstance(origin, Data) else origin[0].dimension
 
     def _simulated(self, flow: Flow, dns: Dns, split: str, role: str) -> list[Source]:
         self.flows[split] = flow, dns
-        if dns.scheme != "none":
-            return [*sources.simulated(flow, dns, self.own_filters, self.config.seed, role)]
-        if not flow.walls:
-            raise InputError(
-                "dns.scheme: none leaves only profiles to learn from, which need flow.walls."
-            )
-        return []
+        check_flow(flow, dns.scheme)
+        if dns.scheme == "none":
+            return []
+        return [*sources.simulated(flow, dns, self.own_filters, self.config.seed, role)]
 
     def has_data(self, split: str = "test") -> bool:
         """Whether the split's flow has a DNS, or was imported."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from ncl.config.closures import BUILT_INS, check_boundaries
+from ncl.config.closures import BUILT_INS
 from ncl.config.fields import suggestion
 from ncl.config.loading import validate
 from ncl.config.schema import TRAINING_FLOW, merge
@@ -114,7 +114,7 @@ class Trainings:
         usable = [c for c in trained if stage != "prior" or c.labels.stage != "posterior"]
         if not usable:
             remedy = "Give this one prior: {iterations: 0}." if trained else "Train it."
-            how = " a-priori" * bool(trained)
+            how = " a-priori" if trained else ""
             raise InputError(
                 f"{member.key}.start_from: '{lineage.model}' is not trained{how}. {remedy}"
             )
@@ -138,11 +138,7 @@ class Trainings:
     def _candidates(self, member: Member, usual: Case, formulation: str) -> Iterator[Candidate]:
         model, key, flows = member.model, member.key, _flows(member)
         closure, (cases, windows) = self._lineages[model.name].recipe, self._cases(member, usual)
-        try:
-            for flow in self.splits.test_flows:
-                check_boundaries(closure, flow in self.splits.channels)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
+        self.channels.check_closure(closure, key)
         if closure.network_precision != "float32" and self.config.les.precision != "float32":
             raise InputError(f"{key}.network_precision: it needs les.precision: float32.")
         kind = BUILT_INS[model.closure].training if model.closure in BUILT_INS else "learned"
@@ -161,9 +157,8 @@ class Trainings:
         if posterior.iterations and posterior.validation_unroll:
             longest = max(rival.validation_unroll or 0 for rival in posteriors)
             posterior = posterior.model_copy(update={"validation_unroll": longest})
-        for stage, training in (("prior", prior), ("posterior", posterior)):
-            if training.noise and training.iterations and self.splits.channels.intersection(flows):
-                raise InputError(f"{key}.{stage}.noise: it needs a periodic box. Set it to 0.")
+        self.channels.check_noise(prior, flows, f"{key}.prior")
+        self.channels.check_noise(posterior, flows, f"{key}.posterior")
         if not prior.iterations and not posterior.iterations:
             yield self._untrained(member, usual, formulation)
             return

@@ -143,7 +143,7 @@ def _transfers(job: Job, planned: Mapping[str, Job]) -> Iterator[Trial]:
     if isinstance(maker.settings, Adopt | Train):
         origin, closure = _physics_of(maker, planned)[0], maker.settings.recipe.part
         for physics in _physics_of(job, planned):
-            if (physics.shape, bool(physics.faces)) != (origin.shape, bool(origin.faces)):
+            if physics.layout != origin.layout:
                 yield Trial(role="transfer", part=closure, physics=physics, origin=origin)
 
 

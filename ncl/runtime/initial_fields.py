@@ -9,13 +9,12 @@ from torch import Tensor
 
 from ncl.config.flows import STARTS
 from ncl.config.parts import Part
-from ncl.flows.channel import unit_noise
+from ncl.flows.building import perturbation
 from ncl.flows.initial import random_field
 from ncl.jobs.dns import RandomStart, Simulate, SnapshotStart
 from ncl.parts.loading import blamed, load
 from ncl.runtime.context import Context
 from ncl.runtime.own_parts import check_tensor
-from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes, hold_flux
 from ncl.solver.grid import Grid
 from ncl.store.trajectory import Trajectory
@@ -50,12 +49,8 @@ def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.
     if isinstance(initial, SnapshotStart):
         stored = Trajectory(context.outside(initial.snapshot)).read("u", slice(0, 1))
         u = flow.project(torch.from_numpy(stored).to(device, dtype))
-        energy = initial.perturbation**2 * diagnostics.energy(u, grid).item()
-        if grid.walls:
-            noise = unit_noise(grid, np.random.default_rng(settings.seed), u)
-            return u + noise * (2 * energy / grid.dimension) ** 0.5
-        noise = random_field(grid, peak_wavenumber=initial.peak_wavenumber, energy=energy, **common)
-        return u + noise
+        size, peak = initial.perturbation, initial.peak_wavenumber
+        return u + perturbation(u, grid, size, peak, settings.seed)
     u = named_start(initial, grid, **common)
     # The spectral scheme projects by itself, and exactly.
     return u if settings.scheme == "spectral" else hold_flux(flow, flow.project(u))

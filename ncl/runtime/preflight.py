@@ -20,7 +20,6 @@ from ncl.runtime.initial_fields import own_start
 from ncl.runtime.own_parts import check_tensor, coarsening, own_function
 from ncl.solver.equations import NavierStokes
 from ncl.store.files import readable_size
-from ncl.store.layout import shape_label
 
 # The weights, their gradient, Adam's two moments and the best so far.
 _COPIES_IN_TRAINING = 5
@@ -66,8 +65,8 @@ def _transfer(trial: Trial, flow: NavierStokes) -> None:
         for f in (flow, origin)
     )
     if here != there:
-        grids = (shape_label(f.grid.shape) + " with walls" * f.grid.walls for f in (origin, flow))
-        raise InputError("its weights for the grid {} do not fit the grid {}.".format(*grids))
+        theirs, ours = trial.origin.layout, trial.physics.layout
+        raise InputError(f"its weights for the grid {theirs} do not fit the grid {ours}.")
 
 
 def _forcing(trial: Trial, flow: NavierStokes) -> None:

@@ -3,23 +3,21 @@
 import logging
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ncl.data.snapshots import spread
-from ncl.evaluation import channel
-from ncl.evaluation.turbulence import tail_share
 from ncl.jobs.dns import Simulate
 from ncl.kernels.graphs import Graphed, Readback
 from ncl.runtime.context import Context
+from ncl.runtime.dns_facts import judge_resolution
 from ncl.runtime.ladder_starts import LadderStarts
 from ncl.runtime.own_parts import coarsening
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
-from ncl.solver.profiles import plane_moments
+from ncl.solver.profiles import stored_moments
 from ncl.solver.steppers import Stepper
 from ncl.store.checkpoint import State
 from ncl.store.layout import shape_label
@@ -27,9 +25,6 @@ from ncl.store.trajectory import TrajectoryWriter
 
 log = logging.getLogger(__name__)
 SPECTRUM_SAMPLES, _BUDGET_SAMPLES = 16, 201
-# A resolved DNS has less than this share of its dissipation in its last octave of wavenumbers.
-# A spectral one in 3D is held to the usual k_max eta of about 1, which leaves more there.
-_LARGEST_TAIL, _LARGEST_SPECTRAL_3D_TAIL = 0.05, 0.25
 _VARIABLES = ("u", "tendency")
 _SNAPSHOTS_IN_FLIGHT = 4
 
@@ -51,8 +46,7 @@ class Recorder:
         self.count = resumed.values["snapshots"] if resumed else 0
         self.energy = saved.get("energy", np.zeros(len(self.times))).copy()
         self.spectra, self.budget = (list(saved.get(name, [])) for name in ("spectra", "budget"))
-        rows = (2 * grid.dimension + 1, grid.shape[1] * grid.walls)
-        self.moments = saved.get("moments", np.zeros((len(self.times), *rows))).copy()
+        self.moments = list(saved.get("moments", []))[: self.count]
         self.spectrum_samples, self.budget_samples = (
             spread(np.arange(len(self.times)), n) for n in (SPECTRUM_SAMPLES, _BUDGET_SAMPLES)
         )
@@ -84,8 +78,7 @@ class Recorder:
         stepper = self.stepper
         filtered = stepper.filtered(self._built_in)
         filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
-        moments = [plane_moments(stepper.u, self.grid)] if self.grid.walls else []
-        return [stepper.energy(), *filtered, *moments]
+        return [stepper.energy(), stored_moments(stepper.state, self.grid), *filtered]
 
     def _measure_budget(self) -> Tensor:
         """Convection conserves energy, so the power is what the dissipation does not explain."""
@@ -107,10 +100,9 @@ class Recorder:
     def _write(
         self, index: int, parts: list[Readback], spectrum: Readback | None, budget: Readback | None
     ) -> None:
-        energy, *fields = (part.get().numpy() for part in parts)
+        energy, moments, *fields = (part.get().numpy() for part in parts)
         self.energy[index] = energy.item()
-        if self.grid.walls:
-            self.moments[index] = fields.pop()[0]
+        self.moments.extend(moments.copy())
         if spectrum is not None:
             self.spectra.append(spectrum.get()[0].double().numpy())
         if budget is not None:
@@ -127,55 +119,24 @@ class Recorder:
         self._drain(leave=0)
         for writer in self.writers:
             writer.flush()
-        samples = {"spectra": np.array(self.spectra), "budget": np.array(self.budget)}
-        return {"energy": self.energy, **samples, **self._starts.flush()} | (
-            {"moments": self.moments} if self.grid.walls else {}
-        )
-
-    def _channel(self) -> dict[str, Any]:
-        """Shells mix the unlike directions of a channel, so its cells are judged in wall units."""
-        found = channel.statistics(channel.stacked([self.moments]), self.flow, self.times[-1])
-        name = f"The DNS at {shape_label(self.grid.shape)}"
-        warnings = [f"{name} {found['doubt']}"] if found["doubt"] else []
-        coarse = channel.coarse_cells(self.grid, found["friction_reynolds"])
-        if coarse and found["state"] != "laminar":
-            warnings.append(
-                f"{name} is under-resolved: in wall units, its cells measure {', '.join(coarse)}. "
-                "Raise dns.resolution, or lower flow.reynolds."
-            )
-        for warning in warnings:
-            log.warning("%s", warning)
-        return {"dns_faces": self.grid.faces, "warnings": warnings}
-
-    def _resolution(self) -> dict[str, Any]:
-        shell, limit = self.stepper.highest_full_shell, _LARGEST_TAIL
-        if (self.context.settings.scheme, self.grid.dimension) == ("spectral", 3):
-            limit = _LARGEST_SPECTRAL_3D_TAIL
-        tail, warnings = tail_share(np.mean(self.spectra, 0), shell), []
-        if tail > limit:
-            warnings.append(
-                f"The DNS at {shape_label(self.grid.shape)} is under-resolved: over "
-                f"{limit:.0%} of its dissipation lies in the last octave of wavenumbers. "
-                "Raise dns.resolution, or lower flow.reynolds."
-            )
-            log.warning("%s (Measured: %.0f%%.)", warnings[0], 100 * tail)
-        return {
-            "dns_highest_shell": shell,
-            "dissipation_in_last_octave": tail,
-            "warnings": warnings,
-        }
+        samples = {name: np.array(getattr(self, name)) for name in ("spectra", "budget", "moments")}
+        return {"energy": self.energy, **samples, **self._starts.flush()}
 
     def finish(self) -> None:
         self.flush()
         self._thread.shutdown()
         self._starts.finish()
         settings = self.context.settings
-        resolution = self._channel() if self.grid.walls else self._resolution()
+        moments, spectrum = np.array(self.moments), np.mean(self.spectra, 0)
+        shell = self.stepper.highest_full_shell
+        resolution = judge_resolution(settings, self.flow, spectrum, shell, moments)
+        for warning in resolution["warnings"]:
+            log.warning("%s", warning)
         for writer, (name, (kind, shape)) in zip(self.writers, self.targets.items(), strict=True):
             writer.add("dns_energy", self.energy, ["time"])
-            if self.grid.walls:
-                writer.add("dns_moments", self.moments, ["time", "moment", "dns_y"])
-            writer.add("dns_spectrum", np.mean(self.spectra, 0), ["wavenumber"])
+            if moments.size:
+                writer.add("dns_moments", moments, ["time", "moment", "dns_y"])
+            writer.add("dns_spectrum", spectrum, ["wavenumber"])
             writer.add("spectrum_time", self.times[self.spectrum_samples], ["spectrum_time"])
             writer.add("dns_spectra", np.array(self.spectra), ["spectrum_time", "wavenumber"])
             columns = zip(

@@ -157,6 +157,14 @@ class Grid:
 
         return tuple(along(axis) for axis in self.axes)
 
+    def check_periodic(self, subject: str, remedy: str) -> None:
+        if self.walls:
+            raise InputError(f"{subject} needs a periodic box. With walls, use {remedy}.")
+
+    def check_walls(self, subject: str) -> None:
+        if not self.walls:
+            raise InputError(f"{subject} needs a grid with walls")
+
     def check_velocity(self, u: Tensor) -> None:
         self.check_field(u, "a velocity", rank=1)
 

@@ -11,23 +11,25 @@ from ncl.solver.grid import Grid
 from ncl.solver.operators import mean_down, mean_up
 
 
-def _check_channel(grid: Grid) -> None:
-    if not grid.walls:
-        raise InputError("profiles and friction need a grid with walls")
-
-
 def plane_moments(u: Tensor, grid: Grid) -> Tensor:
     """Float64 `(batch, moment, y)`: the means of each component, of its square, and of `u v`.
 
     Unlike variances, they may be averaged over time and over the batch.
     """
-    _check_channel(grid)
+    grid.check_walls("a profile")
     grid.check_velocity(u)
     variances, means = torch.var_mean(u, [2 + a for a in grid.axes if a != 1], correction=0)
     # The solver's own flux, so that the mean stresses balance the driving force exactly.
     flux = (mean_up(u[:, 0], 1) * mean_up(u[:, 1], 0)).mean([1 + a for a in grid.axes if a != 1])
     squares = variances.double() + means.double().square()
     return torch.cat([means.double(), squares, flux[:, None].double()], 1)
+
+
+def stored_moments(u: Tensor, grid: Grid) -> Tensor:
+    """Returns the `plane_moments` for a trajectory to keep. In a box they have no rows."""
+    if grid.walls:
+        return plane_moments(u, grid)
+    return u.new_empty(len(u), 2 * grid.dimension + 1, 0, dtype=torch.float64)
 
 
 def _root(variance: Tensor) -> Tensor:
@@ -53,7 +55,7 @@ def profiles(moments: Tensor, grid: Grid) -> dict[str, Tensor]:
 
     The batch of `plane_moments` and both halves of the channel count as samples of one flow.
     """
-    _check_channel(grid)
+    grid.check_walls("a profile")
     if not grid.is_mirrored:
         raise InputError("profiles fold the channel, so its faces must be symmetric in y")
     size, half = grid.dimension, (grid.shape[1] + 1) // 2
@@ -73,7 +75,7 @@ def profiles(moments: Tensor, grid: Grid) -> dict[str, Tensor]:
 
 def friction_reynolds(moments: Tensor, grid: Grid, viscosity: float) -> Tensor:
     """`u_tau h / viscosity`, from the mean stress on both walls and the half height `h`."""
-    _check_channel(grid)
+    grid.check_walls("a profile")
     slopes = constant(rows.wall_slopes, grid, like=moments).abs()
     shear = (moments[:, 0].mean(0) * slopes).sum().abs() / 2
     return (shear / viscosity).sqrt() * grid.lengths[1] / 2

@@ -32,6 +32,14 @@ def over_next_heights(grid: Grid) -> np.ndarray:
     return 1 / next_heights(grid)
 
 
+def evenly_spaced(grid: Grid) -> np.ndarray:
+    """Returns the row of edges that is nearest to each of some evenly spaced heights."""
+    if not grid.walls:
+        return np.arange(grid.shape[1])
+    y = (np.arange(2 * grid.shape[1]) + 0.5) * grid.spacing[1] / 2
+    return np.abs(grid.face_positions(1)[1:-1] - y[:, None]).argmin(1)
+
+
 def open_faces(grid: Grid) -> np.ndarray:
     return np.append(np.ones(grid.shape[1] - 1), 0)
 

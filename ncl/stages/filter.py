@@ -19,7 +19,7 @@ from ncl.runtime.recording import SPECTRUM_SAMPLES
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
-from ncl.solver.profiles import plane_moments
+from ncl.solver.profiles import stored_moments
 from ncl.store.files import write_json
 from ncl.store.layout import shape_label
 from ncl.store.trajectory import TrajectoryWriter
@@ -100,12 +100,11 @@ def run(context: Context[Coarsen]) -> None:
             for snapshot in zip(*fields, strict=True):
                 writer.append(dict(zip(variables, snapshot, strict=True)))
 
-            if flow.grid.walls:
-                moments.append(plane_moments(u, flow.grid).numpy())
-                if "dns_moments" in source:
-                    fine_moments.append(source.read("dns_moments", block))
-                elif unfiltered:
-                    fine_moments.append(plane_moments(fine, source.flow.grid).numpy())
+            moments.append(stored_moments(u, flow.grid).numpy())
+            if "dns_moments" in source:
+                fine_moments.append(source.read("dns_moments", block))
+            elif unfiltered:
+                fine_moments.append(stored_moments(fine, source.flow.grid).numpy())
             shares = _shares(flow, u, commutator, tendency)
             if unfiltered or "dns_energy" in source:
                 whole = (
@@ -124,9 +123,9 @@ def run(context: Context[Coarsen]) -> None:
 
     kept = {key: value for key, value in header.attributes.items() if key in _INHERITED}
     attributes = {**settings.physics.attributes(), **kept}
-    if moments:
+    if moments[0].size:
         writer.add("moments", np.concatenate(moments), ["time", "moment", "y"])
-    if fine_moments:
+    if fine_moments and fine_moments[0].size:
         writer.add("dns_moments", np.concatenate(fine_moments), ["time", "moment", "dns_y"])
         attributes = {"dns_shape": header.shape, "dns_faces": header.physics.faces, **attributes}
     provenance = {**context.provenance(), "source": header.attributes["provenance"]}

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,11 @@ class Header:
     @property
     def physics(self) -> Physics:
         return stated_physics(self.attributes, self.shape)
+
+    @cached_property
+    def geometry(self) -> Physics:
+        """The physics without a viscosity, which a lone snapshot need not state."""
+        return stated_physics({**self.attributes, "viscosity": 0}, self.shape)
 
     def chunks(self, *variables: str) -> Iterator[str]:
         """The files of these variables, as paths within the store."""

@@ -1,7 +1,8 @@
 """Reads what earlier releases stored in other ways than today's.
 
 The first release also kept no checksums in results, checkpoints and weights. That needs no
-migration, since their readers check a checksum only where one is stated.
+migration, since their readers check a checksum only where one is stated. Nor did a DNS keep
+`starts.zarr`. A training trajectory has none today either, so its readers take it as optional.
 """
 
 import hashlib

@@ -1,24 +1,22 @@
 """Settles how to read a recording, and refuses flows that ncl does not describe."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from ncl.config.importing import ImportSettings
-from ncl.data.importing import channel_layout, seams
 from ncl.data.importing.axes import SMALLEST_SIDE, UNUSED, fitted, listed, possible_axes
+from ncl.data.importing.channel_reading import ChannelReading
 from ncl.data.importing.gathering import Stack
-from ncl.data.importing.reading import NOT_FINITE, Reading
+from ncl.data.importing.reading import LARGEST_DIVERGENCE, NOT_FINITE, Reading, collocated
 from ncl.data.importing.recordings import Recording
 from ncl.data.importing.staggering import COLLOCATED, STAGGERINGS
 from ncl.errors import InputError
 from ncl.solver import operators
 from ncl.solver.grid import Grid
 
-# Of |div u| / |grad u|. Swapped axes give about one, and the right reading gives round-off.
-LARGEST_DIVERGENCE = 0.01
 _ROUND_OFF = 1e-5
 
 
@@ -45,26 +43,10 @@ def _misfit(reading: Reading) -> float:
     try:
         _ = reading.grid
     except InputError:
-        # Between walls most readings have no box. Elsewhere its lack is the likeliest fault.
-        return math.inf if reading.flags.has_walls else 2 * LARGEST_DIVERGENCE
+        return reading.misfit_without_box
     # Undoing an average is exact, so it must beat plain point values clearly.
     handicap = 10 if reading.staggering == "averaged" else 1
     return max(handicap * divergence_share(reading), _ROUND_OFF)
-
-
-def _check_ends(reading: Reading) -> None:
-    values, grid = reading.inside(reading.probes), reading.grid
-    if grid.walls:
-        is_filtered = (reading.flags.filter or reading.recording.filter) != "none"
-        channel_layout.check_at_rest(values, reading.rows, reading.staggering, is_filtered)
-    for axis in filter(grid.is_periodic, grid.axes):
-        rows = values.swapaxes(0, axis + 2).astype(float)
-        # A halo of copies has shown that the axis is periodic.
-        if reading.overlaps[reading.space[axis]] < 2 and seams.is_broken(rows, reading.is_velocity):
-            raise InputError(
-                f"the field stops or breaks at the ends of {reading.space[axis]}: it has walls or "
-                f"a stale halo, or is part of a larger box. {channel_layout.HINT}"
-            )
 
 
 def _layouts(recording: Recording, labels: Sequence[str]) -> list[tuple[str, ...]]:
@@ -93,23 +75,6 @@ def _check_axes(reading: Reading) -> None:
         raise InputError(f"with the axes {text}, the shape {shape} is too small for a flow.")
 
 
-def _collocated(recording: Recording) -> str:
-    """Nodes and centres have the same divergence, so only coordinates can tell them apart."""
-    stated = recording.coordinates.get("y")
-    line = stated.read().ravel()[:2] if stated else np.zeros(0)
-    step = abs(float(line[1]) - float(line[0])) if len(line) > 1 else 0
-    return "centres" if step and abs(line[0] % step / step - 0.5) < 0.1 else "nodes"
-
-
-def _staggerings(recording: Recording, has_walls: bool) -> list[str]:
-    """A shear flow is divergence-free wherever its values lie. It is then read as the first."""
-    if has_walls:
-        return ["upper", "lower", "centres", "nodes", "averaged"]
-    if len(recording.coordinates) > 1:
-        return [_collocated(recording), "upper", "lower", "averaged"]
-    return ["upper", "lower", _collocated(recording), "averaged"]
-
-
 def _stated_axes(recording: Recording, axes: Sequence[str]) -> tuple[str, ...]:
     array, labels = recording.arrays[0], recording.labels
     if not axes:
@@ -121,24 +86,19 @@ def _stated_axes(recording: Recording, axes: Sequence[str]) -> tuple[str, ...]:
 
 def _contradiction(best: Reading) -> InputError:
     """Names what is wrong, where even the best of the allowed readings is not divergence-free."""
-    recording, flags = best.recording, best.flags
+    recording = best.recording
     found = f"read as {','.join(listed(best.axes))} {STAGGERINGS[best.staggering]}"
     found += f", |div u| / |grad u| is {divergence_share(best):.2g}"
     layouts = _layouts(recording, [label if label == UNUSED else "" for label in recording.labels])
-    places = _staggerings(recording, flags.has_walls)
-    others = [Reading(recording, axes, place, flags) for axes in layouts for place in places]
+    places = best.staggerings(recording)
+    others = [replace(best, axes=axes, staggering=place) for axes in layouts for place in places]
     if _misfit(other := min([best, *others], key=_misfit)) <= LARGEST_DIVERGENCE:
         words = f"--axes {','.join(listed(other.axes))} --staggering {other.staggering}"
         return InputError(f"{found}. It is divergence-free with {words}.")
     # If even the kind of field is a guess, a seam may only be a misread axis of time.
-    if flags.axes or recording.kind:
-        _check_ends(best)
-    causes = (
-        "Either the flow is compressible or has walls (--walls), or --lengths is wrong, or it is "
-        "a volume average (--filter volume), or it is a vorticity (--axes without component)."
-    )
-    if flags.has_walls:
-        causes = "Check --lengths, and --stretching or the y coordinates, and --wall-normal."
+    if best.flags.axes or recording.kind:
+        best.check_ends()
+    causes = best.causes_of_divergence
     return InputError(f"{found}, and no order of axes or staggering mends that. {causes}")
 
 
@@ -149,7 +109,7 @@ def _least_divergent(readings: list[Reading]) -> Reading:
     for reading in sorted(readings, key=misfits.__getitem__):
         if misfits[reading] <= LARGEST_DIVERGENCE:
             try:
-                _check_ends(reading)
+                reading.check_ends()
                 return reading
             except InputError as error:
                 refusals.append(error)
@@ -167,16 +127,17 @@ def settle(recording: Recording, flags: ImportSettings) -> Reading:
             f"{recording.arrays[0].shape}. Give --axes, such as time,x,y for a vorticity or "
             "time,component,x,y for a velocity."
         )
-    stated = Reading(recording, layouts[0], staggering or _collocated(recording), flags)
+    kind = ChannelReading if flags.has_walls else Reading
+    stated = kind(recording, layouts[0], staggering or collocated(recording), flags)
     _check_axes(stated)
     if stated.is_velocity and not is_averaged:
-        places = [staggering] if staggering else _staggerings(recording, flags.has_walls)
+        places = [staggering] if staggering else kind.staggerings(recording)
         if staggering == "centres":
             places.append("averaged")
-        return _least_divergent([Reading(recording, a, p, flags) for a in layouts for p in places])
+        return _least_divergent([kind(recording, a, p, flags) for a in layouts for p in places])
     if stated.is_velocity and not staggering:
         raise InputError("the divergence cannot tell where the values lie. Give --staggering.")
     if not stated.is_velocity and stated.staggering not in COLLOCATED:
         raise InputError("a vorticity lies at nodes or centres. Change --staggering.")
-    _check_ends(stated)
+    stated.check_ends()
     return stated

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.config.channel import stretched_faces
 from ncl.config.importing import ImportSettings
 from ncl.data.importing import channel_layout, seams, staggering, units
 from ncl.data.importing.arrays import Array
@@ -18,16 +17,44 @@ from ncl.data.importing.recordings import Recording
 from ncl.errors import InputError
 from ncl.solver.grid import Grid
 
+# Of |div u| / |grad u|. Swapped axes give about one, and the right reading gives round-off.
+LARGEST_DIVERGENCE = 0.01
 _BLOCK_BYTES = 2**23
 NOT_FINITE = "NaN or infinite values, or fill values that mark it as missing or never written."
 
 
+def collocated(recording: Recording) -> str:
+    """Nodes and centres have the same divergence, so only coordinates can tell them apart."""
+    stated = recording.coordinates.get("y")
+    line = stated.read().ravel()[:2] if stated else np.zeros(0)
+    step = abs(float(line[1]) - float(line[0])) if len(line) > 1 else 0
+    return "centres" if step and abs(line[0] % step / step - 0.5) < 0.1 else "nodes"
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """It takes every axis to be periodic."""
+
     recording: Recording
     axes: tuple[str, ...]
     staggering: str
     flags: ImportSettings
+
+    # The axes that are not periodic.
+    bounded_axes: ClassVar[tuple[int, ...]] = ()
+    # The rank of a reading that gives no box, among the shares of divergence that others leave.
+    misfit_without_box: ClassVar[float] = 2 * LARGEST_DIVERGENCE
+    causes_of_divergence: ClassVar[str] = (
+        "Either the flow is compressible or has walls (--walls), or --lengths is wrong, or it is "
+        "a volume average (--filter volume), or it is a vorticity (--axes without component)."
+    )
+
+    @staticmethod
+    def staggerings(recording: Recording) -> list[str]:
+        """A shear flow is divergence-free wherever its values lie. It is then read as the first."""
+        if len(recording.coordinates) > 1:
+            return [collocated(recording), "upper", "lower", "averaged"]
+        return ["upper", "lower", collocated(recording), "averaged"]
 
     @property
     def space(self) -> list[str]:
@@ -123,12 +150,12 @@ class Reading:
     @cached_property
     def overlaps(self) -> dict[str, int]:
         """The rows too many along each axis: a halo on either side, or a repeated last row."""
-        wall = self.space[1] if self.flags.has_walls else None
         found = {a: seams.overlap(self.probes.swapaxes(0, p)) for p, a in enumerate(self.space, 2)}
-        shown = {axis: count for axis, count in found.items() if count is not None and axis != wall}
+        bounded = [self.space[axis] for axis in self.bounded_axes]
+        shown = {a: count for a, count in found.items() if count is not None and a not in bounded}
         # An axis that cannot show its halo is taken to have that of the others.
         usual = max(shown.values(), default=0)
-        return {a: usual // 2 * 2 if a == wall else shown.get(a, usual) for a in self.space}
+        return {a: usual // 2 * 2 if a in bounded else shown.get(a, usual) for a in self.space}
 
     def inside(self, values: np.ndarray) -> np.ndarray:
         """The values without the overlaps."""
@@ -136,16 +163,7 @@ class Reading:
         index: tuple[Any, ...] = (..., *cuts)
         return values[index]
 
-    @cached_property
-    def _wall_lines(self) -> list[np.ndarray]:
-        axis, label = self.space[1], self._label(self.space[1])
-        stated = [*self.recording.said.lines_along(label), self.recording.coordinates.get(label)]
-        return [self._positions(axis, line) for line in stated if line]
-
     def _length(self, axis: str, cells: int) -> float | None:
-        if self.flags.has_walls and axis == self.space[1]:
-            is_needed = self._wall_lines and not (self.flags.lengths or self.recording.lengths)
-            return channel_layout.find_faces(self._wall_lines, cells)[-1] if is_needed else None
         if (line := self.line(axis)) is None:
             return None
         steps = np.diff(line)
@@ -169,24 +187,29 @@ class Reading:
     @cached_property
     def grid(self) -> Grid:
         shape = [self.size(axis) - count for axis, count in self.overlaps.items()]
-        if not self.flags.has_walls:
-            return Grid(shape, self._box(shape))
-        if self.staggering == "nodes":
-            shape[1] -= 1
-        box = self._box(shape)
-        if self.flags.stretching is not None:
-            faces = np.array(stretched_faces(shape[1], 1, self.flags.stretching))
-        else:
-            faces = channel_layout.find_faces(self._wall_lines, shape[1])
-        return Grid(shape, box, True, faces * (box[1] / faces[-1]))
+        return Grid(shape, self._box(shape))
 
-    @cached_property
-    def rows(self) -> np.ndarray:
-        """The heights at which the file has the first component, where there are walls."""
-        if self.staggering == "centres" and self.grid.walls:
-            return channel_layout.stated_points(self._wall_lines, self.grid)
-        at_nodes = self.staggering == "nodes"
-        return self.grid.face_positions(1) if at_nodes else self.grid.centre_positions(1)
+    def check_ends(self) -> None:
+        """Refuses a field that does not go on smoothly across the ends of its periodic axes."""
+        values = self.inside(self.probes)
+        for axis in filter(self.grid.is_periodic, self.grid.axes):
+            rows, name = values.swapaxes(0, axis + 2).astype(float), self.space[axis]
+            # A halo of copies has shown that the axis is periodic.
+            if self.overlaps[name] < 2 and seams.is_broken(rows, self.is_velocity):
+                raise InputError(
+                    f"the field stops or breaks at the ends of {name}: it has walls or a stale "
+                    f"halo, or is part of a larger box. {channel_layout.HINT}"
+                )
+
+    def boundary_attributes(self) -> dict[str, Any]:
+        return {}
+
+    def describe_boundaries(self) -> list[str]:
+        return []
+
+    def _across_rows(self, field: Tensor, component: int) -> Tensor:
+        """Moves collocated values along y, where no transform can."""
+        return field
 
     def start(self, axis: int) -> float:
         """Where the box starts in the file's coordinates, in cells. It is 0 if those do not say."""
@@ -200,4 +223,4 @@ class Reading:
         field = torch.from_numpy(self.inside(values)[None])
         if not self.is_velocity:
             return staggering.velocity_from_vorticity(field, self.grid, self.staggering)
-        return staggering.velocity_on_faces(field, self.grid, self.staggering, self.rows)
+        return staggering.velocity_on_faces(field, self.grid, self.staggering, self._across_rows)

@@ -116,9 +116,8 @@ class Recording:
         return ""
 
 
-def _refuse_other_physics(container: Container, has_walls: bool) -> None:
+def _refuse_other_physics(container: Container, allowed: Sequence[str]) -> None:
     names = {name.rpartition("/")[2].lower(): array for name, array in container.arrays.items()}
-    allowed = ("periodic", "wall") if has_walls else ("periodic",)
     for key, value in container.attributes.items():
         if key.endswith("/bc_type") and str(value).lower() not in allowed:
             raise InputError(f"it has walls or open ends ({key} is {value}). {channel_layout.HINT}")
@@ -152,7 +151,7 @@ def _choose(container: Container, group: str, variables: Sequence[str]) -> tuple
 
 
 def find_recordings(container: Container, flags: ImportSettings) -> list[Recording]:
-    _refuse_other_physics(container, flags.has_walls)
+    _refuse_other_physics(container, flags.boundaries)
     fields = [name for name, array in container.arrays.items() if array.is_field]
     # Numbered groups come in the order of their numbers.
     groups = sorted(

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from ncl.data.importing.inference import LARGEST_DIVERGENCE, divergence_of
-from ncl.data.importing.reading import Reading
+from ncl.data.importing.inference import divergence_of
+from ncl.data.importing.reading import LARGEST_DIVERGENCE, Reading
 from ncl.errors import InputError
 
 
@@ -47,7 +47,11 @@ class Screen:
             return "" if self._may_rest else "is zero everywhere"
         # Whole numbers round small values to zero.
         is_exact = reading.recording.arrays[0].data.dtype.kind == "f"
-        inside = values[:, :, 1:-1] if reading.grid.walls else values
+        # The rows on a wall are rightly zero.
+        cuts = [
+            slice(None) if reading.grid.is_periodic(a) else slice(1, -1) for a in reading.grid.axes
+        ]
+        inside = values[:, *cuts]
         if (is_exact or has_gaps) and any(map(_has_hole, inside)):
             return "is zero over a part of the box"
         is_checked = self._is_divergence_free and reading.is_velocity

@@ -1,15 +1,15 @@
 """Moves a field from where a file has it to the upper faces."""
 
 import math
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.data.importing.channel_layout import onto_rows
 from ncl.solver import operators
 from ncl.solver.grid import Grid
 
+AcrossRows = Callable[[Tensor, int], Tensor]
 STAGGERINGS = {
     "upper": "on the upper faces",
     "lower": "on the lower faces",
@@ -40,7 +40,7 @@ def _moved(field: Tensor, grid: Grid, cells: list[float], gain: Tensor) -> Tenso
     return torch.fft.irfftn(waves, s=grid.shape)
 
 
-def _from_collocated(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -> Tensor:
+def _from_collocated(u: Tensor, grid: Grid, staggering: str, across_rows: AcrossRows) -> Tensor:
     phases, components = _phases(grid), []
     for normal in grid.axes:
         cells = [(1 if axis == normal else 0.5) - COLLOCATED[staggering] for axis in grid.axes]
@@ -50,25 +50,21 @@ def _from_collocated(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -
             gain = torch.ones(())
             for axis in set(grid.axes) - {normal}:
                 gain = gain * torch.sinc(phases[axis] / (2 * math.pi))
-        field = u[0, normal]
-        if grid.walls:
-            matrix = torch.from_numpy(onto_rows(grid, rows, staggering, normal == 1))
-            field = (field.double().movedim(1, -1) @ matrix.T).movedim(-1, 1)
-        components.append(_moved(field, grid, cells, gain))
+        components.append(_moved(across_rows(u[0, normal], normal), grid, cells, gain))
     return torch.stack(components)[None].to(u.dtype)
 
 
-def velocity_on_faces(u: Tensor, grid: Grid, staggering: str, rows: np.ndarray) -> Tensor:
+def velocity_on_faces(u: Tensor, grid: Grid, staggering: str, across_rows: AcrossRows) -> Tensor:
     """Collocated values become face averages, which keep a field divergence-free.
 
-    Those are exact along a periodic axis. Between walls they come from a cubic spline through
-    the values, which lie at the heights `rows`.
+    Those are exact along a periodic axis. Along any other, `across_rows(field, component)`
+    gives them.
     """
     if staggering == "lower":
         u = torch.stack([operators.shift(u[:, axis], axis, 1) for axis in grid.axes], 1)
     elif staggering in COLLOCATED:
-        u = _from_collocated(u, grid, staggering, rows)
-    return torch.stack(operators.seal(u.unbind(1), grid), 1) if grid.walls else u
+        u = _from_collocated(u, grid, staggering, across_rows)
+    return torch.stack(operators.seal(u.unbind(1), grid), 1)
 
 
 def velocity_from_vorticity(vorticity: Tensor, grid: Grid, staggering: str) -> Tensor:

@@ -114,7 +114,7 @@ class Series:
             "viscosity": self.viscosity,
             "forcing": identity(self.forcing),
             "filter": self.filter,
-            **({"faces": list(self.grid.faces)} if self.grid.faces else {}),
+            **self.reading.boundary_attributes(),
         }
 
     def _verify(self) -> None:
@@ -178,10 +178,8 @@ class Series:
             f"grid {shape_label(grid.shape)}, box {' x '.join(f'{s:.6g}' for s in grid.lengths)}, "
             f"{np.dtype(reading.dtype)}, filter {self.filter}, with {' and '.join(self.variables)}",
             *recording.system.describe(recording.units),
+            *reading.describe_boundaries(),
         ]
-        if grid.walls:
-            heights = f"{grid.heights.min():.4g} to {grid.heights.max():.4g}"
-            lines.append(f"walls normal to {reading.space[1]}, with cells from {heights} high")
         if any(reading.overlaps.values()):
             lines.append(f"rows of a halo, or that repeat others, are cut off: {reading.overlaps}")
         if any(self.shifts):

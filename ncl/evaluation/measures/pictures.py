@@ -9,6 +9,7 @@ from ncl.columns import Measure
 from ncl.data.snapshots import spread
 from ncl.evaluation.assessment import Assessment, Observer, Results
 from ncl.evaluation.statistics import on_host
+from ncl.solver import rows
 from ncl.solver.diagnostics import vorticity
 from ncl.solver.grid import Grid
 
@@ -17,11 +18,7 @@ _FRAMES, _FRAME_CELLS = 24, 128
 
 def _picture(u: Tensor, grid: Grid) -> np.ndarray:
     picture = on_host(vorticity(u[:1], grid)[0].reshape(*grid.shape[:2], -1)[..., 0]).round(3)
-    if grid.walls:
-        # A picture's rows are even.
-        y = (np.arange(2 * grid.shape[1]) + 0.5) * grid.spacing[1] / 2
-        picture = picture[:, np.abs(grid.face_positions(1)[1:-1] - y[:, None]).argmin(1)]
-    return picture
+    return picture[:, rows.evenly_spaced(grid)]
 
 
 class Pictures(Observer):

@@ -191,7 +191,8 @@ def sum_products(
         *map(_for_the_library, given), [len(weight)],
         ones, zeros, ones, False, zeros, 1, [False, True, is_biased],
     )  # fmt: skip
-    flat = torch.cat([of_weight.movedim(1, -1).flatten(), *[of_bias] * is_biased])
+    flat = of_weight.movedim(1, -1).flatten()
+    flat = torch.cat([flat, of_bias]) if is_biased else flat
     places = constant(gradient_places, weight.shape, is_biased, like=partial)
     (partial if adds else partial.zero_())[0, places] += flat
     return partial
