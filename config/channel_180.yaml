@@ -1,5 +1,6 @@
-# Vreman and Kuerten's channel at Re_tau 180: a DNS, and closures on 64 x 32 x 32 cells.
-# Time is in turnovers, h / u_tau. docs/walls.md shows how to add their published profiles.
+# Vreman and Kuerten's channel at Re_tau 180: a DNS, and closures. It needs a GPU and 10 GB of disk.
+# The closures run on 64 x 32 x 32 cells. Time is in turnovers, h / u_tau. docs/how-to/channels.md
+# shows how to add their published profiles.
 name: channel_180
 checkpoint_seconds: 60
 flow:

@@ -1,6 +1,6 @@
-# The case of PICT (Franz, Wei, Guastoni and Thuerey, J. Comput. Phys. 544, 114433): a closure for
-# Re_tau 547 on 64 x 32 x 32 cells, trained on published profiles alone. There is no DNS.
-# Time is in turnovers, h / u_tau.
+# A closure for a channel at Re_tau 547, from published profiles and no DNS. It needs a GPU.
+# This is the case of the solver PICT (Franz, Wei, Guastoni and Thuerey, J. Comput. Phys. 544,
+# 114433), on 64 x 32 x 32 cells. Time is in turnovers, h / u_tau.
 name: channel_550
 checkpoint_seconds: 60
 flow:

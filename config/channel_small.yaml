@@ -1,5 +1,5 @@
-# A minimal turbulent channel at Re_tau 180, from the DNS to the report, in a few minutes on two
-# cores. Time is in turnovers, h / u_tau. So small a box makes the outer flow too fast.
+# A minimal channel at Re_tau 180, from the DNS to the report. It needs two cores for a few minutes.
+# Time is in turnovers, h / u_tau. So small a box makes the outer flow too fast.
 name: channel_small
 flow:
   dimension: 3

@@ -1,5 +1,5 @@
-# The default experiment: a few minutes on two CPU cores.
-# Other config files hold only what differs from this one. docs/config.md lists every key.
+# The default experiment, a forced 2D flow with an LES at 32x32. It needs two cores for six minutes.
+# Other config files hold only what differs from this one. docs/reference/config.md lists every key.
 
 name: default                 # results go to results/<name>/
 device: auto                  # auto, cpu, cuda or cuda:1

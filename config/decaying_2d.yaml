@@ -1,4 +1,4 @@
-# The published 2D flow without forcing, on a coarser DNS and with less training.
+# Agdestein and Sanderse's 2D flow without forcing, on a coarser DNS. It needs a GPU.
 name: decaying_2d
 flow: {reynolds: 6000, forcing: {amplitude: 0}, initial: {peak_wavenumber: 20}}
 dns:

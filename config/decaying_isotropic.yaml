@@ -1,6 +1,7 @@
-# Grid turbulence as measured by Comte-Bellot and Corrsin, J. Fluid Mech. 48, 273 (1971), in
-# centimetres and seconds. It starts from their spectrum at tU/M = 42, and is plotted against
-# those at 98 and 171, where M = 5.08 cm and U = 1000 cm/s.
+# Comte-Bellot and Corrsin's grid turbulence, beside their measured spectra. It needs a GPU.
+# They are from J. Fluid Mech. 48, 273 (1971), in centimetres and seconds. It starts from their
+# spectrum at tU/M = 42, and is plotted against those at 98 and 171, where M = 5.08 cm and U = 1000
+# cm/s.
 name: decaying_isotropic
 flow:
   dimension: 3

@@ -1,4 +1,4 @@
-# What each filter does to the published flow. Nothing is trained.
+# What each filter does to Agdestein and Sanderse's 2D flow, with no training. It needs a GPU.
 name: filter_analysis
 flow: {reynolds: 10000, initial: {peak_wavenumber: 20}}
 dns:

@@ -1,4 +1,4 @@
-# Isotropic turbulence, kept going by a constant power into the two lowest shells.
+# Isotropic turbulence, kept going by a constant power into the two lowest shells. It needs a GPU.
 # For linear forcing, use forcing: {kind: linear, options: {rate: 0.1}}.
 name: forced_isotropic
 flow:

@@ -1,5 +1,6 @@
-# One 2D closure for seven flows, on three grids. It is tested on a Reynolds number, a forcing and a
-# grid that it never saw, each beside a model that was trained there alone, for as many iterations.
+# The training of the shipped weights stress_2d, on seven flows. It needs a GPU and 19 GB of disk.
+# It trains on three grids, and is tested on a Reynolds number, a forcing and a grid that it never
+# saw, each beside a model that was trained there alone, for as many iterations.
 name: generalisation
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:

@@ -1,5 +1,6 @@
-# One 3D closure for three flows, on two grids. It is tested on the Taylor-Green vortex and on grid
-# turbulence, which it never saw; their own configs say more of them.
+# The training of the shipped weights stress_3d, on three flows. It needs a GPU and 29 GB of disk.
+# It is tested on the Taylor-Green vortex and on grid turbulence, which it never saw; their own
+# configs say more of them.
 name: generalisation_3d
 flow:
   dimension: 3

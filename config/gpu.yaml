@@ -1,4 +1,4 @@
-# The published flow at 64x64 in a few minutes: a coarser DNS, less data and less training.
+# Agdestein and Sanderse's 2D flow at 64x64, with less data and training. It needs a GPU for a few minutes.
 name: gpu
 device: cuda
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}

@@ -1,5 +1,6 @@
-# The flow of Kochkov and others, PNAS 2021, with a spectral DNS in place of their 2048x2048 one.
-# Their start has a top speed of 7; this one has about the same, and the burn-in forgets both.
+# The forced 2D flow of Kochkov and others, with their measure of a closure. It needs a GPU.
+# The flow is from PNAS 2021, with a spectral DNS in place of their 2048x2048 one. Their start has a
+# top speed of 7; this one has about the same, and the burn-in forgets both.
 name: kochkov
 flow:
   lengths: 2pi

@@ -1,4 +1,4 @@
-# Forced 3D turbulence, small enough for a few minutes on a GPU.
+# Forced 3D turbulence, with a DNS at 256 cubed and an LES at 32 cubed. It needs a GPU for a few minutes.
 name: kolmogorov_3d
 flow: {dimension: 3, reynolds: 2000, initial: {peak_wavenumber: 8, energy: 0.5}}
 dns:

@@ -1,4 +1,4 @@
-# Every closure on the published flow at 64x64, on the same data and with the same time step.
+# Every closure on Agdestein and Sanderse's 2D flow, with the same data and time step. It needs a GPU.
 name: leaderboard
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:

@@ -1,4 +1,5 @@
-# The whole 2D study of Agdestein and Sanderse, as published. paper_2d_fast.yaml is its fast form.
+# Agdestein and Sanderse's whole 2D study, as published. It needs an 80 GB GPU, and has never been run.
+# paper_2d_fast.yaml is its fast form.
 name: paper_2d
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:

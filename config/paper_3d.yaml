@@ -1,5 +1,6 @@
-# The 3D study of Agdestein and Sanderse: their DNS, grids and filter. It needs an 80 GB GPU
-# for days. The burn-in, the split, the save interval and the training budgets are ncl's own.
+# Agdestein and Sanderse's 3D study. It needs an 80 GB GPU for days, and has never been run.
+# It has their DNS, grids and filter. The burn-in, the split, the save interval and the training
+# budgets are ncl's own.
 name: paper_3d
 flow: {dimension: 3, reynolds: 2000, initial: {peak_wavenumber: 20, energy: 48}}
 dns:

@@ -1,4 +1,4 @@
-# Every stage in about a minute on two cores. Too small to learn much.
+# Every stage, at a size that is too small to learn much. It needs two cores for a minute.
 name: smoke
 flow: {reynolds: 500, initial: {peak_wavenumber: 6}}
 dns:

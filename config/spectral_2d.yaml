@@ -1,4 +1,5 @@
-# The published flow on spectral data, tested on those and on a 2048x2048 staggered DNS.
+# Whether spectral data train as good a closure as staggered data do. It needs a GPU.
+# It trains on spectral data, and tests on those and on a 2048x2048 staggered DNS.
 name: spectral_2d
 training_seeds: [0, 1]
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}

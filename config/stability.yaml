@@ -1,4 +1,5 @@
-# The leaderboard's `stress_long`, run for 100 time units, and for the first 50 beside a DNS.
+# The leaderboard's best closure, run for 100 units of time. It needs a GPU.
+# That is `stress_long`. For the first 50 units it runs beside a DNS.
 name: stability
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:

@@ -1,4 +1,4 @@
-# The Taylor-Green vortex at Re 1600. Its start is fixed, so it is a test flow and trains nothing.
+# The Taylor-Green vortex at Re 1600, which is a test flow and trains nothing. It needs a GPU.
 name: taylor_green
 flow:
   dimension: 3

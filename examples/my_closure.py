@@ -1,4 +1,7 @@
-"""A closure of your own. In a config: {name: mine, closure: examples/my_closure.py:MyClosure}"""
+"""A convolutional closure for periodic boxes. Its padding wraps around, so walls refuse it.
+
+In a config: {name: mine, closure: examples/my_closure.py:MyClosure}
+"""
 
 from torch import Tensor, nn
 

@@ -10,14 +10,14 @@ import ncl
 from ncl.errors import InputError
 from ncl.pipeline import SNAKEFILE, WORKFLOW
 
-_RUN_HELP = """\
+RUN_HELP = """\
 usage: ncl run [TARGET ...] [OPTION ...]
 
 Runs the experiment in config/config.yaml, or the default one, into results/<name>/.
 What is already done is kept, and an interrupted job goes on from its checkpoint.
 
 targets (all, if none is named):
-  dns, filter, prior, posterior, evaluate, plots
+  dns, filter, prior, posterior, evaluate, worth, plots
                         everything up to that stage
   results/<name>/...    one result, such as results/default/dns/test_0.zarr
 
@@ -45,7 +45,7 @@ def _packaged(value: str) -> str:
 
 def _run(arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
-        print(_RUN_HELP)
+        print(RUN_HELP)
         sys.exit()
     snakefile = ["--snakefile", SNAKEFILE]
     command = [sys.executable, "-m", "snakemake", *snakefile, *map(_packaged, arguments)]
@@ -69,6 +69,12 @@ def _status(arguments: argparse.Namespace) -> None:
             print(line)
     else:
         print(status.describe(arguments.verify))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from ncl.report.comparison import compare
+
+    print(compare(arguments.experiments, arguments.measures))
 
 
 def _import(arguments: argparse.Namespace) -> None:
@@ -113,10 +119,10 @@ def _add_import_flags(command: argparse.ArgumentParser) -> None:
     command.set_defaults(action=_import)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("ncl", description="Learn closure models for LES.")
-    parser.add_argument("--version", action="version", version=ncl.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser("ncl", description="Learn closure models for LES.")
+    root.add_argument("--version", action="version", version=ncl.__version__)
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("run", help="run an experiment in this folder")
 
     init = commands.add_parser("init", help="write a commented config/config.yaml")
@@ -129,20 +135,29 @@ def _parser() -> argparse.ArgumentParser:
     status.add_argument("--verify", action="store_true", help="read every result again")
     status.set_defaults(action=_status)
 
+    compare = commands.add_parser("compare", help="set experiments side by side")
+    compare.add_argument(
+        "experiments", nargs="+", type=Path, metavar="DIR", help="such as results/default"
+    )
+    compare.add_argument(
+        "--measures", nargs="+", default=[], metavar="NAME", help="columns of summary.csv to show"
+    )
+    compare.set_defaults(action=_compare)
+
     _add_import_flags(commands.add_parser("import", help="convert outside data to ncl's layout"))
 
     export = commands.add_parser("export", help="write a trained closure for use without ncl")
     export.add_argument("model", help="a folder under results/<name>/models/, or shipped weights")
     export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file")
     export.set_defaults(action=_export)
-    return parser
+    return root
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
     if words and words[0] == "run":
         _run(words[1:])
-    parsed = _parser().parse_args(words)
+    parsed = parser().parse_args(words)
     try:
         parsed.action(parsed)
     except (InputError, OSError) as error:

@@ -24,7 +24,7 @@ class Measure(NamedTuple):
 
     The `observer` is the class that finds it. `column` is its place in summary.csv, or None if it
     is no single value. With a `title`, it is also in the report's ranking, at the place `shown`.
-    A measure that states no places comes last.
+    A measure that states no places comes last. The report and the manual give its `meaning`.
     """
 
     name: str
@@ -33,6 +33,7 @@ class Measure(NamedTuple):
     title: str = ""
     column: float | None = math.inf
     shown: float = math.inf
+    meaning: str = ""
 
 
 def _declared(path: Path) -> Iterator[Measure]:

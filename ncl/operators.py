@@ -2,18 +2,24 @@
 
 A velocity `(batch, component, *shape)` lies on the faces, and a scalar `(batch, *shape)` at the
 centres. Entry `[a, b]` of a tensor `(batch, a, b, *shape)` lies at the centres if `a == b`, and
-otherwise on the edge that is upper along both `a` and `b`. With `centred`, all lie at the centres.
-On the row of edges that both walls share, a gradient is 0 and a flux is ignored.
+otherwise on the edge that is upper along both `a` and `b`. With `centred=True`, every entry lies at
+the centres, so that entries can be combined.
+
+Both walls share the last row of edges. There a gradient is 0 and a flux is ignored, so none passes
+through a wall. `centred=True` counts the shear at the walls.
 """
 
 import torch
 from torch import Tensor
 
+from ncl.closures import tensors
+from ncl.errors import InputError
 from ncl.solver import differentiable, operators
 from ncl.solver.grid import Grid
 
 __all__ = [
     "divergence",
+    "eddy_force",
     "flux_divergence",
     "gradient",
     "strain",
@@ -24,25 +30,28 @@ __all__ = [
 
 
 def to_centres(u: Tensor, grid: Grid) -> Tensor:
-    """Each component, interpolated from its faces to the centres."""
+    """Interpolates each component of a vector from its faces to the centres."""
     grid.check_velocity(u)
     return differentiable.to_centres(u, grid)
 
 
 def to_faces(centred: Tensor, grid: Grid) -> Tensor:
-    """Each component, interpolated from the centres to its faces."""
+    """Interpolates each component of a vector from the centres to its faces."""
     grid.check_velocity(centred)
     return differentiable.to_faces(centred, grid)
 
 
 def divergence(u: Tensor, grid: Grid) -> Tensor:
-    """A scalar."""
+    """Returns `div u` as a scalar `(batch, *shape)`, in 1 / time for a velocity."""
     grid.check_velocity(u)
     return operators.divergence(u.unbind(1), grid)
 
 
 def gradient(field: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
-    """Of a velocity, the tensor `d u_a / d x_b`. Of a scalar, a vector on the faces."""
+    """Returns the tensor `d u_a / d x_b` of a velocity, as `(batch, a, b, *shape)` in 1 / time.
+
+    Of a scalar `(batch, *shape)`, it returns a vector on the faces.
+    """
     if field.ndim == 1 + grid.dimension:
         grid.check_field(field, "a scalar", rank=0)
         slopes = torch.stack([operators.slope_up(field, a, grid) for a in grid.axes], 1)
@@ -55,14 +64,17 @@ def gradient(field: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
 
 
 def strain(u: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
-    """The symmetric part of the gradient."""
+    """Returns the strain rate `(d u_a / d x_b + d u_b / d x_a) / 2`, laid out as the gradient."""
     grid.check_velocity(u)
     slopes = gradient(u, grid, centred=centred)
     return (slopes + slopes.transpose(1, 2)) * 0.5
 
 
 def vorticity(u: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
-    """`(batch, *shape)` in 2D and `(batch, 3, *shape)` in 3D, on the edges that it runs along."""
+    """Returns `curl u` in 1 / time, on the edges that it runs along.
+
+    It is `(batch, *shape)` in 2D, and `(batch, 3, *shape)` in 3D.
+    """
     grid.check_velocity(u)
     slopes = gradient(u, grid, centred=centred)
     if grid.dimension == 2:
@@ -71,9 +83,26 @@ def vorticity(u: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
 
 
 def flux_divergence(flux: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
-    """`d flux[a, b] / d x_b`, summed over `b`, on the faces. It conserves momentum."""
+    """Returns the force `d flux[a, b] / d x_b`, summed over `b`, on the faces.
+
+    `flux` is `(batch, a, b, *shape)`, in length² / time². The force conserves momentum.
+    """
     grid.check_field(flux, "a flux", rank=2)
     if centred:
         entries = [operators.to_edges(flux[:, a, b], a, b) for a in grid.axes for b in grid.axes]
         return -differentiable.inflow(torch.stack(entries, 1), grid)
     return -differentiable.inflow(flux.flatten(1, 2), grid)
+
+
+def eddy_force(viscosity: Tensor, u: Tensor, grid: Grid) -> Tensor:
+    """Returns the force `div(2 viscosity S)`, where `S` is the strain rate of `u`.
+
+    `viscosity` is a scalar field `(batch, *shape)` at the centres, in length² / time. The force has
+    the shape of `u`, and is in length / time². It conserves momentum, passes none through a wall,
+    and never adds energy where the viscosity is not negative.
+    """
+    grid.check_velocity(u)
+    grid.check_field(viscosity, "a viscosity", rank=0)
+    if len(viscosity) != len(u):
+        raise InputError(f"the viscosity has a batch of {len(viscosity)}, and u one of {len(u)}")
+    return tensors.eddy_force(viscosity[:, None].to(u), u, grid)

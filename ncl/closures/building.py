@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ncl.closures.wrapping import check_stencil
 from ncl.config.closures import BUILT_INS, check_boundaries
 from ncl.config.loading import validate
 from ncl.config.parts import NetworkPrecision, Recipe
@@ -13,7 +14,7 @@ from ncl.config.schema import Model
 from ncl.errors import InputError
 from ncl.flows.building import trial_fields
 from ncl.parts.describing import describe_closure
-from ncl.parts.loading import load
+from ncl.parts.loading import blamed, load
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 
@@ -55,11 +56,19 @@ def make_closure(
     network_precision: NetworkPrecision = "float32",
     **options: Any,
 ) -> nn.Module:
-    """A built-in closure, or `file.py:Class`, with the options that a config would give it."""
+    """Returns a new, untrained closure for a flow, as a module on the CPU.
+
+    `name` is that of a built-in closure, or `"file.py:Class"`. The `options` are those that a
+    config would give it.
+    """
     check_flow(flow)
     stated = {"closure": name, "options": options, "network_precision": network_precision}
     model = validate(Model, {"name": "model", **stated})
-    return build_closure(describe_closure(model, flow.grid.dimension, "make_closure"), flow)
+    recipe = describe_closure(model, flow.grid.dimension, "make_closure")
+    if recipe.sources and flow.grid.walls:
+        with torch.random.fork_rng(devices=[]), blamed(recipe.part, "make_closure:"):
+            check_stencil(build_closure(recipe, flow), flow.grid, torch.float32)
+    return build_closure(recipe, flow)
 
 
 def check_closure(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:

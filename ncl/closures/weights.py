@@ -53,10 +53,14 @@ def load_closure(
     *,
     network_precision: NetworkPrecision | None = None,
 ) -> nn.Module:
-    """A trained closure on the CPU, built on its own flow or on another.
+    """Returns a trained closure, as a module on the CPU.
 
-    A closure from a user's file runs the code in the `source` folder beside its weights.
-    It reads the copy in the `data` folder of any file that has changed since it was trained.
+    `path` is a model's folder or its weights file. The closure is built on the flow that it was
+    trained on, unless you give another. `network_precision` is `"float32"` or `"bfloat16"`, and by
+    default that of its training.
+
+    A closure of your own runs the code in the `source` folder beside its weights. It reads the copy
+    in the `data` folder of any file that has changed since it was trained.
     """
     file, description = weights_file(path), read_description(path)
     flow = flow or build_flow(Physics(**description["physics"]))
@@ -83,7 +87,10 @@ def load_pretrained(
     *,
     network_precision: NetworkPrecision | None = None,
 ) -> nn.Module:
-    """A closure whose weights ship with ncl, as `load_closure` gives it."""
+    """Returns a closure whose weights ship with ncl, as `load_closure` does.
+
+    `name` is `"stress_2d"`, `"stress_3d"`, `"stress_2d_64"` or `"channel_550"`.
+    """
     if name not in (files := shipped()):
         raise InputError(f"no weights named {name!r} ship with ncl. Use {', '.join(files)}.")
     return load_closure(files[name], flow, network_precision=network_precision)

@@ -50,7 +50,13 @@ def check_symmetric(faces: Sequence[float], key: str) -> None:
 
 class Walls(Section):
     stretching: Stretching | None = None
+    """With `s`, the faces lie at `y = h (1 + tanh(s t) / tanh(s))`, for even `t` from -1 to 1 and
+    the half height `h`.
+    """
     faces: Some[Number] | None = None
+    """Your own faces, from wall to wall and symmetric about the middle. A coarser grid takes every
+    so many.
+    """
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -84,20 +90,34 @@ class Averaging(Section):
     """A run without data beside it: the time that it gets to settle, and the time averaged."""
 
     burn_in: NonNegative | None = None
+    """The time that a channel's free run gets to settle. A training takes the evaluation's by
+    default. That is the DNS's, or 0 for imported data.
+    """
     duration: Positive | None = None
+    """The time over which it is then averaged. The default follows in the same way, and is the
+    length of imported data.
+    """
 
 
 class Statistics(Averaging):
     until: Positive | None = None
+    """Runs go on beyond their data up to this time, with walls or without."""
 
 
 class Matching(Averaging):
     """Training on profiles. The free runs are those that choose the weights."""
 
     target: Name | None = None
+    """The profiles to train on: given ones by name, `dns` or `filtered_dns`. By default they are
+    the first given ones, or else `dns`.
+    """
     skip: Whole = 1
+    """The save intervals without a gradient before each window."""
     friction_weight: NonNegative = 1
+    """The weight of the squared relative error of the wall stress, in the loss and in validation.
+    """
     lookahead: NonNegative = 1
+    """The turnovers by which the gradient extrapolates the mean flow."""
 
 
 class _Column(Section):
@@ -119,11 +139,17 @@ class GivenProfiles(Section):
     """
 
     name: Name
+    """The name of published profiles. Entries of one name are joined."""
     flow: Name = "training"
+    """`training`, or the name of the test flow that they belong to."""
     path: str | None = None
+    """The file, as you downloaded it."""
     columns: dict[str, Annotated[int | list[float], BeforeValidator(_column)]]
+    """For each quantity, its column in the file. Without a `path`, it is the list of its values."""
     friction_reynolds: Positive | None = None
+    """Their Re_tau. It is needed unless both `y` and `y_plus` are given."""
     first_line: Count | None = None
+    """The line from which to read, in a file of several tables."""
 
     @property
     def numbers(self) -> dict[str, int]:

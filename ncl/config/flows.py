@@ -31,40 +31,52 @@ class LinearOptions(Section):
     always_stated = ["rate"]
 
     rate: Number = 0.1
+    """The force is `rate * u`."""
 
 
 class BandOptions(Section):
     always_stated = ["power", "lowest", "highest"]
 
     power: NonNegative = 0.1
+    """The force is `power * u_band / (2 E_band)`, which adds energy at this rate."""
     lowest: Count = 1
+    """The first shell of the spectrum that is forced."""
     highest: Count = 2
+    """The last shell that is forced."""
 
 
 class PressureGradientOptions(Section):
     always_stated = ["force"]
 
     force: Number = 1
+    """The uniform force along x."""
 
 
 class ConstantFluxOptions(Section):
     always_stated = ["bulk_velocity"]
 
     bulk_velocity: Number = 15.7
+    """The mean velocity along x that the force holds."""
 
 
 class ChannelOptions(Section):
     """Without a bulk velocity, the start takes the one that the forcing leads to."""
 
     bulk_velocity: Number | None = None
+    """By default it is that of the forcing, by Dean's correlation for a pressure gradient, and 1
+    for any other.
+    """
     noise: NonNegative = 0.15
+    """The rms of the noise, as a share of the bulk velocity."""
 
 
 class Spectrum(Section):
     """`E(k)`, with wavenumbers in radians per length."""
 
     wavenumbers: Some[Positive]
+    """Increasing wavenumbers, in radians per length."""
     energies: Some[Positive]
+    """The energy spectrum `E(k)` at each of them."""
 
     @model_validator(mode="after")
     def _is_a_table(self) -> Self:
@@ -94,7 +106,9 @@ class Forcing(Sinusoid):
     kind: Annotated[str, built_in_or_own("forcing", ["kolmogorov", "none", *FORCINGS])] = (
         "kolmogorov"
     )
+    """`kolmogorov`, `none`, `linear`, `band`, `pressure_gradient`, `constant_flux`, or your own."""
     options: dict[str, Any] | None = None
+    """The options of any kind but the first two."""
 
     @model_validator(mode="after")
     def _settings_of_its_kind(self) -> Self:
@@ -111,11 +125,17 @@ class Initial(Section):
     kind: Annotated[str, built_in_or_own("initial field", ["random", "snapshot", *STARTS])] = (
         "random"
     )
+    """`random`, `snapshot`, `taylor_green`, `spectrum`, `channel`, or your own."""
     options: dict[str, Any] | None = None
+    """The options of any kind but the first two."""
     peak_wavenumber: Annotated[Number, Field(ge=1)] = 10
+    """The scale of the random start, in waves across the box."""
     energy: Positive = 1.6
+    """The random start's mean of half the squared speed."""
     snapshot: str | None = None
+    """An imported store on the grid of the DNS, whose first field starts each trajectory."""
     perturbation: NonNegative = 1e-3
+    """The relative size of the random field that is added to that snapshot."""
 
     @model_validator(mode="after")
     def _settings_of_its_kind(self) -> Self:
@@ -130,11 +150,15 @@ class Flow(Section):
     always_stated = ["dimension", "lengths", "reynolds", "forcing", "initial"]
 
     dimension: Annotated[Count, Field(ge=2, le=3)] = 2
+    """2 or 3."""
     lengths: Some[Length] = [1]
+    """The sides of the box: one number, or one for each axis. `2pi` and `4pi/3` work too."""
     reynolds: Positive = 2000
+    """The viscosity is the inverse of this number."""
     forcing: Forcing = Field(default_factory=Forcing)
     initial: Initial = Field(default_factory=Initial)
     walls: Walls | None = None
+    """Puts no-slip walls at both ends of y. With `true`, the cells between them are even."""
 
     def faces(self, cells: int, height: float, key: str) -> tuple[float, ...] | None:
         """Returns those of so many cells along y. `key` is where the config asks for them."""

@@ -34,8 +34,11 @@ class Named(Section):
     """A function of the user's, and what tables call it."""
 
     name: Name
+    """What tables call this function of yours."""
     kind: Annotated[str, built_in_or_own("function", [])]
+    """The function, as `file.py:name` or `package.module:name`."""
     options: dict[str, Any] | None = None
+    """Its keyword arguments."""
 
 
 @dataclass(frozen=True)

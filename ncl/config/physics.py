@@ -15,8 +15,13 @@ class Sinusoid(Section):
     always_stated = ["amplitude", "wavenumber", "drag"]
 
     amplitude: Number = 5
+    """Kolmogorov's force along x is `amplitude * sin(2 pi wavenumber y / L_y)`. With 0, the flow
+    decays.
+    """
     wavenumber: Count = 4
+    """The number of its waves across y."""
     drag: NonNegative = 0
+    """Adds the force `-drag * u` to the kinds `kolmogorov` and `none`."""
 
 
 class Physics(Record):

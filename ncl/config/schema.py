@@ -54,13 +54,18 @@ class Trajectories(Section):
     always_stated = ["train", "valid", "test"]
 
     train: Annotated[Whole, Field(le=_MOST_TRAJECTORIES)] = 3
+    """The number of trajectories to train on, each a job of its own. There may be 10,000."""
     valid: Annotated[Whole, Field(le=_MOST_TRAJECTORIES)] = 1
+    """The number of trajectories that choose the weights, and the time steps of `worth`."""
     test: Annotated[Count, Field(le=_MOST_TRAJECTORIES)] = 1
+    """The number of trajectories to test on. Confidence intervals take two or more."""
 
 
 class ExtraFilter(Section):
     filter: Name
+    """A filter that the DNS applies as it runs, since it cannot be derived from the store."""
     resolutions: Distinct[Resolution]
+    """The grids that it filters onto."""
 
 
 class Dns(Section):
@@ -70,13 +75,25 @@ class Dns(Section):
     ]  # fmt: skip
 
     scheme: Literal["staggered", "spectral", "none"] = "staggered"
+    """The spectral scheme costs far less for the same accuracy, but needs a periodic box. With
+    `none`, a channel trains on published profiles alone.
+    """
     resolution: Resolution = [256]
+    """The cells of the DNS: one number, or one for each axis."""
     store_resolution: Resolution | None = [64]
+    """The grid of the stored face average. Any LES grid that divides it needs no new DNS. With
+    `null`, the full field is stored.
+    """
     burn_in: NonNegative = 0.3
+    """The time that is simulated before the first snapshot."""
     duration: Positive = 1.5
+    """The time that is simulated after the first snapshot."""
     save_interval: Positive = 0.005
+    """The time between snapshots, of which there may be ten million."""
     cfl: Annotated[Positive, Field(le=1.2)] = 0.9
+    """The time step as a share of its convective and viscous limits, up to 1.2."""
     precision: Precision = "float32"
+    """The numbers that the DNS works in, and stores."""
     trajectories: Trajectories = Field(default_factory=Trajectories)
     extra_filters: Listed[ExtraFilter] = []
 
@@ -87,8 +104,11 @@ class Stored(Section):
     always_stated = ["start", "stop"]
 
     path: str
+    """A store from `ncl import`. The path alone can stand for the whole entry."""
     start: Number | None = None
+    """The first time to use."""
     stop: Number | None = None
+    """The last time to use."""
 
     @model_validator(mode="before")
     @classmethod
@@ -108,10 +128,15 @@ class Les(Section):
     always_stated = ["resolutions", "filters", "formulations", "substeps", "precision"]
 
     resolutions: Distinct[Resolution] = [[32]]
+    """The coarse grids. Each is a number, or a list with one for each axis: `[32, [64, 32]]`."""
     filters: Distinct[Annotated[str | Named, BeforeValidator(_filter)]] = ["face"]
+    """Each is `face`, `volume`, `gaussian` or `spectral`, or an entry for one of your own."""
     formulations: Distinct[Literal["consistent", "inconsistent"]] = ["consistent"]
+    """Whether the closure acts inside the pressure projection (`consistent`) or after it."""
     substeps: Count = 2
+    """The time steps of the LES in one save interval."""
     precision: Precision = "float32"
+    """The numbers that training and evaluation work in."""
 
     @property
     def filter_names(self) -> list[str]:
@@ -124,7 +149,11 @@ class Les(Section):
 
 class TrainingFlow(Section):
     flow: Name = TRAINING_FLOW
+    """`training` for the experiment's own flow, or a test flow's name. The name alone can stand for
+    the whole entry.
+    """
     resolutions: Distinct[Resolution] | None = None
+    """The grids to train on. By default they are all those of that flow."""
     posterior: OwnWindows = Field(default_factory=OwnWindows)
 
     @model_validator(mode="before")
@@ -137,15 +166,29 @@ class Model(Section):
     always_stated = ["options", "prior", "posterior", "training_seeds"]
 
     name: Name
+    """What tables call the model. It must be unique whatever its case, and not `none`."""
     closure: Annotated[str, built_in_or_own("closure", BUILT_INS)]
+    """A built-in closure, or your own as `file.py:Class` or `package.module:Class`."""
     options: dict[str, Any] | None = None
+    """The closure's options, which your own gets as keyword arguments."""
     prior: dict[str, Any] | None = None
+    """Settings of the section `prior` that differ for this model."""
     posterior: dict[str, Any] | None = None
+    """Settings of the section `posterior` that differ for this model."""
     training_seeds: Distinct[Whole] | None = None
+    """This model's own training seeds."""
     train_on: Distinct[TrainingFlow] | None = None
+    """The flows and grids that one set of weights learns from. By default the model is trained on
+    the experiment's flow, once for each grid.
+    """
     start_from: str | None = None
+    """The weights to start from: shipped ones, a path, or a model that is listed above."""
     network_precision: NetworkPrecision | None = None
+    """The numbers that the network works in. By default they are `float32`, or those of
+    `start_from`.
+    """
     sweep: dict[str, Distinct[Annotated[Any, BeforeValidator(parse_scalar)]]] | None = None
+    """Settings, each with a list of values. The entry stands for a model per combination."""
 
 
 def _default_models() -> list[Model]:
@@ -164,7 +207,9 @@ class GivenSpectrum(Spectrum):
     """A measured or published spectrum, to plot the runs against."""
 
     time: NonNegative
+    """The time of this spectrum, counted from the end of the burn-in."""
     flow: Name = TRAINING_FLOW
+    """`training`, or the name of the test flow that the spectrum belongs to."""
 
 
 class OtherFlow(Section):
@@ -173,11 +218,17 @@ class OtherFlow(Section):
     always_stated = ["flow", "dns"]
 
     name: Name
+    """The name of a further flow to test on, or to train on."""
     flow: dict[str, Any] | None = None
+    """Settings of the section `flow` that differ for this flow."""
     dns: dict[str, Any] | None = None
+    """Settings of the section `dns` that differ for this flow."""
     data: Data | None = None
+    """Imported trajectories in place of those two, as in the section `data`."""
     resolutions: Distinct[Resolution] | None = None
+    """This flow's own LES grids."""
     horizon: Positive | None = None
+    """This flow's own length of a window."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -190,10 +241,17 @@ class Evaluation(Section):
     always_stated = ["horizon", "windows", "finer_resolutions", "test_flows"]
 
     horizon: Positive = 0.27
+    """The length in time of a forecast's window. It is rounded down to a saved time."""
     windows: Count = 8
+    """The number of windows along each test trajectory."""
     worth: bool = True
+    """Whether each closure's cost is set against that of finer grids."""
     correlation_resolution: Resolution | None = None
+    """A coarser grid, on whose face averages `correlation_time` is taken. It must divide the grid
+    that is tested on.
+    """
     finer_resolutions: Listed[Resolution] = []
+    """Grids that run without a closure only. Each is scored against the DNS filtered to it."""
     test_flows: Listed[OtherFlow] = []
     metrics: Listed[Named] = []
     spectra: Listed[GivenSpectrum] = []
@@ -205,10 +263,15 @@ class Runtime(Section):
     """How jobs run. None of this is part of what identifies a result."""
 
     device: str = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`. To ask for a GPU that is missing is an error."""
     threads: Count = 1
+    """The CPU threads of each job. They change the rounding, so they never follow `--cores`."""
     jobs_per_gpu: Count | None = None
+    """The jobs on one card at once. By default there are as many as fit."""
     checkpoint_seconds: NonNegative = 300
+    """The time between two checkpoints of a DNS or a training."""
     data_cache_gb: NonNegative | None = None
+    """Larger data are streamed from disk. By default the limit follows the free memory."""
 
     @field_validator("device")
     @classmethod
@@ -225,9 +288,17 @@ class Config(Runtime):
     ]  # fmt: skip
 
     name: Name = "default"
+    """Results go to `results/<name>/`. A name has up to 60 letters, digits, `_`, `.` and `-`, and
+    is kept as typed, so `1.10` is not `1.1`.
+    """
     seed: Whole = 0
+    """The seed of the DNS. Each trajectory joins it with its split and number, so a new one changes
+    no other.
+    """
     training_seeds: Distinct[Whole] = [0]
+    """Each learned model is trained once for each of these seeds."""
     deterministic: bool = False
+    """Makes training on a GPU repeat bit for bit."""
     flow: Flow = Field(default_factory=Flow)
     dns: Dns = Field(default_factory=Dns)
     data: Data | None = None

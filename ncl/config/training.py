@@ -21,25 +21,47 @@ Solver = Literal[
 
 class Optimisation(Section):
     iterations: Whole = 1000
+    """The number of updates. With 0, the stage is skipped."""
     optimizer: Literal["adam", "adamw", "muon", "lbfgs"] = "adam"
+    """The method of the updates."""
     learning_rate: Positive = 1e-3
+    """The peak of the learning rate. `lbfgs` ignores it."""
     final_learning_rate: NonNegative | None = None
+    """The rate at the end of the cosine decay. By default it is a hundredth of the peak."""
     warmup: Whole = 0
+    """The iterations over which the rate rises linearly to its peak."""
     weight_decay: NonNegative = 0
+    """The weight of an L2 term, which `adamw` and `muon` decouple from the gradient."""
     clip: Positive | None = None
+    """The largest norm of the gradient. `lbfgs` ignores it."""
     history: Count = 50
+    """The pairs of vectors that `lbfgs` keeps."""
     validate_every: Count | None = None
+    """The iterations between validations. By default they are a twentieth of all, and at least 10.
+    """
     keep: Literal["best", "last"] = "best"
+    """Whether to keep the weights that validate best, or the last with a finite error."""
     patience: Count = 20
+    """So many failed updates in a row stop the training."""
+    stop_after: Count | None = None
+    """So many validations in a row without improvement stop the training."""
 
 
 class Integration(Section):
     solver: Solver = "wray"
+    """The method of the time steps."""
     gradient: Literal["direct", "checkpointed", "adjoint"] = "direct"
+    """How the gradient passes back through the time steps."""
     substeps: Count | None = None
+    """The time steps in one interval, or an adaptive solver's first try. By default they are
+    `les.substeps`.
+    """
     rtol: Positive = 1e-5
+    """The relative tolerance of an adaptive solver."""
     atol: Positive = 1e-7
+    """The absolute tolerance of an adaptive solver."""
     max_steps: Count = 1000
+    """The most steps that an adaptive solver may take in one interval."""
 
     @model_validator(mode="after")
     def _adjoint_needs_torchdiffeq(self) -> Self:
@@ -58,7 +80,11 @@ class Training(Optimisation):
     ]  # fmt: skip
 
     loss: Annotated[str, built_in_or_own("loss", LOSSES)] = "relative"
+    """The squared error, either `relative` to the target or plain (`squared`), or your own."""
     noise: NonNegative = 0
+    """Teaches the closure to damp noise of up to this size, relative to the differences between
+    neighbouring cells.
+    """
 
 
 class Prior(Training):
@@ -67,8 +93,11 @@ class Prior(Training):
     iterations: Whole = 1500
     learning_rate: Positive = 3e-3
     batch_size: Count = 16
+    """The snapshots in a batch."""
     projected: bool = False
+    """Whether only the divergence-free part of the force is held against the commutator."""
     augment: bool = False
+    """Whether each batch is reflected, and its axes are swapped, at random."""
 
 
 class Posterior(Training, Integration):
@@ -82,17 +111,29 @@ class Posterior(Training, Integration):
     iterations: Whole = 60
     learning_rate: Positive = 1e-4
     windows: Count = 5
+    """The windows in a batch."""
     unroll: Count = 5
+    """The save intervals in a window."""
     initial_unroll: Count | None = None
+    """Windows start at this length, and grow to `unroll` over the first half of training."""
     max_stride: Count = 1
+    """Windows skip up to so many snapshots at a time, unevenly."""
     segments: Count = 1
+    """Cuts each window into segments that each start from the data (multiple shooting)."""
     continuity_weight: NonNegative = 1
+    """The weight of the jumps between those segments."""
     energy_weight: NonNegative = 0
+    """The weight of the error in the kinetic energy."""
     enstrophy_weight: NonNegative = 0
+    """The weight of the error in the enstrophy."""
     spectrum_weight: NonNegative = 0
+    """The weight of the error in the logarithm of the spectrum."""
     validation_windows: Count = 8
+    """The number of rollouts that validate, or that fit a classical closure's constant."""
     validation_unroll: Count | None = None
+    """The save intervals in each of those. By default they are five times `unroll`."""
     statistics: Matching | None = None
+    """With this section, a channel trains on profiles and not on snapshots."""
 
     @model_validator(mode="after")
     def _consistent_unroll(self) -> Self:
@@ -112,10 +153,15 @@ class OwnWindows(Section):
     """What one flow of a mix has in place of its model's a-posteriori settings."""
 
     windows: Count | None = None
+    """This flow's own `posterior.windows`."""
     unroll: Count | None = None
+    """This flow's own `posterior.unroll`."""
     energy_weight: NonNegative | None = None
+    """This flow's own `posterior.energy_weight`."""
     enstrophy_weight: NonNegative | None = None
+    """This flow's own `posterior.enstrophy_weight`."""
     spectrum_weight: NonNegative | None = None
+    """This flow's own `posterior.spectrum_weight`."""
 
     def changes(self, training: Posterior) -> dict[str, float]:
         return {name: own for name, own in self if own not in (None, getattr(training, name))}

@@ -43,5 +43,10 @@ class FlowData(Trajectory):
 
 
 def open_data(path: str | os.PathLike[str]) -> FlowData:
-    """A store that the workflow or `ncl import` has written."""
+    """Opens a trajectory that the workflow or `ncl import` has written.
+
+    The result has the attributes `flow`, `time`, `u` and `commutator`. The last two are CPU tensors
+    `(time, component, *grid.shape)`, which are read when they are first used. `commutator` is None
+    where the store has none.
+    """
     return FlowData(Path(path).expanduser())

@@ -35,9 +35,18 @@ def evaluate(
     device: torch.device | str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Returns the measures of summary.csv by name, and the curves behind the report's figures.
+    """Runs a closure beside test data, and returns the measures of summary.csv by name.
 
-    It runs on the closure's device unless given another, and leaves the closure as it is.
+    `closure` is any function of `u`, or None, and is left as it is. `data` is what `open_data`
+    gives, or a list of those. A measure that does not apply is None, and the curves behind the
+    report's figures are there too. Between walls it makes the forecasts only, and no free runs.
+
+    - `horizon` (0.27), `windows` (8), `correlation_resolution` and `until` are as under
+      `evaluation` in a config.
+    - `substeps` (2), `formulation` (`"consistent"`) and `precision` (`"float32"`) are as under
+      `les`.
+    - `metrics` is a dict of functions `metric(predicted, target, flow)` by name.
+    - `device` is the closure's own by default.
     """
     stated = validate(_Settings, settings)
     trajectories = data if isinstance(data, Sequence) else [data]

@@ -59,9 +59,11 @@ def channel_start(
     dtype: torch.dtype = torch.float32,
     device: torch.device | str = "cpu",
 ) -> Tensor:
-    """The blunt profile `1 - (y / h - 1)^8`, plus noise whose rms is a share of the bulk velocity.
+    """Returns one velocity `(1, component, *grid.shape)` between walls, which becomes turbulent.
 
-    A seed gives the same flow on every device, and on every grid that resolves the noise.
+    It is the blunt profile `1 - (y / h - 1)^8`, scaled to `bulk_velocity`, plus divergence-free
+    noise whose rms is the share `noise` of that. A seed gives the same flow on every device, and on
+    every grid that resolves the noise.
     """
     check_grid(grid)
     checks.check_dtype(dtype)

@@ -30,9 +30,11 @@ def random_field(
     dtype: torch.dtype = torch.float32,
     device: torch.device | str = "cpu",
 ) -> Tensor:
-    """One field with random phases and mode energies `k^4 exp(-2 pi (k / peak)^2)`.
+    """Returns one divergence-free velocity `(1, component, *grid.shape)` in a periodic box.
 
-    A seed gives the same flow on every device, and on every grid that resolves it.
+    Its phases are random, and a mode with `k` waves across the box has an energy in proportion to
+    `k^4 exp(-2 pi (k / peak_wavenumber)^2)`. `energy` is the mean of half the squared speed. A seed
+    gives the same flow on every device, and on every grid that resolves it.
     """
     _check_periodic(grid, "random_field")
     checks.check_dtype(dtype)

@@ -11,6 +11,7 @@ from ncl.config.identity import identity
 from ncl.config.parts import Part, Recipe, parts_in
 from ncl.config.schema import Runtime
 from ncl.jobs.settings import Settings
+from ncl.jobs.training import Learn
 from ncl.parts.code_digest import with_code_digests
 from ncl.parts.data_files import as_path, files_of
 from ncl.parts.sources import modules_on_path
@@ -26,6 +27,7 @@ MARKER = ".snakemake/ncl/{experiment}/{stage}/{job}.done"
 FROZEN = "results/{experiment}/.jobs/{stage}/{job}.json"
 PLAN = Path(".jobs", "plan.json")
 LOG = "results/{experiment}/logs/{stage}/{job}.log"
+CURVES = "results/{experiment}/logs/{training}.csv"
 # Raise a stage's version when its results change for the same settings.
 VERSIONS = {
     "dns": 1,
@@ -34,7 +36,7 @@ VERSIONS = {
     "posterior": 1,
     "evaluate": 5,
     "worth": 5,
-    "plots": 5,
+    "plots": 6,
 }
 STAGES = tuple(VERSIONS)
 
@@ -151,6 +153,13 @@ class Job(Entry):
     @property
     def marker(self) -> str:
         return self.file(MARKER)
+
+    @property
+    def curves(self) -> Path | None:
+        """Where a training shows its curves."""
+        if not isinstance(self.settings, Learn):
+            return None
+        return Path(CURVES.format(experiment=self.experiment, training=self.label))
 
     @property
     def wants_gpu(self) -> bool:

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from ncl.config.loading import validate as validate_settings
 from ncl.config.training import Optimisation
+from ncl.errors import InputError
 from ncl.kernels.graphs import Readback, upload
 from ncl.learning.objective import Objective
 from ncl.learning.optimisers.adam import Adam
 from ncl.learning.optimisers.lbfgs import Lbfgs
 from ncl.learning.optimisers.muon import Muon
 from ncl.store.checkpoint import Checkpoints, State
+from ncl.store.migrations import with_all_curves
 
 log = logging.getLogger(__name__)
 # The host reads each loss this many iterations late, so the GPU always has work queued.
@@ -40,6 +42,14 @@ class History:
     skipped: int = 0
     stopped: str | None = None
     cuda_graph: bool = False
+    learning_rates: list[float] = field(default_factory=list)
+    gradient_norms: list[float] = field(default_factory=list)
+
+
+def _has_stalled(scores: Sequence[float], count: int) -> bool:
+    """Until some score is finite, there is nothing to improve on."""
+    earlier = min(scores[:-count], default=math.inf)
+    return earlier < math.inf and earlier <= min(scores[-count:])
 
 
 def fit(
@@ -52,14 +62,26 @@ def fit(
     cuda_graph: bool = False,
     **settings: Any,
 ) -> History:
-    """Minimise `loss(*batches(iteration))` over the trainable parameters of `model`.
+    """Minimises `loss(*batches(iteration))`, or `loss()`, over the model's trainable parameters.
 
-    Batches are moved to the model's device; L-BFGS keeps the first. With `validate`, the model
-    ends with the weights that `keep` names, by default those that scored lowest. `cuda_graph`
-    replays each iteration as one graph, which needs a loss that depends on tensors alone.
-    `settings` are listed in docs/python.md.
+    It knows nothing of fluids. Each batch is moved to the model's device, and L-BFGS keeps the
+    first.
+
+    - `validate` returns a score. The model then ends with the weights that scored lowest, unless
+      `keep="last"`.
+    - `progress` is called with each iteration and its loss.
+    - `cuda_graph` replays each iteration as one graph. The loss must then depend on tensors alone.
+    - The `settings` are `iterations` (1000), `learning_rate` (1e-3), `optimizer`,
+      `final_learning_rate`, `warmup`, `weight_decay`, `clip`, `history`, `validate_every`, `keep`,
+      `patience` and `stop_after`, as in a config.
+
+    The result has `losses`, `learning_rates` and `gradient_norms` for each iteration, `validation`
+    as pairs of an iteration and its score, `best_iteration`, the number of `skipped` updates, whose
+    loss is NaN, and the reason if it `stopped` early.
     """
     optimisation = validate_settings(Optimisation, settings)
+    if optimisation.stop_after and not validate:
+        raise InputError("stop_after counts validations, so it needs validate.")
     return Loop(model, loss, optimisation, cuda_graph, validate, progress).run(batches)
 
 
@@ -110,6 +132,8 @@ class Loop:
             self._read_losses(leave=0 if last or scores or saves else _LAG)
             if scores and not self.history.stopped:
                 self._score(iteration + 1)
+                if not last:
+                    self._stop_if_stalled()
             if last or self.history.stopped:
                 break
             if checkpoints and saves:
@@ -131,7 +155,9 @@ class Loop:
     def _read_losses(self, leave: int) -> None:
         history, patience = self.history, self.settings.patience
         while len(self._unread) > leave and not history.stopped:
-            loss = self._unread.popleft().get().item()
+            loss, norm = self._unread.popleft().get().tolist()
+            history.learning_rates.append(self.optimiser.rate(len(history.losses)))
+            history.gradient_norms.append(norm)
             history.losses.append(loss)
             if not self.validate:
                 history.best_iteration = len(history.losses)
@@ -164,6 +190,12 @@ class Loop:
             for name, tensor in self.model.state_dict().items():
                 self.best[name].copy_(tensor)
 
+    def _stop_if_stalled(self) -> None:
+        count, scores = self.settings.stop_after, [score for _, score in self.history.validation]
+        if count and _has_stalled(scores, count):
+            self.history.stopped = f"its last {count} validations brought no improvement."
+            log.info("Training stopped, since %s", self.history.stopped)
+
     def _tensors(self) -> dict[str, Tensor]:
         groups: dict[str, Mapping[str, Tensor]] = {
             "model": self.model.state_dict(),
@@ -181,5 +213,5 @@ class Loop:
         for name, tensor in self._tensors().items():
             tensor.copy_(torch.from_numpy(state.arrays[name]))
         torch.set_rng_state(torch.from_numpy(state.arrays["random"]))
-        self.history = History(**state.values)
+        self.history = History(**with_all_curves(state.values))
         log.info("Resuming from iteration %d.", len(self.history.losses))

@@ -36,11 +36,16 @@ class _Ode:
 def rollout(
     equation: Equation | Callable[[Tensor], Tensor], u: Tensor, times: Any, **settings: Any
 ) -> Tensor:
-    """The states `(batch, time, ...)` at `times`, the first of which is that of `u`.
+    """Returns the states `(batch, time, ...)` at `times`, the first of which is that of `u`.
 
-    `times` is `(time,)`, or `(batch, time)` to give each member its own stamps; it may live on
-    any device. `equation` has `force` and `project`, or is a function or module `f(u)`.
-    `settings` are `solver`, `gradient`, `substeps`, `rtol`, `atol` and `max_steps`.
+    `equation` has `force` and `project`, or is any function or module that gives `du/dt = f(u)`. It
+    returns the shape of its argument, and must not change it. `u` holds floating-point numbers, and
+    its first axis is the batch. `times` is `(time,)`, or `(batch, time)` to give each member its
+    own, on any device.
+
+    The `settings` are `solver`, `gradient`, `substeps`, `rtol`, `atol` and `max_steps`, as under
+    `posterior` in a config. Gradients reach `u`, `times` and every tensor that the equation reads.
+    The adjoint has no second derivatives.
     """
     if not (is_equation(equation) or callable(equation)):
         raise InputError(

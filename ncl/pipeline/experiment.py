@@ -86,6 +86,8 @@ class Experiment:
                         path.parent.rmdir()
         for path in set(views.report_copies(self.folder)) - shown:
             path.unlink()
+        for path in set(views.curve_tables(self.folder)) - {job.curves for job in self.jobs}:
+            path.unlink()
         planned = {Path(job.file(FROZEN)) for job in self.jobs}
         frozen = {path for stage in STAGES for path in (self.folder / ".jobs" / stage).glob("*")}
         for path in frozen - planned:

@@ -2,11 +2,14 @@
 
 import filecmp
 import os
+import re
 from pathlib import Path
 
 from ncl.jobs.job import RESULTS, Job
+from ncl.store import curves
 from ncl.store.artifact import STORE
-from ncl.store.files import rename, replacing, write_bytes
+from ncl.store.files import read_json, rename, replacing, write_bytes
+from ncl.store.migrations import with_all_curves
 
 _COPY_FOLDERS = (".", "figures", "tables")
 
@@ -56,6 +59,10 @@ def show(job: Job) -> None:
         elif not _is_shown(job, place, source):
             with replacing(place) as draft:
                 draft.symlink_to(link_target(place, source))
+    # A training of another experiment, or of an earlier config, has not written them here.
+    if job.curves:
+        history = with_all_curves(read_json(job.output / "history.json"))
+        write_bytes(job.curves, (curves.HEADER + curves.as_csv(curves.points(history))).encode())
 
 
 def reports_behind(copy: Path, folder: Path) -> list[Path]:
@@ -75,6 +82,12 @@ def report_copies(folder: Path) -> list[Path]:
     """Tells a report's files from any that a person has edited, or put beside them."""
     paths = (path for name in _COPY_FOLDERS for path in (folder / name).glob("*"))
     return [path for path in paths if path.is_file() and reports_behind(path, folder)]
+
+
+def curve_tables(folder: Path) -> list[Path]:
+    """Finds the curves that trainings have written in an experiment's folder."""
+    named = (folder / "logs").glob("*_seed[0-9]*.csv")
+    return [path for path in named if re.fullmatch(r".+_(prior|posterior)_.+_seed\d+", path.stem)]
 
 
 def links_under(folder: Path) -> list[Path]:

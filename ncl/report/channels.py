@@ -51,7 +51,7 @@ class Channel(Ranking):
 
     def difference(self, first: Replicates, second: Replicates) -> intervals.Estimate:
         """Free runs share nothing, so they are not compared in pairs."""
-        return intervals.unpaired_difference(*map(_error_samples, (first, second)))
+        return intervals.unpaired_difference(*map(error_samples, (first, second)))
 
     def cautions(self) -> list[str]:
         found = []
@@ -95,7 +95,7 @@ class Channel(Ranking):
         return [f"{self.title}: free runs", *table, self.verdict(), *cautions, ""]
 
 
-def _error_samples(entry: Replicates) -> list[float]:
+def error_samples(entry: Replicates) -> list[float]:
     """The scatter between seeds holds that of their free runs too."""
     if len(entry.rows) > 1:
         return entry.values("profile_error")

@@ -20,37 +20,19 @@ from ncl.report import (
     tables,
     worth,
 )
+from ncl.report.captions import CAPTIONS
 from ncl.report.gallery import Gallery, Picture
+from ncl.report.scores import write_scores
 from ncl.report.study import Ranking, Study, grouped
 from ncl.report.style import COLOURS, Style
 from ncl.store.files import write_bytes
 
 _RANKING_FIGURES = {
-    "evolution": (
-        ranking_figures.evolution,
-        "Rollouts from filtered DNS snapshots, averaged over test trajectories.",
-    ),
-    "spectra": (
-        ranking_figures.spectra,
-        "Spectra, and the energy exchange with unresolved scales. Positive rates are backscatter.",
-    ),
-    "vorticity": (
-        ranking_figures.vorticity,
-        "The first test trajectory, at the horizon and at its end. In 3D, the first x-y plane.",
-    ),
+    "evolution": ranking_figures.evolution,
+    "spectra": ranking_figures.spectra,
+    "vorticity": ranking_figures.vorticity,
 }
-_CHANNEL_FIGURES = {
-    "profiles": (
-        channel_figures.profiles,
-        "Each run in its own wall units. Bands and bars are 95% confidence intervals.",
-    ),
-    "slices": (
-        channel_figures.slices,
-        "The streamwise fluctuation at the end of the average, and at the start of the test data.",
-    ),
-}
-_WORTH_CAPTION = "A closure is worth its cost if it lies to the left of a ladder."
-_TRAININGS = {"constants": "Fitted constants", "prior": "A-priori", "posterior": "A-posteriori"}
+_CHANNEL_FIGURES = {"profiles": channel_figures.profiles, "slices": channel_figures.slices}
 
 
 def _style(study: Study, rankings: Sequence[Ranking]) -> Style:
@@ -65,34 +47,28 @@ def _of_ranking(study: Study, ranking: Ranking, style: Style, gallery: Gallery) 
     leading, plain = ranking.leading(), ranking.baseline.first
     drawn = dict(_RANKING_FIGURES)
     if ranking.has("periodic"):
-        drawn["statistics"] = (
-            statistics.beside_data,
-            "All but the first two are means over the last quarter of the run. "
-            "Bands are 95% confidence intervals, which take two or more test trajectories.",
-        )
+        drawn["statistics"] = statistics.beside_data
     if ranking.has("long_run"):
-        drawn["long_run"] = (
-            statistics.long_run,
-            "The runs beyond their data. Statistics of their last quarter, beside the data's.",
-        )
-    slug, caption = ranking.slug, "Both errors. Ticks mark single seeds where there are several."
+        drawn["long_run"] = statistics.long_run
+    slug, caption = ranking.slug, CAPTIONS["errors"]
     found = [gallery.figure(f"errors_{slug}", caption, ranking_figures.errors, ranking, style)]
     chosen = "" if leading == ranking else " Only the best models are drawn."
-    for name, (draw, caption) in drawn.items():
-        found.append(gallery.figure(f"{name}_{slug}", caption + chosen, draw, leading, style))
+    for name, draw in drawn.items():
+        caption = CAPTIONS[name] + chosen
+        found.append(gallery.figure(f"{name}_{slug}", caption, draw, leading, style))
     if given := study.given_spectra(ranking):
         dns = study.flows().get(plain["test_flow"])
         name, measured = f"given_spectra_{slug}", flow_figures.measured_spectra
-        caption = "Beside the spectra that the config gives. Each LES starts at t = 0."
+        caption = CAPTIONS["given_spectra"]
         found.append(gallery.figure(name, caption, measured, leading, dns, given, style))
-    caption = f"The vorticity along the first test trajectory.{chosen}"
+    caption = CAPTIONS["film"] + chosen
     film = gallery.film(f"vorticity_{slug}", caption, animation.vorticity, leading)
     return [*found, film]
 
 
 def _of_channel(channel: channels.Channel, style: Style, gallery: Gallery) -> Iterator[Picture]:
-    for name, (draw, caption) in _CHANNEL_FIGURES.items():
-        yield gallery.figure(f"{name}_{channel.slug}", caption, draw, channel, style)
+    for name, draw in _CHANNEL_FIGURES.items():
+        yield gallery.figure(f"{name}_{channel.slug}", CAPTIONS[name], draw, channel, style)
 
 
 def _of_costs(rankings: Sequence[Ranking], style: Style, gallery: Gallery) -> Iterator[Picture]:
@@ -100,19 +76,18 @@ def _of_costs(rankings: Sequence[Ranking], style: Style, gallery: Gallery) -> It
     for ranking in rankings:
         comparable.setdefault(ranking.slug.partition("_")[2], []).append(ranking.leading())
     for name, group in comparable.items():
-        subject = group[0].title.partition(", ")[2].capitalize()
-        caption = f"{subject}. Each grid is scored against the DNS filtered to that grid."
+        caption = CAPTIONS["cost"].format(case=group[0].title.partition(", ")[2])
         yield gallery.figure(f"cost_{name}", caption, study_figures.cost, group, style)
 
 
 def _of_flows(study: Study, gallery: Gallery) -> Iterator[Picture]:
     for name, dns in study.flows().items():
-        caption = f"Flow {name}, each trajectory."
+        caption = CAPTIONS["dns"].format(flow=name)
         yield gallery.figure(f"dns_{name}", caption, flow_figures.budget, dns)
 
 
 def _of_filters(study: Study, gallery: Gallery) -> Picture:
-    caption = "Averaged over time and trajectories."
+    caption = CAPTIONS["filter_spectra"]
     return gallery.figure("filter_spectra", caption, study_figures.filter_spectra, study.filters())
 
 
@@ -130,7 +105,7 @@ def _of_trainings(study: Study, style: Style, gallery: Gallery) -> Iterator[Pict
         if kind == "constants":
             rows = [{**row, "fitted": tables.constant_of(study.tested(row))} for row in rows]
         draw = study_figures.constants if kind == "constants" else study_figures.training
-        caption = f"{_TRAININGS[kind]}: grid {', '.join(parts)}."
+        caption = CAPTIONS[kind].format(case=", ".join(parts))
         yield gallery.figure("_".join(["training", kind, *parts]), caption, draw, rows, style)
 
 
@@ -138,6 +113,7 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
     for module in (worth, statistics):
         module.write_table(study, folder)
     tables.write_tables(study, folder)
+    write_scores(study, folder)
     if walled := channels.channels(study):
         channels.write_tables(study, folder)
     rankings, priced = study.rankings(), [worth.Worth(study, **found) for found in study.prices]
@@ -163,11 +139,13 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
             for ranking in ranked
             if ranking.has("periodic")
         ],
+        "meanings": {k: text for each in ranked for k, text in tables.meanings(each).items()},
         "sweeps": tables.sweeps(study),
         "matrices": tables.matrices(study),
         "channels": [(channel, list(_of_channel(channel, style, gallery))) for channel in walled],
         "worth": [
-            (w, gallery.figure(f"worth_{w.slug}", _WORTH_CAPTION, w.figure, style)) for w in priced
+            (w, gallery.figure(f"worth_{w.slug}", CAPTIONS["worth"], w.figure, style))
+            for w in priced
         ],
         "flow_table": tables.flows(study),
         "flow_figures": list(_of_flows(study, gallery)),

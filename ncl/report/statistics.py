@@ -23,9 +23,19 @@ _PANELS = {
     "flux": ("Energy flux to shorter waves", "wavenumber", "flux", "x"),
     "vorticity": ("Distribution of the vorticity", "vorticity", "density", "y"),
     "increment": ("Distribution of increments", r"$\delta u$ over one cell", "density", "y"),
-    "structure_2": ("Structure function", "$r$", r"$\langle \delta u^2 \rangle$", "xy"),
-    "structure_3": ("Structure function", "$r$", r"$\langle \delta u^3 \rangle$", "x"),
-    "structure_4": ("Structure function", "$r$", r"$\langle \delta u^4 \rangle$", "xy"),
+    "structure_2": (
+        "Second-order structure function",
+        "$r$",
+        r"$\langle \delta u^2 \rangle$",
+        "xy",
+    ),
+    "structure_3": ("Third-order structure function", "$r$", r"$\langle \delta u^3 \rangle$", "x"),
+    "structure_4": (
+        "Fourth-order structure function",
+        "$r$",
+        r"$\langle \delta u^4 \rangle$",
+        "xy",
+    ),
 }
 _DISTRIBUTIONS = ("vorticity", "increment")
 _COLUMNS = ("run", "statistic", "at", "value", "margin", "reference", "reference_margin")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ncl.columns import LABELS, TRAINED_ON, Feature
 from ncl.report import intervals
+from ncl.report.trainings import training_cautions
 
 Row: TypeAlias = Mapping[str, Any]
 STAGE_WORDS = {"prior": "a-priori", "posterior": "a-posteriori"}
@@ -25,6 +26,7 @@ _LARGEST_ROUNDING = 0.1
 _FOLLOWING = 0.5
 # Up to this ratio, two errors along one run differ by chance.
 _WORSE = 1.1
+_NEAR_ONE = 0.8
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> list[list[Row]]:
@@ -205,6 +207,22 @@ class Ranking:
                 end, total = min(entry.values("free_survival_time")), entry.first["free_duration"]
                 yield f"{entry.title} blows up in the long run, after t = {end:.3g} of {total:.3g}."
 
+    def notes(self) -> list[str]:
+        """Explains the figures in the table that look like a fault, and are none."""
+        titles = [
+            entry.title
+            for entry in self.entries
+            if entry.mean("prior_error")
+            > max(_NEAR_ONE, entry.mean("prior_error_projected") + 0.15)
+        ]
+        if not titles or self.baseline.first["formulation"] != "consistent":
+            return []
+        return [
+            f"The a-priori error is near 1 or above for: {'; '.join(titles)}. Much of such a force "
+            "is a gradient, which the pressure takes up, so it has no effect on the flow. Training "
+            "with prior.projected leaves that part free. Judge these models by the projected error."
+        ]
+
     def cautions(self) -> list[str]:
         return [*self._falls_behind(), *self._rounded(), *self._losers(), *self._blow_ups()]
 
@@ -304,17 +322,8 @@ class Study:
             f"Grid {row['resolution']}: {text}" for row in self.rows for text in row["warnings"]
         ]
         for row in self.trainings:
-            place = f"grid {row['resolution']}, {row['filter']}, seed {row['seed']}"
-            name = f"{title_of(row)} ({place})"
-            if row["stopped"]:
-                found.append(f"Training of {name} stopped early, since {row['stopped']}")
-            elif not any(math.isfinite(score) for _, score in row["validation"]):
-                found.append(f"Training of {name} never had a finite validation error.")
-            elif row["skipped"]:
-                found.append(f"Training of {name} skipped {row['skipped']} failed updates.")
-            elif row["losses"] and row["best_iteration"] == 0:
-                found.append(
-                    f"Training of {name} never improved on validation data, "
-                    "so it keeps its starting weights."
-                )
+            name = (
+                f"{title_of(row)} (grid {row['resolution']}, {row['filter']}, seed {row['seed']})"
+            )
+            found += [f"Training of {name} {text}" for text in training_cautions(row)]
         return list(dict.fromkeys(found))

@@ -118,6 +118,12 @@ def ranking_table(ranking: Ranking, swept: Row, own: Sequence[str]) -> list[list
     return rows
 
 
+def meanings(ranking: Ranking) -> dict[str, str]:
+    """Explains each column of the ranking's table, by its title."""
+    found = {m.title: m.meaning for m in _TITLED if ranking.has(m.applies)}
+    return found | {RANKING["step_ms"]: "The time that one step of the LES takes for one field."}
+
+
 def sweeps(study: Study) -> dict[str, list[list[str]]]:
     """Returns the tables by title. They hold no test error, so that nobody chooses on one."""
     found = {}

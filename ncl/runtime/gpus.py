@@ -45,7 +45,7 @@ def lacks_kernels(index: int) -> str | None:
         return None
     return (
         f"torch {torch.__version__} has no kernels for the {properties.name} ({kind}), only for "
-        f"{', '.join(builds)}. Install a torch that is built for it: see docs/clusters.md."
+        f"{', '.join(builds)}. Install a torch that is built for it: see docs/how-to/gpus.md."
     )
 
 

@@ -37,7 +37,7 @@ _CONTEXT_BYTES = 3e9
 _MEMORY_MARGIN = 4
 _COMPUTE_MODE_ATTRIBUTE = 20
 _ALLOCATIONS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
-_NO_CUDA = "torch is built without CUDA, and cannot use this job's GPU: see docs/clusters.md."
+_NO_CUDA = "torch is built without CUDA, and cannot use this job's GPU: see docs/how-to/gpus.md."
 
 
 @cache
@@ -63,7 +63,7 @@ def unusable_gpu() -> str | None:
     return (
         f"torch {torch.__version__} cannot use the GPU: {cause.partition('. ')[0].rstrip('.')}. "
         "If the driver is too old, update it, or install a torch built for the CUDA version that "
-        "`nvidia-smi` shows: see docs/clusters.md."
+        "`nvidia-smi` shows: see docs/how-to/gpus.md."
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.closures.building import build_closure, check_closure
+from ncl.closures.wrapping import check_stencil
 from ncl.config.parts import Recipe, parts_in
 from ncl.errors import InputError
 from ncl.flows.building import build_flow, check_forcing, trial_fields
@@ -43,6 +44,7 @@ def _closure(trial: Trial, flow: NavierStokes) -> None:
             "prior: {iterations: 0} and posterior: {iterations: 0}."
         )
     check_closure(closure.to(dtype), flow.grid, dtype)
+    check_stencil(closure, flow.grid, dtype)
     repeatability.check_closure(trial, flow, _unlike_fields(trial, flow))
 
 
@@ -67,6 +69,8 @@ def _transfer(trial: Trial, flow: NavierStokes) -> None:
     if here != there:
         theirs, ours = trial.origin.layout, trial.physics.layout
         raise InputError(f"its weights for the grid {theirs} do not fit the grid {ours}.")
+    if recipe.sources:
+        check_stencil(build_closure(recipe, flow), flow.grid, getattr(torch, trial.precision))
 
 
 def _forcing(trial: Trial, flow: NavierStokes) -> None:

@@ -22,6 +22,7 @@ from ncl.jobs.training import Learn, Train, TrainPrior
 from ncl.learning.loop import History, Loop
 from ncl.learning.mixing import Task, tie, together
 from ncl.runtime.context import Context, Progress
+from ncl.runtime.curve_log import CurveLog
 from ncl.solver.equations import NavierStokes
 from ncl.store.files import write_json
 
@@ -68,14 +69,18 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
 def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
     settings, stamps = context.settings.training, []
     model, loss, batches, validate, carried = together(tasks)
+    assert context.job.curves
+    curves = CurveLog(context.job.curves, settings.iterations)
 
     def report(iteration: int, value: float) -> None:
         stamps.append(time.perf_counter())
+        curves.update(loop.history)
         progress(iteration, f"loss {value:.4g}, validation {loop.history.validation[-1][1]:.4g}")
 
     with Progress(context, settings.iterations) as progress:
         loop = Loop(model, loss, settings, True, validate, report, carried)
         history = loop.run(Prefetched(batches) if streamed else batches, context.checkpoints)
+    curves.finish(history)
     # The first half holds the compilation.
     if len(later := stamps[len(stamps) // 2 :]) > 1:
         pace = 1e3 * (later[-1] - later[0]) / (len(later) - 1)

@@ -106,10 +106,11 @@ def _mode_weights(grid: Grid) -> np.ndarray:
 
 
 def spectrum(u: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """Wavenumbers, and the energy `(batch, shell)` in each; it sums to the mean kinetic energy.
+    """Returns the wavenumbers `(shell,)`, and the energy `(batch, shell)` in each of their shells.
 
-    A wavenumber counts waves along the longest periodic side. Between walls, the shells are rings
-    in the planes parallel to them.
+    A wavenumber counts the waves along the longest periodic side. The energies are in length² /
+    time², and sum to the mean of half the squared speed. Between walls, the shells are rings in the
+    planes parallel to them, and rows are weighted by their height.
     """
     grid.check_velocity(u)
     shells = int(sum(_squared_wavenumbers(grid, axis).max() for axis in grid.axes) ** 0.5) + 2

@@ -87,9 +87,16 @@ def _fits(force: Tensor, u: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class NavierStokes:
-    """Incompressible flow. `forcing` may be any function of `u` that gives a force on the faces.
+    """The incompressible flow `du/dt = P(-div(u u) + viscosity * laplacian(u) + forcing)`.
 
-    If it has a parameter `t`, it gets the time too, as a tensor that broadcasts against `u`.
+    `P` projects onto divergence-free fields, which accounts for the pressure. `viscosity` is
+    kinematic, in length² / time. To learn it, or the amplitude or drag of a `Kolmogorov`, make it a
+    tensor with no axes. Steps are then slower.
+
+    `forcing` is a built-in one, or any function or module that takes `u` and returns a force on the
+    faces, in length / time². The force has the shape of `u`, but any axis other than the
+    component's may have length 1. It must not change `u`. If it has a parameter `t`, it also gets
+    the time of each stage, as a tensor that broadcasts against `u`.
     """
 
     grid: Grid
@@ -163,12 +170,12 @@ class NavierStokes:
         return force.to(u)
 
     def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
-        """Convection, diffusion and forcing, before projection."""
+        """Returns convection, diffusion and forcing at the time `t`, before the projection."""
         self.grid.check_velocity(u)
         return differentiable.force(u, self.body_force(u, t), self.terms)
 
     def project(self, u: Tensor) -> Tensor:
-        """The divergence-free part of `u`."""
+        """Returns the divergence-free part of `u`."""
         self.grid.check_velocity(u)
         return differentiable.project(u, self.grid)
 

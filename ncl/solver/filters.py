@@ -121,15 +121,20 @@ def _average(u: Tensor, shape: Coarse, grid: Grid | None, kind: str) -> Tensor:
 
 
 def face_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
-    """The mean of the fine faces that tile each coarse face. It stays divergence-free.
+    """Filters a velocity onto a coarser grid, by the mean of the faces that tile each coarse one.
 
-    Between walls it needs the `grid` of `u`. `shape` may then be a grid with any of its faces.
+    `shape` must divide that of `u`. The result is `(batch, component, *shape)`, and is
+    divergence-free if `u` is. Between walls it needs the `grid` of `u`, and `shape` may then be a
+    coarse `Grid` with any of the fine faces. Without `grid`, the box is taken to be periodic.
     """
     return _average(u, shape, grid, "faces")
 
 
 def volume_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
-    """The mean over a coarse cell's volume, centred on each coarse face; `grid` is as above."""
+    """Filters a velocity by the mean over a coarse cell's volume, centred on each coarse face.
+
+    The arguments are those of `face_average`. The result is not divergence-free.
+    """
     return _average(u, shape, grid, "volumes")
 
 

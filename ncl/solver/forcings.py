@@ -41,7 +41,11 @@ class Drive(NamedTuple):
 
 @dataclass(frozen=True)
 class Kolmogorov:
-    """The force `amplitude * sin(2 pi wavenumber y / L_y)` along x, and `-drag * u`."""
+    """The force `amplitude * sin(2 pi wavenumber y / L_y)` along x, plus the drag `-drag * u`.
+
+    `amplitude` is in length / time², and `drag` in 1 / time and not negative. `wavenumber` is the
+    whole number of waves across y, and at most half the cells there.
+    """
 
     amplitude: float = 5.0
     wavenumber: int = 4
@@ -81,7 +85,10 @@ class Kolmogorov:
 
 @dataclass(frozen=True)
 class PressureGradient:
-    """A uniform `force` along x, which is minus the gradient of the mean pressure."""
+    """A uniform `force` along x, in length / time².
+
+    It is minus the gradient of the mean pressure, per density.
+    """
 
     force: float
 
@@ -95,7 +102,11 @@ class PressureGradient:
 
 @dataclass(frozen=True)
 class ConstantFlux:
-    """Whatever uniform force along x holds the mean velocity at `bulk_velocity`."""
+    """Whatever uniform force along x holds the mean velocity at `bulk_velocity`.
+
+    `advance` first shifts its start to that velocity. The equation's force then has no mean along
+    x, with a closure too, and its projection stays linear.
+    """
 
     bulk_velocity: float
 

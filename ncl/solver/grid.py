@@ -51,9 +51,15 @@ def _checked_faces(faces: Any, cells: int, height: float) -> tuple[float, ...]:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Grid:
-    """Cells and box length per axis, in two or three dimensions.
+    """A staggered grid of cells in two or three dimensions.
 
-    `walls` are no-slip, at both ends of y. Between them lie the cells' `faces`, evenly by default.
+    `shape` counts the cells along each axis, and `lengths` gives the sides of the box, as one
+    number or one for each axis. The box is periodic, unless `walls` puts no-slip walls at `y = 0`
+    and `y = lengths[1]`. `faces` are then the `shape[1] + 1` increasing positions of the cells'
+    faces, from wall to wall. They are even by default.
+
+    Component `a` of a velocity at index `i` lies on the upper face of cell `i` along axis `a`. So
+    with walls, the last row of `u[:, 1]` lies on the upper wall, and is 0.
     """
 
     shape: tuple[int, ...]
@@ -87,6 +93,7 @@ class Grid:
 
     @property
     def dimension(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -99,12 +106,12 @@ class Grid:
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        """Between walls, that of y is only a mean: see `heights`."""
+        """The side of a cell along each axis. Between walls, that of y is only a mean."""
         return tuple(side / n for side, n in zip(self.lengths, self.shape, strict=True))
 
     @property
     def heights(self) -> Tensor:
-        """Of the cells along y: float64, and broadcasting to `shape`."""
+        """The heights of the cells along y, as a float64 tensor that broadcasts to `shape`."""
         return self._along(1, np.diff(self.face_positions(1)))
 
     @property
@@ -134,7 +141,7 @@ class Grid:
         return (faces[1:] + faces[:-1]) / 2
 
     def coarsened(self, shape: Sequence[int]) -> "Grid":
-        """The same box, with cells that each join equally many of these."""
+        """Returns the grid of the same box whose cells each join equally many of these."""
         shape = cell_counts(shape)
         if len(shape) != self.dimension or np.remainder(self.shape, shape).any():
             raise InputError(f"the coarse grid {shape} does not divide the fine grid {self.shape}")
@@ -145,7 +152,10 @@ class Grid:
         return torch.tensor(line).view([-1 if other == axis else 1 for other in self.axes])
 
     def points(self, component: int | None = None) -> tuple[Tensor, ...]:
-        """Where a component lies, or else the centres: float64, and broadcasting to `shape`."""
+        """Returns where a component of the velocity lies, or else the cells' centres.
+
+        There is one float64 tensor for each axis, which broadcasts to `shape`.
+        """
         if component is not None and component not in self.axes:
             raise InputError(f"component must be 0 to {self.dimension - 1}, not {component!r}")
 

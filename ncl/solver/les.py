@@ -56,7 +56,12 @@ class _FlowWithClosure:
 
 
 class LES(_FlowWithClosure):
-    """`dv/dt = P(F(v) + m(v))`: the closure `m` acts inside the projection."""
+    """The large-eddy simulation `dv/dt = P(F(v) + m(v))`, with the force `F` of the `flow`.
+
+    The closure `m` is any function or module that maps a velocity to a force of exactly the same
+    shape, in length / time². A closure that has a `grid` must have been built on that of the flow.
+    An `LES` has `force` and `project`, as a flow does.
+    """
 
     def added_force(self, u: Tensor) -> Tensor:
         """Returns the closure's force, less the part that a constant flux takes back."""

@@ -54,7 +54,12 @@ def advance(
     t: Time = 0.0,
     method: str = "wray",
 ) -> Tensor:
-    """The state after `steps` steps of size `dt` from `t`. Differentiable; leaves `u` intact."""
+    """Returns the state after `steps` time steps of size `dt`, from the time `t`.
+
+    `u` is `(batch, component, *grid.shape)`, and is left intact. The `method` is Wray's of third
+    order, or `"rk4"`, and a negative `dt` goes back in time. The result is differentiable to any
+    order. After one call to warm up, a CUDA graph of your own can capture it.
+    """
     if method not in TABLEAUS:
         raise InputError(f"method must be one of {', '.join(TABLEAUS)}, not {method!r}")
     if not is_equation(equation):

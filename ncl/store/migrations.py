@@ -7,8 +7,9 @@ migration, since their readers check a checksum only where one is stated. Nor di
 
 import hashlib
 import json
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,7 @@ from ncl.store.ledger import Checksum, Damaged
 _STAGES_KEYED_BY_TEXT = ("dns", "filter", "prior", "posterior")
 # Beside a result with an earlier key, this file holds the key that its job has today.
 _PRESENT_KEY = "present_key"
+_LATER_CURVES = ("learning_rates", "gradient_norms")
 
 
 def _first_fingerprint(header: Header) -> str:
@@ -79,6 +81,12 @@ def read_plan(file: Path) -> dict[str, Any]:
         read_json((folder / name).with_suffix(".json"), "plan") for name in plan["markers"]
     ]
     return {"jobs": jobs, "named": plan.get("named", [])}
+
+
+def with_all_curves(history: Mapping[str, Any]) -> dict[str, Any]:
+    """A training's history, with NaN for the rates and gradient norms that it did not yet keep."""
+    unknown = {name: [math.nan] * len(history["losses"]) for name in _LATER_CURVES}
+    return {**unknown, **history}
 
 
 def _as_formerly_stated(stated: Any) -> Any:

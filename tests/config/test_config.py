@@ -149,15 +149,10 @@ def test_a_broken_file_is_refused(text, message, here):
         load_config([here / "bad.yaml"])
 
 
-@pytest.mark.parametrize(
-    ("follower", "leader", "stage"),
-    [
-        ("inconsistent_2d", "paper_2d_quick", "prior"),
-        ("stability", "leaderboard", "posterior"),
-    ],
-)
-def test_shipped_configs_share_the_work_that_they_say_they_share(follower, leader, stage):
-    plans = (plan(load_config([DEFAULT, DEFAULT.with_stem(name)])) for name in (follower, leader))
-    few, many = ({job.key for job in jobs if job.stage == stage} for jobs in plans)
+def test_the_long_run_shares_the_training_of_the_leaderboard():
+    plans = (
+        plan(load_config([DEFAULT, DEFAULT.with_stem(n)])) for n in ("stability", "leaderboard")
+    )
+    few, many = ({job.key for job in jobs if job.stage == "posterior"} for jobs in plans)
     assert few
     assert few <= many

@@ -97,10 +97,14 @@ def import_files(files: Sequence[Path], folder: Path, flags: ImportSettings) -> 
 def import_data(
     dataset: Dataset | Sequence[Dataset], out: str | Path, *, name: str = "data", **flags: Any
 ) -> list[Path]:
-    """Does for a dataset what `ncl import` does for a file, and returns the stores' paths.
+    """Does for an `xarray.Dataset` what `ncl import` does for a file, and returns its stores.
 
-    The dataset is read a few snapshots at a time. Several datasets count as several files. The
-    flags are those of the command, as Python values: `lengths=(4, 2, 2)`, `wall_normal="z"`.
+    Name the components `u`, `v` and `w`, and the axes `time`, `x`, `y` and `z`. The dataset is read
+    a few snapshots at a time, so it may be larger than memory. A list of datasets counts as several
+    files. The store is `<out>/<name>.zarr`.
+
+    The flags are those of the command, as Python values: `save_interval=0.1`, `axes=("time", "x",
+    "y")`, `forcing=(1, 4, 0.1)` or `forcing={"kind": "linear", "options": {"rate": 0.1}}`.
     """
     datasets = dataset if isinstance(dataset, Sequence) else [dataset]
     if not datasets or not all(isinstance(each, Dataset) for each in datasets):

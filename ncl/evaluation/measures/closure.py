@@ -52,14 +52,108 @@ class APriori(Observer):
 
 
 MEASURES = [
-    Measure("parameters", "always", Description, "Parameters", column=1, shown=12),
-    Measure("constant", "always", Description, "Constant", column=12, shown=13),
-    Measure("c_s", "always", Description, column=13),
+    Measure(
+        "parameters",
+        "always",
+        Description,
+        "Parameters",
+        column=1,
+        shown=12,
+        meaning="The number of the closure's weights.",
+    ),
+    Measure(
+        "constant",
+        "always",
+        Description,
+        "Constant",
+        column=12,
+        shown=13,
+        meaning="The constant of a classical closure, fitted or as the config states it.",
+    ),
+    Measure(
+        "c_s",
+        "always",
+        Description,
+        column=13,
+        meaning=(
+            "The equivalent constant of Smagorinsky's model as the literature states it, for "
+            "a width of one cell."
+        ),
+    ),
     # The training knows this one, so the stage fills it in.
-    Measure("validation_error", "always", Description, "Validation error", column=14, shown=3),
-    Measure("prior_error", "data", APriori, "A-priori error", column=2, shown=5),
-    Measure("prior_error_projected", "data", APriori, "A-priori, projected", column=3, shown=6),
-    Measure("energy_transfer", "data", APriori, "Energy transfer", column=9, shown=9),
-    Measure("backscatter", "data", APriori, "Backscatter", column=10, shown=10),
-    Measure("symmetry_error", "data", APriori, "Symmetry error", column=11, shown=11),
+    Measure(
+        "validation_error",
+        "always",
+        Description,
+        "Validation error",
+        column=14,
+        shown=3,
+        meaning=(
+            "The score on validation data by which the weights were chosen. It is the error "
+            "of the commutator a-priori, and that of rollouts a-posteriori, with any further "
+            "terms of the loss. Compare it only within a sweep, or between models of one "
+            "stage and one loss."
+        ),
+    ),
+    Measure(
+        "prior_error",
+        "data",
+        APriori,
+        "A-priori error",
+        column=2,
+        shown=5,
+        meaning=(
+            "The relative error |m - c| / |c| of the closure's force m against the exact "
+            "commutator c, on the snapshots of the first window. It is 1 without a closure, "
+            "and also near 1 for a model that was trained on the projected force."
+        ),
+    ),
+    Measure(
+        "prior_error_projected",
+        "data",
+        APriori,
+        "A-priori, projected",
+        column=3,
+        shown=6,
+        meaning=(
+            "The a-priori error of the divergence-free part of the force, which is all that "
+            "acts on the flow. Compare architectures by this one."
+        ),
+    ),
+    Measure(
+        "energy_transfer",
+        "data",
+        APriori,
+        "Energy transfer",
+        column=9,
+        shown=9,
+        meaning=(
+            "The mean rate at which the closure adds energy to snapshots of the filtered DNS. "
+            "A negative rate drains energy."
+        ),
+    ),
+    Measure(
+        "backscatter",
+        "data",
+        APriori,
+        "Backscatter",
+        column=10,
+        shown=10,
+        meaning=(
+            "The share of the closure's exchange of energy, shell by shell, that adds energy. "
+            "It is 0 without a closure."
+        ),
+    ),
+    Measure(
+        "symmetry_error",
+        "data",
+        APriori,
+        "Symmetry error",
+        column=11,
+        shown=11,
+        meaning=(
+            "The relative change of the closure's force under reflections and swaps of the "
+            "axes. It is 0 for a closure that has the grid's symmetries."
+        ),
+    ),
 ]

@@ -22,4 +22,15 @@ class Skewness(Observer):
         return {"derivative_skewness": float(third / second**1.5)}
 
 
-MEASURES = [Measure("derivative_skewness", "periodic", Skewness, "Derivative skewness")]
+MEASURES = [
+    Measure(
+        "derivative_skewness",
+        "periodic",
+        Skewness,
+        "Derivative skewness",
+        meaning=(
+            "The skewness of du/dx in the last quarter of the runs along the test "
+            "trajectories. It is about -0.5 in resolved 3D turbulence, and 0 in 2D."
+        ),
+    )
+]

@@ -77,7 +77,26 @@ class PeriodicStatistics(Observer):
 
 MEASURES = [
     Measure(
-        "correlation_time", "periodic", PeriodicStatistics, "Correlation time", column=15, shown=4
+        "correlation_time",
+        "periodic",
+        PeriodicStatistics,
+        "Correlation time",
+        column=15,
+        shown=4,
+        meaning=(
+            "The time at which the correlation of the vorticity with that of the filtered "
+            "DNS, averaged over the test trajectories, first falls below 0.95. It is their "
+            "duration if it never does."
+        ),
     ),
-    Measure("free_spectrum_error", "long_run", PeriodicStatistics, column=24),
+    Measure(
+        "free_spectrum_error",
+        "long_run",
+        PeriodicStatistics,
+        column=24,
+        meaning=(
+            "The mean distance in decades between the spectrum in the last quarter of a long "
+            "run and that of the data."
+        ),
+    ),
 ]

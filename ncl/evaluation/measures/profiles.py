@@ -64,10 +64,50 @@ class MeanProfiles(Observer):
 
 
 MEASURES = [
-    Measure("profile_error", "profiles", MeanProfiles, column=16),
-    Measure("profile_error_weighted", "profiles", MeanProfiles, column=17),
-    Measure("profile_reference", "profiles", MeanProfiles, column=18),
-    Measure("friction_reynolds", "profiles", MeanProfiles, column=19),
-    Measure("friction_reynolds_error", "profiles", MeanProfiles, column=20),
-    Measure("flow_state", "profiles", MeanProfiles, column=21),
+    Measure(
+        "profile_error",
+        "profiles",
+        MeanProfiles,
+        column=16,
+        meaning=(
+            "The distance of a free run's profiles from the reference. For the mean velocity, "
+            "each rms and uv, it takes the difference over the reference's peak, and averages "
+            "its square over the cells. It then adds the five."
+        ),
+    ),
+    Measure(
+        "profile_error_weighted",
+        "profiles",
+        MeanProfiles,
+        column=17,
+        meaning="The profile error with each cell weighted by its height.",
+    ),
+    Measure(
+        "profile_reference",
+        "profiles",
+        MeanProfiles,
+        column=18,
+        meaning="The name of the profiles that the error is measured against.",
+    ),
+    Measure(
+        "friction_reynolds",
+        "profiles",
+        MeanProfiles,
+        column=19,
+        meaning="The friction Reynolds number Re_tau of the free run.",
+    ),
+    Measure(
+        "friction_reynolds_error",
+        "profiles",
+        MeanProfiles,
+        column=20,
+        meaning="One standard error of that, from independent spans of time.",
+    ),
+    Measure(
+        "flow_state",
+        "profiles",
+        MeanProfiles,
+        column=21,
+        meaning="Whether the free run is turbulent, laminar, unsettled, short or blown_up.",
+    ),
 ]

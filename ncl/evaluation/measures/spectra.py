@@ -32,4 +32,17 @@ class Spectra(Observer):
         return found | {"spectrum_error": spectrum_error(*means)}
 
 
-MEASURES = [Measure("spectrum_error", "data", Spectra, "Late spectrum error", column=8, shown=8)]
+MEASURES = [
+    Measure(
+        "spectrum_error",
+        "data",
+        Spectra,
+        "Late spectrum error",
+        column=8,
+        shown=8,
+        meaning=(
+            "The mean distance in decades from the spectrum of the filtered DNS, in the last "
+            "quarter of the run, over the shells that hold more than round-off."
+        ),
+    )
+]

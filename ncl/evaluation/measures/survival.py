@@ -74,8 +74,42 @@ class Survival(Observer):
 
 
 MEASURES = [
-    Measure("survival_time", "data", Survival, "Survival time", column=6, shown=7),
-    Measure("duration", "data", Survival, column=7),
-    Measure("free_survival_time", "free_run", Survival, column=22),
-    Measure("free_duration", "free_run", Survival, column=23),
+    Measure(
+        "survival_time",
+        "data",
+        Survival,
+        "Survival time",
+        column=6,
+        shown=7,
+        meaning=(
+            "How long the worst run along a whole test trajectory stays finite and under "
+            "twice the data's peak energy."
+        ),
+    ),
+    Measure(
+        "duration",
+        "data",
+        Survival,
+        column=7,
+        meaning=(
+            "The length of the test trajectories, which is the longest possible survival time."
+        ),
+    ),
+    Measure(
+        "free_survival_time",
+        "free_run",
+        Survival,
+        column=22,
+        meaning=(
+            "How long the worst run with no data beside it stays finite and under 100 times "
+            "the data's peak energy. Without data, the energy of its start counts."
+        ),
+    ),
+    Measure(
+        "free_duration",
+        "free_run",
+        Survival,
+        column=23,
+        meaning="How long that run was meant to last.",
+    ),
 ]

@@ -42,6 +42,29 @@ class WindowError(Observer):
 
 
 MEASURES = [
-    Measure("error_first_window", "data", WindowError, "First window", column=4, shown=2),
-    Measure("error_mean", "data", WindowError, "Mean error", column=5, shown=1),
+    Measure(
+        "error_first_window",
+        "data",
+        WindowError,
+        "First window",
+        column=4,
+        shown=2,
+        meaning=(
+            "The forecast error of the one window that starts at the first snapshot, averaged "
+            "over the test trajectories. Agdestein and Sanderse plot this measure."
+        ),
+    ),
+    Measure(
+        "error_mean",
+        "data",
+        WindowError,
+        "Mean error",
+        column=5,
+        shown=1,
+        meaning=(
+            "The forecast error, by which models are ranked. The LES v starts from a snapshot "
+            "of the filtered DNS u, and |v - u| / |u| is averaged over a window of time. This "
+            "is the mean over windows spread along the test trajectories."
+        ),
+    ),
 ]

@@ -39,9 +39,12 @@ class Adam:
         self.graph = Graphed(self._update, objective.device, cuda_graph)
 
     def step(self, iteration: int, batch: tuple[Tensor, ...]) -> Tensor:
-        """The loss before the update, or NaN if the update was skipped."""
+        """Returns the loss and the gradient's norm. The loss of a skipped update is NaN."""
         self._rate.fill_(learning_rate(self.settings, iteration))
         return self.graph(*batch)
+
+    def rate(self, iteration: int) -> float:
+        return learning_rate(self.settings, iteration)
 
     def _update(self, *batch: Tensor) -> Tensor:
         settings = self.settings
@@ -53,7 +56,7 @@ class Adam:
             gradients = list(torch._foreach_mul(gradients, factor))
         with torch.no_grad():
             self._move(gradients, healthy)
-        return torch.where(healthy, loss, torch.nan)
+        return torch.stack([torch.where(healthy, loss, torch.nan), norm])
 
     def _move(self, gradients: list[Tensor], healthy: Tensor) -> None:
         self._move_by_adam(range(len(gradients)), gradients, healthy)

@@ -69,19 +69,23 @@ class Lbfgs:
         return -(guess + solve_triangular(products.T, remainder, upper=False)[:, 0] @ steps)
 
     def step(self, iteration: int, batch: tuple[Tensor, ...]) -> Tensor:
-        """The loss before the update, or NaN if there is no finite one to descend from."""
+        """Returns the loss and the gradient's norm. Both are NaN if there is no way to descend."""
         if not self.loss.isfinite():
             loss, gradient = self.graph(self.point, *batch)
             self.loss.copy_(loss)
             self.gradient.copy_(gradient)
             if not self.loss.isfinite():
-                return torch.full_like(self.loss, torch.nan)
-        before = self.loss.clone()
+                return self.loss.new_full([2], torch.nan)
+        before = torch.stack([self.loss, self.gradient.norm()])
         if not self._search(batch):
             self.reset()
             self.converged = not self._search(batch)
         self._assign(self.point)
         return before
+
+    def rate(self, iteration: int) -> float:
+        """A line search has none."""
+        return math.nan
 
     def _search(self, batch: tuple[Tensor, ...]) -> bool:
         """Bracket a step that meets the Wolfe conditions, and say whether the loss fell."""

@@ -1,0 +1,51 @@
+"""Refuses a closure whose stencil wraps around from one wall to the other."""
+
+import torch
+from torch import Tensor, nn
+
+from ncl.errors import InputError
+from ncl.flows.building import trial_fields
+from ncl.solver.grid import Grid
+
+# A response below this share of that in the disturbed row is round-off.
+_ROUND_OFF = 1e-4
+# A closure may reach across the fluid, as a projection does. Its response then fades with distance.
+_FADING = 2
+
+
+def _responses(closure: nn.Module, u: Tensor, row: int) -> Tensor:
+    """Returns how much the force in each row depends on where along x that row is disturbed.
+
+    `u` does not vary along x. So a mean over a plane or the box, such as the wall friction, is the
+    same for both disturbances, and only a stencil shows.
+    """
+    bump = 0.3 * u.square().mean().sqrt()
+    first, second = u.clone(), u.clone()
+    # The component along y is left out, since it must stay zero on a wall.
+    first[:, ::2, 0, row] += bump
+    second[:, ::2, u.shape[2] // 2, row] += bump
+    change = closure(first).double() - closure(second).double()
+    return change.movedim(3, 0).flatten(1).norm(dim=1)
+
+
+@torch.no_grad()
+def check_stencil(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
+    """It changes the closure's weights, so give it one that is not used afterwards."""
+    if not grid.walls or grid.shape[1] < 4:
+        return
+    closure, generator = closure.to(dtype).eval(), torch.Generator().manual_seed(0)
+    # A last layer that starts at zero would hide all that comes before it.
+    for parameter in closure.parameters():
+        if parameter.requires_grad and not parameter.any():
+            parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=0.1)
+    u = trial_fields(grid, dtype, 0)
+    u = u[:, :, :1].expand_as(u).contiguous()
+    from_middle = _responses(closure, u, grid.shape[1] // 2)
+    for near, far in ((0, -1), (-1, 0)):
+        from_wall = _responses(closure, u, near)
+        if from_wall[far] > _FADING * from_middle[far] + _ROUND_OFF * from_wall[near]:
+            raise InputError(
+                "its force beside one wall depends on the velocity beside the other, so its "
+                "stencil wraps around in y. Between walls, pad y with zeros and not periodically, "
+                "or take derivatives with ncl.operators."
+            )
