@@ -4,10 +4,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run lint test test-all test-slurm test-lowest pins
+.PHONY: install run docs lint test test-all test-slurm test-lowest pins
+
+install: .venv/installed
 
 run: .venv/installed
 	$(BIN)/snakemake --cores $(CORES)
+
+docs: .venv/installed-for-tests
+	$(BIN)/python -m docs.tools.reference
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs docs/_build
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -97,7 +97,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _add_import_flags(command: argparse.ArgumentParser) -> None:
     flag = command.add_argument
-    flag("files", nargs="+", type=Path, metavar="FILE")
+    flag("files", nargs="+", type=Path, metavar="FILE", help="the files to read")
     flag("--out", type=Path, required=True, metavar="DIR", help="gets a store per trajectory")
     flag("--reynolds", help="1 / viscosity")
     flag("--lengths", nargs="+", help="of the box: one number, or one per axis, such as 2pi")
@@ -126,7 +126,7 @@ def parser() -> argparse.ArgumentParser:
     commands.add_parser("run", help="run an experiment in this folder")
 
     init = commands.add_parser("init", help="write a commented config/config.yaml")
-    init.add_argument("folder", nargs="?", default=".")
+    init.add_argument("folder", nargs="?", default=".", help="where to start the study")
     init.set_defaults(action=_init)
 
     status = commands.add_parser("status", help="show what is done, running and missing")

@@ -9,8 +9,9 @@ from ncl.solver.grid import Grid
 
 # A response below this share of that in the disturbed row is round-off.
 _ROUND_OFF = 1e-4
-# A closure may reach across the fluid, as a projection does. Its response then fades with distance.
-_FADING = 2
+# A closure may reach across the fluid, as a projection does. A wrap must beat that by this factor.
+# By chance, a random network that reaches over all rows has come to 5.
+_MARGIN = 6
 
 
 def _responses(closure: nn.Module, u: Tensor, row: int) -> Tensor:
@@ -40,10 +41,15 @@ def check_stencil(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
             parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=0.1)
     u = trial_fields(grid, dtype, 0)
     u = u[:, :, :1].expand_as(u).contiguous()
-    from_middle = _responses(closure, u, grid.shape[1] // 2)
+    middle = grid.shape[1] // 2
+    from_middle = _responses(closure, u, middle)
     for near, far in ((0, -1), (-1, 0)):
         from_wall = _responses(closure, u, near)
-        if from_wall[far] > _FADING * from_middle[far] + _ROUND_OFF * from_wall[near]:
+        across = from_wall[far] - _ROUND_OFF * from_wall[near]
+        # Through the fluid, the way from wall to wall would lead by the middle. In the product,
+        # whatever the thin cells at the walls amplify cancels.
+        halves = from_wall[middle], from_middle[far]
+        if across > max(halves) and across * from_middle[middle] > _MARGIN * halves[0] * halves[1]:
             raise InputError(
                 "its force beside one wall depends on the velocity beside the other, so its "
                 "stencil wraps around in y. Between walls, pad y with zeros and not periodically, "

@@ -17,6 +17,7 @@ class ConstantOptions(Section):
     always_stated = ["constant"]
 
     constant: NonNegative = 0.1
+    """The constant. It is fitted unless you state it."""
 
 
 class WALEOptions(ConstantOptions):
@@ -37,10 +38,15 @@ class CNNOptions(Section):
     always_stated = ["channels", "radii", "activations", "biases"]
 
     channels: Listed[Count] = [24, 24, 24, 24]
+    """The widths of the hidden layers."""
     radii: Some[Annotated[Whole, Field(le=_LARGEST_RADIUS)]] = [2]
+    """How many cells each layer reaches."""
     activations: Some[Activation] = ["tanh"]
+    """The activation of each layer."""
     biases: Some[bool] = [True]
+    """Whether each layer has a bias."""
     exact_input: bool = False
+    """Whether the first layer also reads what rounding takes from its input."""
 
     @model_validator(mode="after")
     def _one_entry_per_layer(self) -> Self:
@@ -66,50 +72,65 @@ class DynamicOptions(Section):
     always_stated = ["clipping"]
 
     clipping: Literal["local", "mean"] = "local"
+    """Whether negative parts are dropped before the average, or after it."""
     test_width: Annotated[Positive, Field(gt=1)] = 2
+    """The width of the test filter, in cells."""
 
 
 class AttentionOptions(CNNOptions):
     always_stated = [*CNNOptions.always_stated, "patch", "heads", "head_channels"]
 
     patch: Count = 8
+    """The side of a patch, in cells."""
     heads: Count = 4
+    """The number of heads."""
     head_channels: Count = 8
+    """The width of each head."""
 
 
 class FNOOptions(Section):
     always_stated = ["channels", "modes"]
 
     channels: Some[Count] = [16, 16, 16, 16]
+    """The widths of the layers."""
     modes: Count = 8
+    """The waves that each layer keeps along an axis."""
 
 
 class CNOOptions(Section):
     always_stated = ["channels", "radius"]
 
     channels: Some[Count] = [16, 32]
+    """The width at each level."""
     radius: Annotated[Count, Field(le=_LARGEST_RADIUS)] = 1
+    """How many cells each convolution reaches."""
 
 
 class EquivariantOptions(Section):
     always_stated = ["channels", "radius"]
 
     channels: Some[Count] = [4, 4, 4, 4]
+    """The widths of the hidden layers, before their copies for each symmetry."""
     radius: Annotated[Count, Field(le=_LARGEST_RADIUS)] = 2
+    """How many cells each convolution reaches."""
 
 
 class TensorBasisOptions(Section):
     always_stated = ["channels"]
 
     channels: Some[Count] = [32, 32]
+    """The widths of the hidden layers."""
 
 
 class StressOptions(Section):
     always_stated = ["channels", "blocks"]
 
     channels: Count = 24
+    """The width of the network."""
     blocks: Annotated[Count, Field(le=1000)] = 4
+    """The number of its gated blocks."""
     bound: Positive | None = None
+    """Between walls, this limits each flux to so many `u_tau^2`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -223,7 +223,9 @@ def test_the_raw_files_of_cans_come_in_as_the_docs_show(here):
     heights = np.diff(FACES)
     np.concatenate([heights, heights, GRID.centre_positions(1), FACES[1:]]).tofile("grid.bin")
     (here / "geometry.out").write_text("  8  6  12\n  3.0  1.5  2.0\n")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/your-data.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/how-to/your-data.md").read_text(), re.S
+    )
     [code] = [block for block in blocks if "memmap" in block]
     exec(re.sub(r"reynolds=\d+", "reynolds=50", code), {})
     assert_is_the_channel(xarray.open_zarr("imported/data.zarr"))

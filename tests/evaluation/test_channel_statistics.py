@@ -85,7 +85,7 @@ def test_a_bad_table_is_refused_with_the_cause(text, changes, message, here):
 
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="needs the published profiles")
 def test_the_documented_downloads_give_the_published_figures(monkeypatch, tmp_path):
-    page = (ROOT / "docs" / "walls.md").read_text()
+    page = (ROOT / "docs" / "how-to" / "channels.md").read_text()
     (tmp_path / "mine.yaml").write_text(re.findall(r"yaml\n(evaluation:\n  prof[^`]*)", page)[0])
     shipped = [ROOT / "config" / f"{name}.yaml" for name in ("config", "channel_180")]
     monkeypatch.chdir(PUBLISHED)

@@ -8,7 +8,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
-from support import ROOT, noise
+from support import noise
 
 import ncl
 from ncl import columns
@@ -68,11 +68,6 @@ def test_the_measures_are_known_without_torch_as_their_files_declare_them():
     assert printed.split() == ["False", str(len(declared))]
     assert set(columns.COLUMNS) == set(declared)
     assert len({measure.name for measure in declared}) == len(declared)
-
-
-def test_the_docs_name_every_column():
-    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert [measure.name for measure in columns.COLUMNS if f"`{measure.name}`" not in text] == []
 
 
 @pytest.mark.parametrize("overtone", [-0.3, 0, 0.5])

@@ -124,7 +124,7 @@ def test_lbfgs_state_stays_in_place_when_its_history_resets(device):
         if iteration == 8:
             assert optimiser.steps.any(1).all()
             optimiser.reset()
-        losses.append(optimiser.step(iteration, ()).item())
+        losses.append(optimiser.step(iteration, ())[0].item())
     assert losses[-1] < losses[8] < losses[0]
     for name, place in places.items():
         assert (getattr(optimiser, name).device, getattr(optimiser, name).data_ptr()) == place

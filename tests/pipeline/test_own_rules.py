@@ -103,7 +103,7 @@ def test_a_module_with_a_prefix_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_the_example_in_the_docs_runs(tmp_path):
-    page = (ROOT / "docs" / "workflow.md").read_text()
+    page = (ROOT / "docs" / "how-to" / "run.md").read_text()
     (tmp_path / "Snakefile").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     (tmp_path / "small.yaml").write_text(yaml.safe_dump({**ONE_DNS, "name": "default"}))
     snakemake(tmp_path, "--configfile", "small.yaml")

@@ -71,5 +71,28 @@ def test_points_are_the_upper_faces_and_the_centres():
 
 @pytest.mark.parametrize("name", operators.__all__)
 def test_a_field_from_another_grid_is_refused(name):
+    viscosity = [noise(PLANE)[:, 0]] if name == "eddy_force" else []
     with pytest.raises(InputError, match="on this grid has shape"):
-        getattr(ncl.operators, name)(noise(PLANE).mT, PLANE)
+        getattr(ncl.operators, name)(*viscosity, noise(PLANE).mT, PLANE)
+
+
+@pytest.mark.parametrize("shape", [(6, 10), (6, 5, 8)], ids=str)
+@pytest.mark.parametrize("walls", [False, True])
+def test_an_eddy_force_conserves_momentum_and_dissipates_twice_nu_s_squared(shape, walls):
+    grid = ncl.Grid(shape, (1.0, 2.0, 1.5)[: len(shape)], walls)
+    u = ncl.NavierStokes(grid, 0).project(noise(grid))
+    varying = ncl.operators.eddy_force(torch.rand(len(u), *shape), u, grid)
+    assert varying[:, ::2].sum((0, *range(2, u.ndim))).abs().max() < 1e-9
+    assert ((u * varying).flatten(1).sum(1) < 0).all()
+    even = ncl.operators.eddy_force(torch.full((len(u), *shape), 0.25), u, grid)
+    dissipation = 2 * 0.25 * ncl.operators.strain(u, grid).square().sum()
+    assert -(u * even).sum().item() == pytest.approx(dissipation.item(), rel=1e-12)
+
+
+def test_an_even_eddy_viscosity_acts_as_the_fluids_own():
+    u = ncl.NavierStokes(PLANE, 0).project(noise(PLANE))
+    viscous, inviscid = (ncl.NavierStokes(PLANE, nu).force(u) for nu in (0.25, 0))
+    force = ncl.operators.eddy_force(torch.full((len(u), *PLANE.shape), 0.25), u, PLANE)
+    assert torch.allclose(force, viscous - inviscid)
+    with pytest.raises(InputError, match="a viscosity on this grid has shape"):
+        ncl.operators.eddy_force(u, u, PLANE)

@@ -12,8 +12,8 @@ from ncl.kernels.layers.convolution_kernels import correlate, gate_gradient, mar
 from ncl.kernels.layers.layer import WIDE, Layer
 from ncl.kernels.layers.precision import rounds_for_tensor_cores
 
-# Enough to fill a card with the gradient of one weight.
-ENOUGH_PIXELS = 2**18
+# Enough to keep a card busy with the gradient of one weight. Fields that wait for it take memory.
+ENOUGH_PIXELS = 2**20
 # Of the widest load.
 _LOAD_BYTES = 16
 # Below this many pixels, a card is short of blocks.
