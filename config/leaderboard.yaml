@@ -1,4 +1,4 @@
-# Every closure on Agdestein and Sanderse's 2D flow, with the same data and time step. It needs a GPU.
+# Thirteen closures on Agdestein and Sanderse's 2D flow, with the same data and time step. It needs a GPU.
 name: leaderboard
 flow: {reynolds: 6000, initial: {peak_wavenumber: 20}}
 dns:

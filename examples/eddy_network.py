@@ -13,7 +13,7 @@ class EddyNetwork(nn.Module):
     def __init__(self, flow: ncl.NavierStokes, hidden: int = 16) -> None:
         super().__init__()
         self.grid, self.viscosity = flow.grid, flow.viscosity
-        # Between walls, each row of cells has its own height.
+        # A cell's height times its sides along x and z. Between walls, the heights differ.
         volume = flow.grid.heights * math.prod(flow.grid.spacing[::2])
         # It is not saved with the weights, so that they fit any grid.
         self.register_buffer("width", volume.float() ** (1 / flow.grid.dimension), persistent=False)
@@ -30,7 +30,9 @@ class EddyNetwork(nn.Module):
             (strain * strain).sum((-2, -1)),
             (square * strain).sum((-2, -1)),
             (rotation @ rotation * strain).sum((-2, -1)),
-            torch.log1p(self.width**2 * rate / self.viscosity) / 5,  # the cell's Reynolds number
+            # The cell's Reynolds number, brought to the size of the others.
+            torch.log1p(self.width**2 * rate / self.viscosity) / 5,
         ]
+        # With the factor 0.02, the untrained closure is about as strong as Smagorinsky's.
         coefficient = nn.functional.softplus(self.network(torch.stack(invariants, -1))[..., 0])
         return eddy_force(0.02 * coefficient * self.width**2 * rate, u, self.grid)

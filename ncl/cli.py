@@ -25,7 +25,7 @@ options, which follow the targets:
   --configfile FILE     settings on top of the defaults, such as config/smoke.yaml
   --config KEY=VALUE    one setting, such as name=trial or 'prior={iterations: 500}'
   --cores N             cores to use (default: all)
-  -n, --dry-run         list the jobs that would run, and change nothing
+  -n, --dry-run         check the config and your own parts, and list the jobs that would run
   --forcerun STAGE      compute a stage again, and what follows it
   --profile DIR         submit to a cluster, such as profiles/slurm
   --snakefile FILE      a workflow of your own that includes ncl's
@@ -43,10 +43,30 @@ def _packaged(value: str) -> str:
     return value
 
 
+def _has_own_rules(arguments: Sequence[str]) -> bool:
+    return any(word.startswith(("--snakefile", "-s")) for word in arguments)
+
+
+def _check_run(arguments: Sequence[str]) -> None:
+    """Names two slips, for which Snakemake's own errors give no remedy."""
+    option = None
+    for word in arguments:
+        key, equals, value = word.partition("=")
+        if word.startswith("-"):
+            option = word
+        elif option is None and word.endswith(".yaml") and not _has_own_rules(arguments):
+            sys.exit(f"ncl: {word} is no target. Name a config as --configfile {word}")
+        elif option in ("--config", "-C") and equals and "." in key:
+            first, *inner = key.split(".")
+            nested = "".join(f"{{{name}: " for name in inner) + value + "}" * len(inner)
+            sys.exit(f"ncl: --config takes no dotted keys. Write '{first}={nested}'")
+
+
 def _run(arguments: Sequence[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         print(RUN_HELP)
         sys.exit()
+    _check_run(arguments)
     snakefile = ["--snakefile", SNAKEFILE]
     command = [sys.executable, "-m", "snakemake", *snakefile, *map(_packaged, arguments)]
     os.execv(sys.executable, command)

@@ -5,8 +5,9 @@ centres. Entry `[a, b]` of a tensor `(batch, a, b, *shape)` lies at the centres 
 otherwise on the edge that is upper along both `a` and `b`. With `centred=True`, every entry lies at
 the centres, so that entries can be combined.
 
-Both walls share the last row of edges. There a gradient is 0 and a flux is ignored, so none passes
-through a wall. `centred=True` counts the shear at the walls.
+Between walls, no flux passes through a wall. The layout on the edges has no place for the shear on
+the walls, and holds 0 in its last row along y. With `centred=True`, the gradient in the cells
+beside a wall does include that shear.
 """
 
 import torch
@@ -83,9 +84,11 @@ def vorticity(u: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
 
 
 def flux_divergence(flux: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
-    """Returns the force `d flux[a, b] / d x_b`, summed over `b`, on the faces.
+    """Returns `d flux[a, b] / d x_b`, summed over `b`, as a force on the faces.
 
-    `flux` is `(batch, a, b, *shape)`, in length² / time². The force conserves momentum.
+    `flux` is `(batch, a, b, *shape)`, in length² / time². If you built it from a centred gradient,
+    say `centred=True` here too, since the shapes cannot tell. The force of a subgrid stress `tau`
+    is `-flux_divergence(tau, grid)`. It conserves momentum.
     """
     grid.check_field(flux, "a flux", rank=2)
     if centred:

@@ -10,8 +10,7 @@ from ncl.solver.grid import Grid
 # A response below this share of that in the disturbed row is round-off.
 _ROUND_OFF = 1e-4
 # A closure may reach across the fluid, as a projection does. A wrap must beat that by this factor.
-# By chance, a random network that reaches over all rows has come to 5.
-_MARGIN = 6
+_MARGIN = 2
 
 
 def _responses(closure: nn.Module, u: Tensor, row: int) -> Tensor:
@@ -46,10 +45,8 @@ def check_stencil(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
     for near, far in ((0, -1), (-1, 0)):
         from_wall = _responses(closure, u, near)
         across = from_wall[far] - _ROUND_OFF * from_wall[near]
-        # Through the fluid, the way from wall to wall would lead by the middle. In the product,
-        # whatever the thin cells at the walls amplify cancels.
-        halves = from_wall[middle], from_middle[far]
-        if across > max(halves) and across * from_middle[middle] > _MARGIN * halves[0] * halves[1]:
+        # Through the fluid, the way from wall to wall would lead by the middle.
+        if across > _MARGIN * max(from_wall[middle], from_middle[far]):
             raise InputError(
                 "its force beside one wall depends on the velocity beside the other, so its "
                 "stencil wraps around in y. Between walls, pad y with zeros and not periodically, "

@@ -90,12 +90,12 @@ class Averaging(Section):
     """A run without data beside it: the time that it gets to settle, and the time averaged."""
 
     burn_in: NonNegative | None = None
-    """The time that a channel's free run gets to settle. A training takes the evaluation's by
-    default. That is the DNS's, or 0 for imported data.
+    """The time that a channel's free run gets to settle. If neither the training nor the evaluation
+    states it, it is `dns.burn_in`, or 0 for imported data. A training follows the evaluation.
     """
     duration: Positive | None = None
-    """The time over which it is then averaged. The default follows in the same way, and is the
-    length of imported data.
+    """The time over which it is then averaged. The default follows in the same way, and is
+    `dns.duration` or the length of imported data.
     """
 
 

@@ -254,9 +254,12 @@ class Evaluation(Section):
     """Grids that run without a closure only. Each is scored against the DNS filtered to it."""
     test_flows: Listed[OtherFlow] = []
     metrics: Listed[Named] = []
+    """Measures of your own. Each becomes a column of the summary."""
     spectra: Listed[GivenSpectrum] = []
+    """Measured or published spectra, which the report sets the runs beside."""
     statistics: Statistics = Field(default_factory=Statistics)
     profiles: Listed[GivenProfiles] = []
+    """Published profiles of a channel, to compare with or to train on."""
 
 
 class Runtime(Section):
@@ -271,7 +274,7 @@ class Runtime(Section):
     checkpoint_seconds: NonNegative = 300
     """The time between two checkpoints of a DNS or a training."""
     data_cache_gb: NonNegative | None = None
-    """Larger data are streamed from disk. By default the limit follows the free memory."""
+    """A larger split streams from disk, with prefetching. By default it follows the free memory."""
 
     @field_validator("device")
     @classmethod

@@ -41,8 +41,8 @@ def evaluate(
     gives, or a list of those. A measure that does not apply is None, and the curves behind the
     report's figures are there too. Between walls it makes the forecasts only, and no free runs.
 
-    - `horizon` (0.27), `windows` (8), `correlation_resolution` and `until` are as under
-      `evaluation` in a config.
+    - `horizon` (0.27), `windows` (8) and `correlation_resolution` are as under `evaluation` in a
+      config, and `until` is as under `evaluation.statistics`.
     - `substeps` (2), `formulation` (`"consistent"`) and `precision` (`"float32"`) are as under
       `les`.
     - `metrics` is a dict of functions `metric(predicted, target, flow)` by name.

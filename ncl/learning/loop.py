@@ -193,7 +193,10 @@ class Loop:
     def _stop_if_stalled(self) -> None:
         count, scores = self.settings.stop_after, [score for _, score in self.history.validation]
         if count and _has_stalled(scores, count):
-            self.history.stopped = f"its last {count} validations brought no improvement."
+            self.history.stopped = (
+                f"the {count} validations up to iteration {len(self.history.losses):,} brought no "
+                "improvement, at which stop_after ends it."
+            )
             log.info("Training stopped, since %s", self.history.stopped)
 
     def _tensors(self) -> dict[str, Tensor]:

@@ -77,6 +77,11 @@ class Launch:
         with self._held, self.engine.filtering_screen(terminal.receive):
             execute(lambda: self._start(terminal))
             wanted = self.engine.outputs(due_only=False) & self.by_marker.keys()
+            if self.engine.is_dry_run:
+                # Snakemake counts the jobs of a dry run as finished by now.
+                due = [self.by_marker[marker] for marker in sorted(wanted & self._due)]
+                with plain_errors():
+                    capacity.check_with_torch(experiment, due, local=False)
             if self.engine.is_dry_run or not wanted:
                 return
             if not self._started:

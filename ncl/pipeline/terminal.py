@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from ncl.errors import InputError
 from ncl.jobs.job import Job
-from ncl.jobs.training import Train
+from ncl.jobs.training import Learn, Train
 from ncl.pipeline.engine import Engine, Message
 from ncl.pipeline.experiment import Experiment
 from ncl.store.files import read_json, readable_time
@@ -25,7 +25,8 @@ def _outcome(job: Job) -> str:
     parts = [readable_time(read_json(job.output / "record.json")["seconds"])]
     if isinstance(job.settings, Train):
         scores = read_json(job.output / "history.json")["validation"]
-        parts.append(f"lowest error {min(score for _, score in scores):.4g}")
+        split = "validation" if isinstance(job.settings, Learn) else "training"
+        parts.append(f"lowest error {min(score for _, score in scores):.4g} on {split} data")
     elif job.stage == "evaluate":
         found = read_json(job.output / "metrics.json")
         errors = {

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ncl.config.fields import suggestion
 from ncl.config.loading import validate
 from ncl.config.schema import Config, Runtime
 from ncl.errors import InputError
@@ -16,8 +15,14 @@ from ncl.report.tables import aligned, number, with_margin
 from ncl.store.files import read_json
 
 _USUAL = (
-    *("error_mean", "error_first_window", "correlation_time", "prior_error_projected"),
-    *("spectrum_error", "survival_time", "profile_error", "friction_reynolds"),
+    *("error_mean", "error_first_window", "correlation_time", "validation_error"),
+    *(
+        "prior_error_projected",
+        "spectrum_error",
+        "survival_time",
+        "profile_error",
+        "friction_reynolds",
+    ),
 )
 # Errors are measured on other data, or over other windows, if one of these settings differs.
 _OF_THE_TEST = (
@@ -102,7 +107,7 @@ def _chosen(experiments: Sequence[_Experiment], asked: Sequence[str]) -> Sequenc
     for name in asked:
         if name not in known:
             raise InputError(
-                f"these experiments have no measure '{name}'. {suggestion(name, known)}"
+                f"these experiments have no measure '{name}'. Choose from: {', '.join(known)}."
             )
     own = (name for each in experiments for name in each.own_metrics)
     return asked or [name for name in dict.fromkeys((*_USUAL, *own)) if name in known]
@@ -110,8 +115,9 @@ def _chosen(experiments: Sequence[_Experiment], asked: Sequence[str]) -> Sequenc
 
 def _cautions(differences: Mapping[str, list[str]]) -> Iterator[str]:
     yield (
-        "Values are means over training seeds, and \u00b1 is half the 95% interval. That of "
-        "error_mean takes two test trajectories, and that of most others two seeds."
+        "Values are means over training seeds, and \u00b1 gives the 95% interval where there is "
+        "one. For error_mean it needs two test trajectories, and for most others two training "
+        "seeds."
     )
     tested = [
         key

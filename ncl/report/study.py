@@ -143,22 +143,28 @@ class Ranking:
     def doubts(self, measure: str) -> Iterator[str]:
         """Yields sentences on how far the best entry's lead in this measure can be trusted."""
         best, *rivals = self.leading().entries
-        untested, tied, beaten = [], [], []
+        same, untested, tied, beaten = [], [], [], []
         for rival in (rival for rival in rivals if math.isfinite(rival.mean(measure))):
             gap, margin = self.difference(rival, best)
-            if math.isnan(margin):
+            if rival.values(measure) == best.values(measure):
+                same.append(rival.title)
+            elif math.isnan(margin):
                 untested.append(rival.title)
             elif gap <= margin:
                 tied.append(rival.title)
             else:
                 beaten.append(rival)
+        if same:
+            yield f"It has the very same error as: {'; '.join(same)}."
+        if beaten:
+            yield f"Its lead is beyond the noise over: {'; '.join(r.title for r in beaten)}."
         if tied:
             yield f"Its lead is within the noise over: {'; '.join(tied)}."
         if untested:
-            lead = f"Its lead over {'; '.join(untested)}" if tied or beaten else "Its lead"
+            lead = f"Its lead over {'; '.join(untested)}" if same or tied or beaten else "Its lead"
             yield f"{lead} is not tested against noise, since {self.too_few_samples}"
         if beaten and any(entry.has_one_seed for entry in (best, *beaten)):
-            yield "With one training seed, a lead holds for those weights, not for their recipe."
+            yield "This rests on one training seed, and another seed may rank the models otherwise."
 
     def _falls_behind(self) -> Iterator[str]:
         """Says where the best model does worse than none, while that still follows the data."""
@@ -322,8 +328,7 @@ class Study:
             f"Grid {row['resolution']}: {text}" for row in self.rows for text in row["warnings"]
         ]
         for row in self.trainings:
-            name = (
-                f"{title_of(row)} (grid {row['resolution']}, {row['filter']}, seed {row['seed']})"
-            )
+            seed = "" if row["seed"] is None else f", seed {row['seed']}"
+            name = f"{title_of(row)} (grid {row['resolution']}, {row['filter']}{seed})"
             found += [f"Training of {name} {text}" for text in training_cautions(row)]
         return list(dict.fromkeys(found))

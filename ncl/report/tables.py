@@ -121,7 +121,11 @@ def ranking_table(ranking: Ranking, swept: Row, own: Sequence[str]) -> list[list
 def meanings(ranking: Ranking) -> dict[str, str]:
     """Explains each column of the ranking's table, by its title."""
     found = {m.title: m.meaning for m in _TITLED if ranking.has(m.applies)}
-    return found | {RANKING["step_ms"]: "The time that one step of the LES takes for one field."}
+    return found | {
+        RANKING[
+            "step_ms"
+        ]: "The time of one step for one field. Other work on the machine can double it."
+    }
 
 
 def sweeps(study: Study) -> dict[str, list[list[str]]]:

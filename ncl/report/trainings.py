@@ -33,6 +33,11 @@ def _overfitting(history: Mapping[str, Any]) -> str | None:
     )
 
 
+def _ends_at_largest(history: Mapping[str, Any]) -> bool:
+    best = np.argmin([error for _, error in history["validation"]])
+    return bool(history["constants"][best] == max(history["constants"]))
+
+
 def training_cautions(history: Mapping[str, Any]) -> Iterator[str]:
     """Yields the ends of sentences that begin with the training's name."""
     if history["losses"] and (overfitting := _overfitting(history)):
@@ -44,4 +49,12 @@ def training_cautions(history: Mapping[str, Any]) -> Iterator[str]:
     elif history["skipped"]:
         yield f"skipped {history['skipped']} failed updates."
     elif history["losses"] and history["best_iteration"] == 0:
-        yield "never improved on validation data, so it keeps its starting weights."
+        yield (
+            "never improved on validation data, so it keeps its starting weights. "
+            "Try another learning_rate, or more iterations."
+        )
+    elif history["constants"] and _ends_at_largest(history):
+        yield (
+            f"ended at {max(history['constants']):.3g}, the largest constant that is tried, so a "
+            "larger one may do better. State one under the model's options."
+        )

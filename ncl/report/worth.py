@@ -115,7 +115,7 @@ class Worth:
                 needed = "free runs of 4 turnovers, or two test trajectories"
             yield f"No win or loss is claimed without an interval, which takes {needed}."
         elif any(entry.has_one_seed for entry in self.entries.values()):
-            yield "With one training seed, a gain holds for those weights, not for their recipe."
+            yield "These gains rest on one training seed, and another seed may give others."
 
     def cautions(self) -> Iterator[str]:
         if self.is_tuned_on_test_data and self.closures:

@@ -96,7 +96,7 @@ def save(context: Context[Train], closure: nn.Module, history: History, **extra:
     has_data = not spin_up_of(first.settings)
     scores = dict(history.validation)
     error = scores[history.best_iteration] if history.losses else min(scores.values())
-    if math.isfinite(error):
+    if math.isfinite(error) and isinstance(settings, Learn):
         log.info("Kept weights with a validation error of %.4g.", error)
     details = {
         "physics": identity(physics_of(first, "train")),

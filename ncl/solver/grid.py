@@ -56,7 +56,8 @@ class Grid:
     `shape` counts the cells along each axis, and `lengths` gives the sides of the box, as one
     number or one for each axis. The box is periodic, unless `walls` puts no-slip walls at `y = 0`
     and `y = lengths[1]`. `faces` are then the `shape[1] + 1` increasing positions of the cells'
-    faces, from wall to wall. They are even by default.
+    faces, from wall to wall. They are even by default. All four are
+    attributes too.
 
     Component `a` of a velocity at index `i` lies on the upper face of cell `i` along axis `a`. So
     with walls, the last row of `u[:, 1]` lies on the upper wall, and is 0.

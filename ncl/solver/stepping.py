@@ -54,7 +54,7 @@ def advance(
     t: Time = 0.0,
     method: str = "wray",
 ) -> Tensor:
-    """Returns the state after `steps` time steps of size `dt`, from the time `t`.
+    """Returns the state after `steps` time steps of size `dt` from `t`, by the fastest valid path.
 
     `u` is `(batch, component, *grid.shape)`, and is left intact. The `method` is Wray's of third
     order, or `"rk4"`, and a negative `dt` goes back in time. The result is differentiable to any

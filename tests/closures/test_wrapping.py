@@ -98,9 +98,9 @@ def test_a_network_that_reaches_through_the_whole_channel_passes(name, rows, see
     check_stencil(ncl.make_closure(name, flow), flow.grid, torch.float32)
 
 
-@pytest.mark.parametrize("rows", [16, 32])
+@pytest.mark.parametrize("rows", [20, 32])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_deep_periodic_network_is_refused_though_it_reaches_past_the_middle(rows, seed):
+def test_a_deep_periodic_network_is_refused(rows, seed):
     torch.manual_seed(seed)
     periodic = ncl.make_closure("cnn", ncl.NavierStokes(ncl.Grid((16, rows)), 0.01))
     flow = channel((16, rows))

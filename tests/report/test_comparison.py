@@ -85,7 +85,7 @@ def test_a_copy_of_the_one_file_will_do_and_a_later_config_does_not_count(result
         (["a"], "two or more"),
         (["a", "z"], "z is not a folder"),
         (["a", "_store"], "Run that experiment up to its report"),
-        (["a", "b", "--measures", "error_maen"], "Did you mean 'error_mean'"),
+        (["a", "b", "--measures", "error_maen"], "Choose from: .*error_mean"),
     ],
 )
 def test_bad_arguments_are_named(words, message, results, monkeypatch):

@@ -15,7 +15,7 @@ def cautions(loss, error, seed, target=None):
         "losses": (loss[1:] * chance.lognormal(0, 0.3, 2500)).tolist(),
         "validation": validation,
         "best_iteration": min(validation, key=lambda pair: pair[1])[0],
-        **{"stopped": None, "skipped": 0, "target": target},
+        **{"stopped": None, "skipped": 0, "target": target, "constants": None},
     }
     return " ".join(training_cautions(history))
 
@@ -47,3 +47,10 @@ def test_a_loss_that_falls_while_validation_rises_is_named(seed):
 )
 def test_no_other_training_is(loss, error, seed):
     assert "overfits" not in cautions(loss, error, seed)
+
+
+@pytest.mark.parametrize(("errors", "is_named"), [([3, 2, 1], False), ([3, 1, 2], True)])
+def test_a_fit_that_ends_at_the_top_of_its_range_is_named(errors, is_named):
+    fit = {"constants": [0, 0.3, 0.28], "validation": list(enumerate(errors)), "losses": []}
+    found = list(training_cautions({**fit, "stopped": None, "skipped": 0}))
+    assert ["ended at 0.3, the largest" in text for text in found] == [True] * is_named

@@ -29,7 +29,15 @@ def ranking(*models):
 def test_the_verdict_compares_trajectory_by_trajectory():
     rivals = row("b", [1.1, 5.11, 9.1]), row("c", [3, 4, 9]), row("none", [11, 15, 19.1])
     verdict = ranking(row("a", [1, 5, 9]), *rivals).verdict()
-    assert verdict.endswith("no closure. Its lead is within the noise over: c.")
+    assert verdict.endswith(
+        "beyond the noise over: b; no closure. Its lead is within the noise over: c."
+    )
+
+
+def test_a_stage_that_kept_its_starting_weights_is_no_rival():
+    twins = row("a", 1 + NOISE), row("b", 1 + NOISE)
+    verdict = ranking(*twins, row("none", 9 - NOISE)).verdict()
+    assert verdict.endswith("same error as: b. Its lead is beyond the noise over: no closure.")
 
 
 def test_one_trajectory_tests_no_lead():
@@ -45,7 +53,7 @@ def test_one_seed_shows_nothing_of_a_recipe_and_several_seeds_show_its_noise():
     assert (
         ranking(lucky, unlucky, plain)
         .verdict()
-        .endswith("for those weights, not for their recipe.")
+        .endswith("another seed may rank the models otherwise.")
     )
     first, second = (
         [row(name, error + NOISE * seed, seed) for seed, error in enumerate(errors)]
@@ -87,7 +95,7 @@ def free_run(model, samples):
 @pytest.mark.parametrize(
     ("best", "ending"),
     [
-        (1 + NOISE, "of DNS: a."),
+        (1 + NOISE, "beyond the noise over: no closure."),
         (1.99 + NOISE, "within the noise over: no closure."),
         ([1], "free runs of 4 turnovers, or two or more test trajectories."),
     ],

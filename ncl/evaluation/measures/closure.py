@@ -89,9 +89,9 @@ MEASURES = [
         column=14,
         shown=3,
         meaning=(
-            "The score on validation data by which the weights were chosen. It is the error "
-            "of the commutator a-priori, and that of rollouts a-posteriori, with any further "
-            "terms of the loss. Compare it only within a sweep, or between models of one "
+            "The score on validation data by which a learned model's weights were chosen. It is "
+            "the error of the commutator a-priori, and that of rollouts a-posteriori, with any "
+            "further terms of the loss. Compare it only within a sweep, or between models of one "
             "stage and one loss."
         ),
     ),
@@ -104,8 +104,9 @@ MEASURES = [
         shown=5,
         meaning=(
             "The relative error |m - c| / |c| of the closure's force m against the exact "
-            "commutator c, on the snapshots of the first window. It is 1 without a closure, "
-            "and also near 1 for a model that was trained on the projected force."
+            "commutator c, on the snapshots of the first window. It is 1 without a closure. It "
+            "says little of a model that was trained on the projected force, since that training "
+            "leaves the force's gradient part free, and it is then often near 1."
         ),
     ),
     Measure(
@@ -116,8 +117,8 @@ MEASURES = [
         column=3,
         shown=6,
         meaning=(
-            "The a-priori error of the divergence-free part of the force, which is all that "
-            "acts on the flow. Compare architectures by this one."
+            "The a-priori error of the divergence-free part of the force, which is all that acts "
+            "on the flow in the consistent formulation. Compare architectures by this one."
         ),
     ),
     Measure(
@@ -128,8 +129,8 @@ MEASURES = [
         column=9,
         shown=9,
         meaning=(
-            "The mean rate at which the closure adds energy to snapshots of the filtered DNS. "
-            "A negative rate drains energy."
+            "The mean of u . m on snapshots of the filtered DNS, which is the rate at which the "
+            "closure m adds energy. A negative rate drains energy, and without a closure it is 0."
         ),
     ),
     Measure(
