@@ -35,7 +35,7 @@ VERSIONS = {
     "prior": 1,
     "posterior": 1,
     "evaluate": 5,
-    "worth": 5,
+    "worth": 6,
     "plots": 6,
 }
 STAGES = tuple(VERSIONS)

@@ -196,4 +196,4 @@ def pricing(settings: Price, shape: Sequence[int]) -> Cost:
     forecasts = settings.forecasts
     assert forecasts
     steps = min(forecasts.windows, START_COUNT) * forecasts.horizon * settings.substeps
-    return _network(shape, forecasts.trajectories, (len(settings.closures) + 8) * steps, 50)
+    return _network(shape, forecasts.trajectories, (len(settings.closures) + 24) * steps, 50)

@@ -48,9 +48,9 @@ CAPTIONS = {
         "streaks form. Each run is shown at the end of its average, and the data at their start."
     ),
     "worth": (
-        "Each line is a ladder of runs without a closure, on finer and finer grids, and each "
-        "single point is a closure. A closure is worth its cost if it lies to the left of a "
-        "ladder."
+        "Each line is a ladder of runs on finer and finer grids, without a closure or with a "
+        "classical one, and each single point is a closure of this experiment. A closure is worth "
+        "its cost if it lies to the left of a ladder."
     ),
     "cost": (
         "Each point gives the error and the time per step of one model on one grid ({case}). Each "

@@ -1,4 +1,4 @@
-"""Whether each closure is cheaper than a finer grid without one."""
+"""Whether each closure is cheaper than a finer grid without one, or with a classical one."""
 
 import math
 from collections.abc import Iterator
@@ -14,13 +14,24 @@ from ncl.report.study import ENTRY, Replicates, Row, Study, grouped, ranked
 from ncl.report.style import Style, label, panels, plottable, shared_legend
 from ncl.store.layout import resolution_label, shape_label
 
-_GAINS = {"staggered": "gain", "spectral": "gain_spectral"}
-_RIVALS = {"staggered": "a finer grid", "spectral": "a spectral solver"}
+_GAINS = {"staggered": "gain", "spectral": "gain_spectral", "classical": "gain_classical"}
+_RIVALS = {
+    "staggered": "a finer grid",
+    "spectral": "a spectral solver",
+    "classical": "a tuned classical closure",
+}
 _COLUMNS = (
     *("error_mean", COST, "gain", "gain_spectral", "gain_bound", "gain_spectral_bound"),
     *("seconds_alone", "step", "scheme", "grid", "device", "correlation_time"),
     *("gain_low", "gain_high", "gain_spectral_low", "gain_spectral_high"),
+    *("gain_classical", "gain_classical_bound", "gain_classical_low", "gain_classical_high"),
+    *("classical_closure", "classical_constant"),
 )
+
+
+def _listed(parts: list[str]) -> str:
+    *earlier, last = parts
+    return f"{'; '.join(earlier)}; and {last}" if earlier else last
 
 
 @dataclass(frozen=True)
@@ -101,10 +112,10 @@ class Worth:
                     yield f"{title} blows up."
             elif all(math.isnan(found.low) for found in gains.values()):
                 parts = [f"{found} over {_RIVALS[scheme]}" for scheme, found in gains.items()]
-                yield f"{title} has a gain of {', and '.join(parts)}."
+                yield f"{title} has a gain of {_listed(parts)}."
             else:
                 parts = [found.compared_with(_RIVALS[scheme]) for scheme, found in gains.items()]
-                yield f"{title} {', and '.join(parts)}."
+                yield f"{title} {_listed(parts)}."
 
     def scope(self) -> Iterator[str]:
         """Yields sentences on what the gains can show."""
@@ -139,7 +150,9 @@ class Worth:
                 "DNS, or too large for this device."
             )
         elif short and finest:
-            subject = f"The {short[0]} ladder ends" if len(short) == 1 else "Both ladders end"
+            subject = f"The {short[0]} ladder ends"
+            if len(short) > 1:
+                subject = f"The {', '.join(short[:-1])} and {short[-1]} ladders end"
             yield (
                 f"{subject} short of the best closure, since the "
                 f"data hold no start finer than {shape_label(finest)}.{self._remedy}"
@@ -156,8 +169,9 @@ class Worth:
             numbers = map(tables.number, (entry.mean("error_mean"), entry.mean("step"), *costs))
             return [title, *numbers, *(str(gains.get(scheme, "\u2013")) for scheme in _GAINS)]
 
-        costs = ["ms per time unit", "The same alone", "Gain", "Gain on spectral"]
-        rows = [["Run", self.measure.capitalize(), "Step", *costs]]
+        costs = ["ms per time unit", "The same alone"]
+        gains = ["Gain", "Gain on spectral", "Gain on classical"]
+        rows = [["Run", self.measure.capitalize(), "Step", *costs, *gains]]
         for title, entry in self.entries.items():
             rows.append(cells(title, entry, self.entry_gains[title]))
         for scheme, rungs in self.ladders.items():
@@ -165,6 +179,8 @@ class Worth:
                 title = f"{scheme} {resolution_label(rung['shape'])}"
                 if rung.get("formulation") == "inconsistent":
                     title += ", inconsistent"
+                if scheme == "classical":
+                    title += f", {rung['classical_closure']} at {rung['classical_constant']:.3g}"
                 rows.append(cells(title, Replicates([rung]), {}))
         return rows
 
@@ -174,11 +190,20 @@ class Worth:
 
     def figure(self, style: Style) -> Figure:
         figure, [[plot]] = panels(1, 1, height=4.2)
-        looks = {"staggered": ("#808080", "s-"), "spectral": ("black", "^:")}
+        looks = {
+            "staggered": ("#808080", "s-"),
+            "spectral": ("black", "^:"),
+            "classical": ("#8c6d31", "d--"),
+        }
         for scheme, rungs in self.ladders.items():
+            if not rungs:
+                continue
             points = plottable([(r[COST], r["error_mean"]) for r in rungs]).reshape(-1, 2)
             colour, line = looks[scheme]
-            plot.plot(*points.T, line, color=colour, label=f"no closure, {scheme}")
+            name = f"no closure, {scheme}"
+            if scheme == "classical":
+                name = f"{rungs[0]['classical_closure']}, fitted on each grid"
+            plot.plot(*points.T, line, color=colour, label=name)
             for rung, point in zip(rungs, points, strict=True):
                 place = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": 8}
                 plot.annotate(resolution_label(rung["shape"]), point, color=colour, **place)

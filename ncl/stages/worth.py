@@ -1,10 +1,9 @@
 """Prices the closures of one grid, filter and test flow, and the ladders, on one device."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from ncl.evaluation.assessment import les_equation
 from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.worth import ladder
+from ncl.evaluation.worth.classical import ClassicalLadder
 from ncl.evaluation.worth.free_runs import FreeRunEnsemble
 from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
 from ncl.flows.building import build_flow
@@ -31,20 +31,18 @@ from ncl.runtime.ladder_starts import STARTS, start_snapshots
 from ncl.runtime.own_parts import coarsening
 from ncl.runtime.training import physics_of
 from ncl.solver.equations import Equation, NavierStokes
-from ncl.solver.stepping import SCHEMES
 from ncl.store.files import write_json
+
+# A ladder prices each rung only when it is asked for. None stands for a grid that it skips.
+_Ladders: TypeAlias = Mapping[str, Iterable[dict[str, Any] | None]]
 
 
 class _Scoring(NamedTuple):
-    """How the runs of one job are priced.
-
-    Each rung of a ladder is its name, the function that prices it, and that function's arguments.
-    `facts` are what the report should know.
-    """
+    """How the runs of one job are priced. `facts` are what the report should know."""
 
     flow: NavierStokes
     price: Callable[[Equation], dict[str, Any]]
-    ladders: Mapping[str, Iterable[tuple[Any, ...]]]
+    ladders: _Ladders
     facts: dict[str, Any]
 
 
@@ -107,14 +105,15 @@ def _ladders(
     context: Context[Price],
     settings: PricedForecasts,
     sources: Sequence[_Source],
+    kept: KeptPrices,
     *windows: Windows,
-) -> tuple[dict[str, list[tuple[Any, ...]]], Shape | None]:
-    """Returns the rungs of each scheme, and the finest grid that the data can start."""
+) -> tuple[_Ladders, Shape | None]:
+    """Returns the ladders, and the finest grid that the data can start."""
     (tuning, test), coarse = windows, context.header("data").physics
     data, stored, fine = test.data, sources[-1].store.header, sources[-1].starts.header
-    kind, ladders = stored.attributes["filter"], {scheme: list[Any]() for scheme in SCHEMES}
+    kind = stored.attributes["filter"]
     if kind not in ("none", "face") or np.remainder(stored.shape, coarse.shape).any():
-        return ladders, None
+        return {}, None
 
     def starts(snapshots: np.ndarray) -> Tensor:
         owners = data.owners(snapshots)
@@ -126,21 +125,28 @@ def _ladders(
         lambda shape: build_flow(coarse.on_grid(shape)), starts, tuning, test, filtering
     )
 
-    def add(scheme: str, shape: Shape, formulation: str) -> None:
-        name = f"{scheme} {shape} {formulation}"
-        ladders[scheme].append((name, solvers.price, scheme, shape, formulation))
+    def shapes(scheme: str) -> list[Shape]:
+        return ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none")
 
-    # On data with a divergence, the other formulation has another error without any closure.
-    if filtering and any(c.formulation == "inconsistent" for c in context.settings.closures):
-        add("staggered", coarse.shape, "inconsistent")
-    for scheme in SCHEMES:
-        for shape in ladder.rungs(scheme, coarse.shape, fine.shape, kind == "none"):
-            add(scheme, shape, "consistent")
+    def plain(scheme: str) -> Iterator[dict[str, Any] | None]:
+        rungs = [(shape, "consistent") for shape in shapes(scheme)]
+        # On data with a divergence, the other formulation has another error without any closure.
+        formulations = {closure.formulation for closure in context.settings.closures}
+        if scheme == "staggered" and filtering and "inconsistent" in formulations:
+            rungs.insert(0, (coarse.shape, "inconsistent"))
+        for shape, formulation in rungs:
+            yield kept(f"{scheme} {shape} {formulation}", solvers.price, scheme, shape, formulation)
+
+    ladders = {
+        "staggered": plain("staggered"),
+        "spectral": plain("spectral"),
+        "classical": ClassicalLadder(solvers).prices(shapes("staggered"), kept),
+    }
     return ladders, fine.shape
 
 
 def _on_forecasts(
-    context: Context[Price], stated: PricedForecasts, device: torch.device
+    context: Context[Price], stated: PricedForecasts, device: torch.device, kept: KeptPrices
 ) -> _Scoring:
     settings, sources = context.settings, _sources(context, stated)
     folders = [f for f, s in zip(context.job.input_folders("data"), sources, strict=True) if s]
@@ -152,7 +158,7 @@ def _on_forecasts(
         solver = Solver(partial(data.on_device, "u"), partial(fastest_stepper, equation))
         return price(solver, TimeStep(settings.substeps), tuning, test)
 
-    ladders, finest = _ladders(context, stated, list(filter(None, sources)), tuning, test)
+    ladders, finest = _ladders(context, stated, list(filter(None, sources)), kept, tuning, test)
     has_starts = all((folder / STARTS).exists() for folder in context.job.input_folders("dns"))
     facts = {
         "finest_start": finest,
@@ -162,7 +168,9 @@ def _on_forecasts(
     return _Scoring(data.flow, of_closure, ladders, facts)
 
 
-def _on_profiles(context: Context[Price], runs: FreeRuns, device: torch.device) -> _Scoring:
+def _on_profiles(
+    context: Context[Price], runs: FreeRuns, device: torch.device, kept: KeptPrices
+) -> _Scoring:
     settings, physics = context.settings, physics_of(context, "test")
     flow, data = build_flow(physics), channels.data_statistics(context, "test")
     name, reference = next(iter(channels.ranked_references(data, dict(settings.given)).items()))
@@ -173,7 +181,7 @@ def _on_profiles(context: Context[Price], runs: FreeRuns, device: torch.device) 
         build_flow(physics.model_copy(update={"shape": grid.shape, "faces": grid.faces}))
         for grid in ensemble.grids(channels.dns_grid(context, "test"))
     )
-    rungs = ((f"staggered {each.grid.shape}", ensemble.price_rung, each) for each in flows)
+    rungs = (kept(f"staggered {each.grid.shape}", ensemble.price_rung, each) for each in flows)
     of_closure = partial(ensemble.price, substeps=settings.substeps)
     return _Scoring(flow, of_closure, {"staggered": rungs}, {"profiles": name})
 
@@ -181,10 +189,10 @@ def _on_profiles(context: Context[Price], runs: FreeRuns, device: torch.device) 
 def run(context: Context[Price]) -> None:
     device, settings, kept = hardware.set_up(context), context.settings, KeptPrices(context)
     if settings.forecasts:
-        scoring = _on_forecasts(context, settings.forecasts, device)
+        scoring = _on_forecasts(context, settings.forecasts, device, kept)
     else:
         assert settings.runs
-        scoring = _on_profiles(context, settings.runs, device)
+        scoring = _on_profiles(context, settings.runs, device, kept)
     flow, trained, prices, ladders = scoring.flow, iter(context.job.input_folders("models")), [], {}
     with Progress(context, len(settings.closures) + len(scoring.ladders)) as progress:
         for index, entry in enumerate(settings.closures):
@@ -197,7 +205,7 @@ def run(context: Context[Price]) -> None:
             progress.tick()
         lowest_error = min((found["error_mean"] for found in prices), default=math.inf)
         for scheme, rungs in scoring.ladders.items():
-            ladders[scheme] = ladder.climb(starmap(kept, rungs), lowest_error)
+            ladders[scheme] = ladder.climb(rungs, lowest_error)
             progress.tick()
     found = {"closures": prices, "ladders": ladders, **scoring.facts}
     write_json(context.output / "worth.json", found)

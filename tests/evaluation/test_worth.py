@@ -17,13 +17,14 @@ from benchmarks.faults import sketch
 from ncl.data.snapshots import Snapshots
 from ncl.errors import InputError
 from ncl.evaluation import cost
-from ncl.evaluation.worth import ladder, pricing
+from ncl.evaluation.worth import classical, ladder, pricing
 from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, trial_steps
-from ncl.jobs.dns import Simulate
+from ncl.jobs.dns import START_COUNT, Simulate
 from ncl.planning.plan import plan
 from ncl.report.gains import gain
 from ncl.report.study import Replicates
 from ncl.report.style import Style
+from ncl.runtime.ladder_starts import start_snapshots
 from ncl.store import checkpoint
 
 FIXED = {"name": "smagorinsky", "closure": "smagorinsky", "options": {"constant": 0.05}}
@@ -129,6 +130,7 @@ def test_no_trajectory_both_chooses_a_step_and_is_scored_unless_the_report_says_
 
     monkeypatch.setattr("ncl.stages.worth.price", watched)
     monkeypatch.setattr(ladder, "price", watched)
+    monkeypatch.setattr(classical, "price", watched)
     compute(priced(dns={"trajectories": {"train": 0, "valid": valid, "test": tests}}), "plots")
     assert seen == {(tuple(tuned), tuple(scored))}
     text, [closure, *_] = (cached / "results/smoke/summary.txt").read_text(), table(cached)
@@ -230,6 +232,42 @@ def test_each_rung_starts_from_the_dns_on_its_own_grid(finished, monkeypatch):
         assert (np.diff([rung["error_mean"] for rung in climbed]) < 0).all()
 
 
+@pytest.mark.parametrize("best", [0.013, 0.09, 0.1, 0.37])
+@pytest.mark.parametrize("blow_up", [math.inf, math.nan])
+def test_a_rungs_constant_is_found_in_few_runs(best, blow_up):
+    tried = []
+
+    def error(constant):
+        tried.append(constant)
+        return 1 + math.log(constant / best) ** 2 if constant < max(0.12, 2 * best) else blow_up
+
+    constant, lowest = classical.fit_from(0.1, error)
+    assert constant == pytest.approx(best, rel=1e-6 if math.isfinite(error(1.5 * best)) else 0.25)
+    assert len(tried) <= 5.5 + abs(math.log(best / 0.1, 1.5))
+    assert lowest == error(constant)
+
+
+def test_the_classical_ladder_has_the_best_closure_at_its_best_constant(finished, monkeypatch):
+    monkeypatch.chdir(finished[0])
+    first, *finer = result(finished[1], "worth", "", "worth")["ladders"]["classical"]
+    data = ncl.open_data("results/smoke/data/16x16_face/test_0.zarr")
+    snapshots = Snapshots([data], ["u"], torch.device("cpu"), torch.float32, math.inf)
+    tuning = Windows(snapshots, snapshots.windows_lasting(0.1, START_COUNT, start_snapshots))
+
+    def error(kind, constant):
+        equation = ncl.LES(data.flow, ncl.make_closure(kind, data.flow, constant=constant))
+        run = Solver(lambda at: data.u[at], lambda u: cost.fastest_stepper(equation, u))
+        return tuning.scores(run, TimeStep(2))["error_mean"]
+
+    kinds = ("smagorinsky", "leith", "clark", "vreman", "wale")
+    scanned = min(error(kind, constant) for kind in kinds for constant in np.geomspace(0.02, 1, 9))
+    assert error(first["classical_closure"], first["classical_constant"]) < 1.005 * scanned
+    assert finer
+    for rung in finer:
+        assert rung["classical_closure"] == first["classical_closure"]
+        assert rung["classical_constant"] != first["classical_constant"]
+
+
 def test_the_table_and_the_verdict_agree_with_the_ladders(finished):
     closure, *plain = table(finished[0])
     assert (closure["model"], {row["model"] for row in plain}) == ("smagorinsky", {"none"})
@@ -238,6 +276,7 @@ def test_the_table_and_the_verdict_agree_with_the_ladders(finished):
     for scheme, column, rival in (
         ("staggered", "gain", "a finer grid"),
         ("spectral", "gain_spectral", "a spectral solver"),
+        ("classical", "gain_classical", "a tuned classical closure"),
     ):
         closure_run, *steps = (
             {name: float(row[name]) for name in columns} | {"error_samples": [1]}
@@ -285,12 +324,13 @@ def test_pricing_resumes_after_its_last_run_on_the_same_device(here, monkeypatch
 
     monkeypatch.setattr("ncl.stages.worth.price", stop_at_the_third)
     monkeypatch.setattr(ladder, "price", stop_at_the_third)
+    monkeypatch.setattr(classical, "price", stop_at_the_third)
     with pytest.raises(checkpoint.Interrupted):
         compute(config, "worth")
     if device:
         monkeypatch.setattr("platform.machine", lambda: device)
     found = result(compute(config, "worth"), "worth", "", "worth")
-    runs = found["closures"] + found["ladders"]["staggered"] + found["ladders"]["spectral"]
+    runs = found["closures"] + [run for rungs in found["ladders"].values() for run in rungs]
     assert len(calls) == len(runs) + 1 + repeats
     assert len({run["error_mean"] for run in runs}) == len(runs) > 3
 

@@ -14,7 +14,7 @@ from ncl.errors import InputError
 from ncl.evaluation.assessment import les_equation
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
-from ncl.solver.equations import NavierStokes
+from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.filters import face_average
 from ncl.solver.grid import Grid
 from ncl.solver.spectral import SpectralStepper
@@ -79,10 +79,10 @@ class Ladder(NamedTuple):
     test: Windows
     filtering: Filtering | None = None
 
-    def _staggered(self, flow: NavierStokes, formulation: str) -> Solver:
+    def staggered(self, flow: NavierStokes, equation: Equation) -> Solver:
         data, filtering = self.test.data, self.filtering
         shape, coarse = flow.grid.shape, data.flow.grid.shape
-        stepper = partial(fastest_stepper, les_equation(flow, None, formulation))
+        stepper = partial(fastest_stepper, equation)
         if shape == coarse:
             return Solver(partial(data.on_device, "u"), stepper)
 
@@ -106,17 +106,24 @@ class Ladder(NamedTuple):
 
         return Solver(truncated, partial(SpectralStepper, flow), observe)
 
+    def first_step(self, scheme: str, flow: NavierStokes, run: Solver) -> TimeStep:
+        """Gives a step that is safe at the start of every tuning window."""
+        step = min(safe_step(scheme, flow, run.starts(w[:1])) for w in self.tuning.windows)
+        return TimeStep(math.ceil(self.tuning.interval / step))
+
     def price(self, scheme: str, shape: Shape, formulation: str) -> dict[str, Any] | None:
         """Returns None for a grid that cannot hold the flow."""
         try:
             flow = self.flow_on(shape)
-            is_spectral = scheme == "spectral"
-            run = self._spectral(flow) if is_spectral else self._staggered(flow, formulation)
-            step = min(safe_step(scheme, flow, run.starts(w[:1])) for w in self.tuning.windows)
+            if scheme == "spectral":
+                run = self._spectral(flow)
+            else:
+                run = self.staggered(flow, les_equation(flow, None, formulation))
+            step = self.first_step(scheme, flow, run)
         except InputError as error:
             log.info("The %s ladder skips %s: %s", scheme, shape, error)
             return None
-        found = price(run, TimeStep(math.ceil(self.tuning.interval / step)), self.tuning, self.test)
+        found = price(run, step, self.tuning, self.test)
         return {"shape": shape, "formulation": formulation, **found}
 
 

@@ -1,0 +1,114 @@
+"""The ladder of the best classical closure, whose constant is fitted again on every rung."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from ncl.closures.building import build_closure
+from ncl.closures.classical import ConstantClosure
+from ncl.config.closures import BUILT_INS
+from ncl.config.parts import Recipe
+from ncl.errors import InputError
+from ncl.evaluation.worth.ladder import Ladder, Shape
+from ncl.evaluation.worth.pricing import TimeStep, price
+from ncl.solver.equations import NavierStokes
+from ncl.solver.les import LES
+
+log = logging.getLogger(__name__)
+# Neighbouring constants on trial differ by this factor, and a search takes so many steps at most.
+_FACTOR, _MOST_MOVES = 1.5, 6
+
+
+def candidates(dimension: int) -> list[str]:
+    """Lists the closures with a constant. They cost about the same, so the best errs least."""
+    return [
+        name
+        for name, closure in BUILT_INS.items()
+        if closure.training == "fitted" and dimension in closure.dimensions
+    ]
+
+
+def fit_from(start: float, error: Callable[[float], float]) -> tuple[float, float]:
+    """Returns the constant with the lowest error near `start`, and that error.
+
+    It walks downhill by a fixed factor, and then tries the vertex of a parabola through the last
+    three trials. That takes four runs from a good start, and a run on a fine grid is dear.
+    """
+
+    @cache
+    def error_at(moves: float) -> float:
+        found = error(start * _FACTOR**moves)
+        return found if math.isfinite(found) else math.inf
+
+    best: float = 0
+    while abs(best) < _MOST_MOVES:
+        neighbour = min(best - 1, best + 1, key=error_at)
+        if error_at(neighbour) >= error_at(best):
+            below, middle, above = (error_at(best + move) for move in (-1, 0, 1))
+            if 0 < (curvature := below - 2 * middle + above) < math.inf:
+                best = min(best, best + (below - above) / (2 * curvature), key=error_at)
+            break
+        best = neighbour
+    return start * _FACTOR**best, error_at(best)
+
+
+class ClassicalLadder(NamedTuple):
+    """Runs with a closure on the staggered grids of `plain`, which fit and score as those do."""
+
+    plain: Ladder
+
+    def _closure(self, kind: str, flow: NavierStokes) -> ConstantClosure:
+        closure, data = build_closure(Recipe(closure=kind, options={}), flow), self.plain.test.data
+        assert isinstance(closure, ConstantClosure)
+        return closure.to(data.device, data.dtype)
+
+    @torch.no_grad()
+    def fit(self, kind: str, shape: Shape, start: float | None) -> dict[str, Any] | None:
+        """Fits the constant on the tuning windows, and gives None if no run on that grid lasts."""
+        try:
+            flow = self.plain.flow_on(shape)
+            closure = self._closure(kind, flow)
+            run = self.plain.staggered(flow, LES(flow, closure))
+            safe = self.plain.first_step("staggered", flow, run)
+        except InputError as error:
+            log.info("The classical ladder skips %s: %s", shape, error)
+            return None
+        # This is nearer to the step that will be chosen, and takes half the time.
+        step = TimeStep(math.ceil(safe.steps / 2))
+
+        def error_with(constant: float) -> float:
+            closure.constant.fill_(constant)
+            return float(self.plain.tuning.scores(run, step)["error_mean"])
+
+        constant, lowest = fit_from(start or closure.largest_constant / 3, error_with)
+        log.info("%s on %s: error %.4g with the constant %.4g.", kind, shape, lowest, constant)
+        found = {"classical_closure": kind, "classical_constant": constant, "fit_error": lowest}
+        return found if lowest < math.inf else None
+
+    @torch.no_grad()
+    def price(self, kind: str, shape: Shape, constant: float) -> dict[str, Any]:
+        flow = self.plain.flow_on(shape)
+        closure = self._closure(kind, flow)
+        closure.constant.fill_(constant)
+        run = self.plain.staggered(flow, LES(flow, closure))
+        first = self.plain.first_step("staggered", flow, run)
+        return price(run, first, self.plain.tuning, self.plain.test)
+
+    def prices(self, shapes: Sequence[Shape], kept: Callable[..., Any]) -> Iterator[dict[str, Any]]:
+        """Yields the rungs. The first one chooses the closure, and each fit starts from the last.
+
+        `kept(name, function, *arguments)` gives the function's result, or remembers it.
+        """
+        kinds = candidates(self.plain.test.data.flow.grid.dimension)
+        starts: dict[str, float | None] = dict.fromkeys(kinds)
+        for shape in shapes:
+            fits = [kept(f"fit {k} {shape}", self.fit, k, shape, c) for k, c in starts.items()]
+            if best := min(filter(None, fits), key=lambda fit: fit["fit_error"], default=None):
+                kind, constant = best["classical_closure"], best["classical_constant"]
+                starts = {kind: constant}
+                found = kept(f"classical {shape}", self.price, kind, shape, constant)
+                yield {"shape": shape, **best, **found}
