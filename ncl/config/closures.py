@@ -133,6 +133,15 @@ class StressOptions(Section):
     """Between walls, this limits each flux to so many `u_tau^2`."""
 
 
+class LocalOptions(Section):
+    always_stated = ["channels", "backscatter"]
+
+    channels: Count = 32
+    """The width of the network."""
+    backscatter: bool = False
+    """Whether the network may add energy to the flow."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Closure(BuiltIn):
     """`learned` closures train in both stages, `fitted` ones have a constant, `fixed` neither."""
@@ -170,6 +179,7 @@ BUILT_INS = {
     "tensor_basis": Closure("ncl.closures.tensor_basis:TensorBasis", TensorBasisOptions),
     "skew_symmetric": Closure("ncl.closures.skew_symmetric:SkewSymmetric", CNNOptions),
     "stress": Closure("ncl.closures.stress:Stress", StressOptions, walls=True),
+    "local": Closure("ncl.closures.local:Local", LocalOptions, walls=True),
 }
 
 

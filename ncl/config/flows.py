@@ -132,6 +132,8 @@ class Initial(Section):
     """The scale of the random start, in waves across the box."""
     energy: Positive = 1.6
     """The random start's mean of half the squared speed."""
+    mean_velocity: Some[Number] | None = None
+    """A uniform velocity that is added to the random start, with one number for each axis."""
     snapshot: str | None = None
     """An imported store on the grid of the DNS, whose first field starts each trajectory."""
     perturbation: NonNegative = 1e-3
@@ -143,6 +145,8 @@ class Initial(Section):
             raise ValueError(f"kind: {self.kind} takes no options. Name another kind.")
         if self.kind == "snapshot" and self.snapshot is None:
             raise ValueError("kind: snapshot needs the key snapshot, with the path of a store.")
+        if self.mean_velocity and (self.kind != "random" or self.snapshot):
+            raise ValueError("mean_velocity goes with the random start only. Remove it.")
         return self
 
 

@@ -14,6 +14,7 @@ START_COUNT, _MOST_START_CELLS = 8, 2**21
 class RandomStart(Record):
     peak_wavenumber: float
     energy: float
+    mean_velocity: tuple[float, ...] = ()
 
 
 class SnapshotStart(Record):

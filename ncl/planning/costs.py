@@ -43,7 +43,9 @@ def dns(settings: Simulate) -> Cost:
     if starts := settings.start_shape:
         output += START_COUNT * len(shape) * math.prod(starts) * itemsize
 
-    energy = settings.initial.energy if isinstance(settings.initial, RandomStart) else 1
+    energy = 1.0
+    if isinstance(start := settings.initial, RandomStart):
+        energy = start.energy + math.hypot(*start.mean_velocity) ** 2 / 2
     duration = settings.burn_in + settings.snapshots * settings.save_interval
     remedy = "lower dns.resolution, or shorten dns.burn_in or dns.duration"
     steps = _solver_steps(physics, duration, settings.cfl, energy, remedy)
@@ -115,6 +117,8 @@ def kept_fields(recipe: Recipe, dimension: int) -> float:
     hidden = {
         # A block keeps its input, and both halves of its gate.
         "stress": widths[0] * (1 + 3 * options.get("blocks", 0)),
+        # It keeps its stencil's values, and the two factors of its gate with one of their inputs.
+        "local": 9 * dimension**2 + 3 * widths[0],
         # Each channel has a copy for each symmetry of the grid.
         "equivariant": widths.sum() * 2**dimension * math.factorial(dimension),
         "fno": 3 * widths.sum(),

@@ -177,12 +177,30 @@ def _read(path: str, key: str) -> Header:
     return header
 
 
+def _random_start(flow: Flow) -> RandomStart:
+    initial, mean = flow.initial, tuple(flow.initial.mean_velocity or ())
+    if mean and len(mean) != flow.dimension:
+        raise InputError(
+            f"flow.initial.mean_velocity: give {flow.dimension} numbers, one for each axis, "
+            f"not {len(mean)}."
+        )
+    if any(mean) and flow.walls:
+        raise InputError(
+            "flow.initial.mean_velocity needs a periodic box. With walls, use kind: channel."
+        )
+    return RandomStart(
+        peak_wavenumber=initial.peak_wavenumber,
+        energy=initial.energy,
+        mean_velocity=mean if any(mean) else (),
+    )
+
+
 def _start(flow: Flow, physics: Physics) -> RandomStart | SnapshotStart | Part:
     initial, shape, lengths = flow.initial, physics.shape, physics.lengths
     if initial.kind not in ("random", "snapshot"):
         return named_start(flow, physics)
     if initial.snapshot is None:
-        return RandomStart(peak_wavenumber=initial.peak_wavenumber, energy=initial.energy)
+        return _random_start(flow)
     header = _read(initial.snapshot, "flow.initial.snapshot")
     stored = header.attributes["lengths"]
     if header.shape != shape or not np.allclose(stored, lengths, rtol=1e-4):

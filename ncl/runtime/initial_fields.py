@@ -45,7 +45,12 @@ def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.
     initial, dtype = settings.initial, getattr(torch, settings.precision)
     common: dict[str, Any] = {"seed": settings.seed, "dtype": dtype, "device": device}
     if isinstance(initial, RandomStart):
-        return random_field(grid, **dict(initial), **common)
+        u = random_field(
+            grid, peak_wavenumber=initial.peak_wavenumber, energy=initial.energy, **common
+        )
+        for axis, speed in enumerate(initial.mean_velocity):
+            u[:, axis] += speed
+        return u
     if isinstance(initial, SnapshotStart):
         stored = Trajectory(context.outside(initial.snapshot)).read("u", slice(0, 1))
         u = flow.project(torch.from_numpy(stored).to(device, dtype))

@@ -123,54 +123,56 @@ def stage(
 class _Linear(Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, setting: Hashable, dtype: torch.dtype, stencil: Stencil
+        ctx: Any, x: Tensor, setting: Hashable, dtype: torch.dtype, pair: tuple[Stencil, Stencil]
     ) -> Tensor:
-        other = stencils.linear_transpose if stencil is stencils.linear else stencils.linear
-        ctx.transpose = (setting, x.dtype, other)
-        return run(stencil, setting, x, dtype=dtype)[0]
+        ctx.transpose = (setting, x.dtype, pair[::-1])
+        return run(pair[0], setting, x, dtype=dtype)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _linear(gradient, *ctx.transpose), None, None, None
+        return linear_map(gradient, *ctx.transpose), None, None, None
 
 
-def _linear(
+def linear_map(
     x: Tensor,
     setting: Hashable,
     dtype: torch.dtype | None = None,
-    stencil: Stencil = stencils.linear,
+    pair: tuple[Stencil, Stencil] = (stencils.linear, stencils.linear_transpose),
 ) -> Tensor:
-    """The result has `dtype`, and its arithmetic the wider of that and the input's."""
+    """Applies the first stencil of the `pair`, whose transpose is the second.
+
+    The result has `dtype`, and its arithmetic the wider of that and the input's.
+    """
     dtype = dtype or x.dtype
     if dtype != x.dtype and not converts(x, dtype):
-        return _linear(x.to(torch.promote_types(x.dtype, dtype)), setting, None, stencil).to(dtype)
+        return linear_map(x.to(torch.promote_types(x.dtype, dtype)), setting, None, pair).to(dtype)
     if dtype != x.dtype or available(x):
-        return _Linear.apply(x, setting, dtype, stencil)
-    return run_reference(stencil, setting, x)[0]
+        return _Linear.apply(x, setting, dtype, pair)
+    return run_reference(pair[0], setting, x)[0]
 
 
 def to_centres(u: Tensor, grid: Grid | None = None, dtype: torch.dtype | None = None) -> Tensor:
     """Without a grid, this and `to_faces` take the box to be periodic."""
-    return _linear(u, (stencils.TO_CENTRES, grid), dtype)
+    return linear_map(u, (stencils.TO_CENTRES, grid), dtype)
 
 
 def to_faces(centred: Tensor, grid: Grid | None = None, dtype: torch.dtype | None = None) -> Tensor:
-    return _linear(centred, (stencils.TO_FACES, grid), dtype)
+    return linear_map(centred, (stencils.TO_FACES, grid), dtype)
 
 
 def velocity_gradient(u: Tensor, grid: Grid) -> Tensor:
     """The staggered gradient, with entry `[a][b]` in channel `a * dimension + b`."""
-    return _linear(u, (stencils.GRADIENT, grid))
+    return linear_map(u, (stencils.GRADIENT, grid))
 
 
 def velocity_and_gradient(u: Tensor, grid: Grid) -> Tensor:
     """The velocity, with no flow through a wall, and then the channels of `velocity_gradient`."""
-    return _linear(u, (stencils.WITH_GRADIENT, grid))
+    return linear_map(u, (stencils.WITH_GRADIENT, grid))
 
 
 def inflow(flux: Tensor, grid: Grid) -> Tensor:
     """Minus the divergence of a momentum flux that is laid out like `velocity_gradient`."""
-    return _linear(flux, (stencils.INFLOW, grid))
+    return linear_map(flux, (stencils.INFLOW, grid))
 
 
 def scaled_inflow(flux: Tensor, scales: Tensor, grid: Grid) -> Tensor:

@@ -23,13 +23,14 @@ SMALL = {
     "tensor_basis": {"channels": [4]},
     "skew_symmetric": {"channels": [4], "radii": 1},
     "stress": {"channels": 4, "blocks": 2},
+    "local": {"channels": 4},
 }
 EDDY_VISCOSITIES = ["smagorinsky", "dynamic_smagorinsky", "leith", "vreman", "wale", "amd"]
 CLASSICAL = [*EDDY_VISCOSITIES, "clark"]
 CLAIMS = {
-    "momentum": [*CLASSICAL, "tensor_basis", "skew_symmetric", "stress"],
+    "momentum": [*CLASSICAL, "tensor_basis", "skew_symmetric", "stress", "local"],
     "symmetry": [*CLASSICAL, "equivariant", "tensor_basis"],
-    "no energy gain": [*EDDY_VISCOSITIES, "skew_symmetric"],
+    "no energy gain": [*EDDY_VISCOSITIES, "skew_symmetric", "local"],
     "galilean": [*CLASSICAL, "tensor_basis"],
 }
 UNEVEN = {2: ncl.Grid((12, 7), (3.0, 0.7)), 3: ncl.Grid((6, 5, 8), (1.0, 2.0, 0.7))}

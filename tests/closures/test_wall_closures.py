@@ -12,7 +12,11 @@ from ncl.errors import InputError
 from ncl.solver import diagnostics
 from ncl.solver.symmetry import generators
 
-SMALL = {"cnn": {"channels": [4], "radii": 1}, "stress": {"channels": 4, "blocks": 1, "bound": 3}}
+SMALL = {
+    "cnn": {"channels": [4], "radii": 1},
+    "stress": {"channels": 4, "blocks": 1, "bound": 3},
+    "local": {"channels": 4},
+}
 ABLE = [name for name, built_in in BUILT_INS.items() if built_in.walls]
 each = pytest.mark.parametrize(
     ("name", "grid"),

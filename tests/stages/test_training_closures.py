@@ -25,7 +25,10 @@ LEARNED = [name for name, built_in in BUILT_INS.items() if built_in.training == 
 @pytest.mark.parametrize(
     "closure",
     [
-        *(pytest.param(n, marks=() if n == "stress" else pytest.mark.slow) for n in LEARNED),
+        *(
+            pytest.param(n, marks=() if n in ("stress", "local") else pytest.mark.slow)
+            for n in LEARNED
+        ),
         pytest.param(EXAMPLE, id="example"),
     ],
 )
