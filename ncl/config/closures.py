@@ -183,6 +183,14 @@ BUILT_INS = {
 }
 
 
+def fitted_closures(dimension: int) -> list[str]:
+    return [
+        name
+        for name, closure in BUILT_INS.items()
+        if closure.training == "fitted" and dimension in closure.dimensions
+    ]
+
+
 def check_boundaries(closure: Part, walls: bool) -> None:
     if walls and closure.kind in BUILT_INS and not BUILT_INS[closure.kind].walls:
         able = ", ".join(name for name, built_in in BUILT_INS.items() if built_in.walls)

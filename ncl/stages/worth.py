@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.closures.building import build_closure
+from ncl.closures.building import build_closure, make_closure
 from ncl.closures.weights import load_closure
+from ncl.config.closures import fitted_closures
 from ncl.data.loading import FlowData, open_data
 from ncl.data.snapshots import Snapshots
 from ncl.evaluation.assessment import les_equation
@@ -137,10 +138,11 @@ def _ladders(
         for shape, formulation in rungs:
             yield kept(f"{scheme} {shape} {formulation}", solvers.price, scheme, shape, formulation)
 
+    classical = ClassicalLadder(solvers, fitted_closures(len(coarse.shape)), make_closure)
     ladders = {
         "staggered": plain("staggered"),
         "spectral": plain("spectral"),
-        "classical": ClassicalLadder(solvers).prices(shapes("staggered"), kept),
+        "classical": classical.prices(shapes("staggered"), kept),
     }
     return ladders, fine.shape
 

@@ -8,10 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ncl.closures.building import build_closure
-from ncl.closures.classical import ConstantClosure
-from ncl.config.closures import BUILT_INS
-from ncl.config.parts import Recipe
 from ncl.errors import InputError
 from ncl.evaluation.worth.ladder import Ladder, Shape
 from ncl.evaluation.worth.pricing import TimeStep, price
@@ -21,15 +17,6 @@ from ncl.solver.les import LES
 log = logging.getLogger(__name__)
 # Neighbouring constants on trial differ by this factor, and a search takes so many steps at most.
 _FACTOR, _MOST_MOVES = 1.5, 6
-
-
-def candidates(dimension: int) -> list[str]:
-    """Lists the closures with a constant. They cost about the same, so the best errs least."""
-    return [
-        name
-        for name, closure in BUILT_INS.items()
-        if closure.training == "fitted" and dimension in closure.dimensions
-    ]
 
 
 def fit_from(start: float, error: Callable[[float], float]) -> tuple[float, float]:
@@ -57,13 +44,18 @@ def fit_from(start: float, error: Callable[[float], float]) -> tuple[float, floa
 
 
 class ClassicalLadder(NamedTuple):
-    """Runs with a closure on the staggered grids of `plain`, which fit and score as those do."""
+    """Runs with a closure on the staggered grids of `plain`, which are scored as those are.
+
+    The `kinds` of closure each have a `constant`. They cost about the same, so the best one is that
+    with the lowest error.
+    """
 
     plain: Ladder
+    kinds: Sequence[str]
+    make_closure: Callable[[str, NavierStokes], Any]
 
-    def _closure(self, kind: str, flow: NavierStokes) -> ConstantClosure:
-        closure, data = build_closure(Recipe(closure=kind, options={}), flow), self.plain.test.data
-        assert isinstance(closure, ConstantClosure)
+    def _closure(self, kind: str, flow: NavierStokes) -> Any:
+        closure, data = self.make_closure(kind, flow), self.plain.test.data
         return closure.to(data.device, data.dtype)
 
     @torch.no_grad()
@@ -103,8 +95,7 @@ class ClassicalLadder(NamedTuple):
 
         `kept(name, function, *arguments)` gives the function's result, or remembers it.
         """
-        kinds = candidates(self.plain.test.data.flow.grid.dimension)
-        starts: dict[str, float | None] = dict.fromkeys(kinds)
+        starts: dict[str, float | None] = dict.fromkeys(self.kinds)
         for shape in shapes:
             fits = [kept(f"fit {k} {shape}", self.fit, k, shape, c) for k, c in starts.items()]
             if best := min(filter(None, fits), key=lambda fit: fit["fit_error"], default=None):
