@@ -146,8 +146,8 @@ class Local(nn.Module):
         viscous = math.sqrt(_MIDDLE_REYNOLDS * self.viscosity)
         inertial = safe_sqrt(rms * constant(_widths, self.grid, like=rms))
         slowness = safe_divide(torch.full_like(rms, viscous), viscous + inertial)
-        geometry = constant(_geometry, self.grid, like=rms).expand(len(rms), -1, *self.grid.shape)
-        return torch.cat([slowness, geometry], 1)
+        geometry = constant(_geometry, self.grid, like=rms)
+        return torch.cat([slowness, geometry.expand(rms.shape[0], -1, *self.grid.shape)], 1)
 
     def _network(self, inputs: Tensor) -> Tensor:
         values, gates = self.lift(inputs.movedim(1, -1)).chunk(2, -1)
