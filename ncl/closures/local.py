@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ncl.closures.taps import Channels, Tap, gather
 from ncl.closures.tensors import safe_divide, safe_sqrt
+from ncl.closures.walls import cube_sides
 from ncl.config.closures import LocalOptions
 from ncl.kernels.constants import constant
 from ncl.solver import differentiable, rows
@@ -70,13 +71,13 @@ def _sides(grid: Grid) -> np.ndarray:
 
 
 def _widths(grid: Grid) -> np.ndarray:
-    return _by_row(_sides(grid).prod(0) ** (1 / grid.dimension), grid)
+    return _by_row(cube_sides(grid), grid)
 
 
 def _geometry(grid: Grid) -> np.ndarray:
     """Gives the cell's shape, and the nearness and direction of the walls, counted in cells."""
     sides, count = _sides(grid), grid.shape[1]
-    shape = 2 * (sides - (width := _widths(grid).ravel())) / (sides + width)
+    shape = 2 * (sides - (width := cube_sides(grid))) / (sides + width)
     lower, upper = grid.walls / np.array([1 + np.arange(count), count - np.arange(count)])
     direction = np.zeros_like(sides)
     direction[1] = lower - upper

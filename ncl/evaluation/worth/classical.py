@@ -10,7 +10,7 @@ import torch
 
 from ncl.errors import InputError
 from ncl.evaluation.worth.ladder import Ladder, Shape
-from ncl.evaluation.worth.pricing import TimeStep, price
+from ncl.evaluation.worth.pricing import Solver, TimeStep, price
 from ncl.solver.equations import NavierStokes
 from ncl.solver.les import LES
 
@@ -54,18 +54,18 @@ class ClassicalLadder(NamedTuple):
     kinds: Sequence[str]
     make_closure: Callable[[str, NavierStokes], Any]
 
-    def _closure(self, kind: str, flow: NavierStokes) -> Any:
-        closure, data = self.make_closure(kind, flow), self.plain.test.data
-        return closure.to(data.device, data.dtype)
+    def _rung(self, kind: str, shape: Shape) -> tuple[Any, Solver, TimeStep]:
+        """Returns a new closure on that grid, the solver that runs with it, and a safe step."""
+        flow, data = self.plain.flow_on(shape), self.plain.test.data
+        closure = self.make_closure(kind, flow).to(data.device, data.dtype)
+        run = self.plain.staggered(flow, LES(flow, closure))
+        return closure, run, self.plain.first_step("staggered", flow, run)
 
     @torch.no_grad()
     def fit(self, kind: str, shape: Shape, start: float | None) -> dict[str, Any] | None:
         """Fits the constant on the tuning windows, and gives None if no run on that grid lasts."""
         try:
-            flow = self.plain.flow_on(shape)
-            closure = self._closure(kind, flow)
-            run = self.plain.staggered(flow, LES(flow, closure))
-            safe = self.plain.first_step("staggered", flow, run)
+            closure, run, safe = self._rung(kind, shape)
         except InputError as error:
             log.info("The classical ladder skips %s: %s", shape, error)
             return None
@@ -83,12 +83,9 @@ class ClassicalLadder(NamedTuple):
 
     @torch.no_grad()
     def price(self, kind: str, shape: Shape, constant: float) -> dict[str, Any]:
-        flow = self.plain.flow_on(shape)
-        closure = self._closure(kind, flow)
+        closure, run, safe = self._rung(kind, shape)
         closure.constant.fill_(constant)
-        run = self.plain.staggered(flow, LES(flow, closure))
-        first = self.plain.first_step("staggered", flow, run)
-        return price(run, first, self.plain.tuning, self.plain.test)
+        return price(run, safe, self.plain.tuning, self.plain.test)
 
     def prices(self, shapes: Sequence[Shape], kept: Callable[..., Any]) -> Iterator[dict[str, Any]]:
         """Yields the rungs. The first one chooses the closure, and each fit starts from the last.
