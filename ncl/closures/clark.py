@@ -7,6 +7,7 @@ from ncl.closures.tensors import force_of_centred, gradient_products, packed
 from ncl.closures.walls import grid_beside
 from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.grid import Grid
+from ncl.solver.les import flux_divergence
 from ncl.solver.operators import Vector, centred_gradient
 from ncl.solver.stencils import Outputs
 
@@ -19,6 +20,7 @@ def _stress(grid: Grid, u: Vector, constant: Vector) -> Outputs:
 class Clark(ConstantClosure):
     """The subgrid stress is `constant * sum(h_k^2 du_a/dx_k du_b/dx_k)`; a box filter has 1/12."""
 
+    @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         self.grid.check_velocity(u)
         grid = grid_beside(self.grid, wall_stress)

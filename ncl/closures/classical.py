@@ -13,6 +13,7 @@ from ncl.config.closures import ConstantOptions
 from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.les import flux_divergence
 from ncl.solver.operators import Field, Vector
 from ncl.solver.stencils import Outputs
 
@@ -57,6 +58,7 @@ class EddyViscosity(ConstantClosure, ABC):
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
         """At the centres."""
 
+    @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         grid = grid_beside(self.grid, wall_stress)
         return eddy_closure(self.viscosity, u, self.local_constant(u, wall_stress), grid)

@@ -13,6 +13,7 @@ from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.differentiable import to_centres
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.les import flux_divergence
 from ncl.solver.operators import Field, Vector, mean_down, mean_up
 from ncl.solver.stencils import Outputs
 
@@ -87,6 +88,7 @@ class DynamicSmagorinsky(nn.Module):
         overlap, size = terms.mean(box, keepdim=True).split(1, 1)
         return tensors.safe_divide(overlap.relu(), size)
 
+    @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         self.grid.check_velocity(u)
         grid = grid_beside(self.grid, wall_stress)

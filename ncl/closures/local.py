@@ -23,6 +23,7 @@ from ncl.kernels.constants import constant
 from ncl.solver import differentiable, rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.les import flux_divergence
 from ncl.solver.operators import Field, Vector, seal, shift, total
 from ncl.solver.stencils import Outputs
 
@@ -224,6 +225,7 @@ class Local(nn.Module):
         self.dispersion = nn.Parameter(torch.ones(2))
         self.wall_model = LearnedEquilibrium(flow) if settings.wall_model else None
 
+    @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         grid = self.grid
         grid.check_velocity(u)

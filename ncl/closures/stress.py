@@ -13,6 +13,7 @@ from ncl.config.closures import StressOptions
 from ncl.solver import differentiable
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.les import flux_divergence
 
 # These bring differences up to the size of the velocity, and the flux down to that of the truth.
 _DIFFERENCE_GAIN, _FLUX_GAIN = 3.0, 0.03
@@ -81,6 +82,7 @@ class Stress(nn.Module):
         scales = unit * self._fading(units, friction)
         return differentiable.scaled_inflow(flux.tanh() if self.bound else flux, scales, self.grid)
 
+    @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         self.grid.check_velocity(u)
         differences = differentiable.velocity_gradient(u, self._cells)

@@ -14,11 +14,13 @@ from torch.nn import functional
 from ncl.closures.tensors import safe_sqrt
 from ncl.errors import InputError
 from ncl.kernels import working_dtype
+from ncl.kernels.compiler.backends import run_fastest
 from ncl.kernels.constants import constant
 from ncl.solver import rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.operators import mean_down, total
+from ncl.solver.operators import Vector, mean_down, total
+from ncl.solver.stencils import Outputs
 from ncl.solver.wall_models import beside_walls
 
 FEATURES = 5
@@ -58,6 +60,14 @@ def _slope_gains(grid: Grid) -> np.ndarray:
     return rows.over_heights(grid)[[0, -1]]
 
 
+def _size_along_walls(_: None, stress: Vector) -> Outputs:
+    return [[safe_sqrt(total(component * component for component in stress[::2]))]]
+
+
+def _root(_: None, value: Vector) -> Outputs:
+    return [[safe_sqrt(value[0])]]
+
+
 class WallUnits:
     """Scalar fields, which broadcast to `(batch, *shape)`."""
 
@@ -74,8 +84,9 @@ class WallUnits:
         grid = self.grid
         grid.check_velocity(u)
         if wall_stress is not None:
-            sizes = safe_sqrt(total(wall_stress[:, a].square() for a in grid.axes[::2]))
-            return safe_sqrt(sizes.flatten(1).mean(1)).reshape(-1, *[1] * grid.dimension)
+            [sizes] = run_fastest(_size_along_walls, None, wall_stress)
+            mean = sizes.mean(tuple(range(2, u.ndim)), keepdim=True)
+            return run_fastest(_root, None, mean)[0][:, 0]
         first_and_last = beside_walls(u)
         speeds = safe_sqrt(
             total(mean_down(first_and_last[:, a], a).square() for a in grid.axes[::2])

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import Function
+
+T = TypeVar("T")
 
 
 class Task(NamedTuple):
@@ -49,6 +53,51 @@ def _joint_loss(losses: Tensor) -> Tensor:
     return (losses * (sizes.log().mean() - sizes.log()).exp()).mean()
 
 
+def _on_streams_of_their_own(works: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
+    """A small grid cannot fill a GPU, so the kernels of several run side by side."""
+    if device.type != "cuda":
+        return [work() for work in works]
+    main, results = torch.cuda.current_stream(device), []
+    streams = [_stream(device, index) for index in range(len(works))]
+    for work, stream in zip(works, streams, strict=True):
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            results.append(work())
+    for stream in streams:
+        main.wait_stream(stream)
+    return results
+
+
+@cache
+def _stream(device: torch.device, index: int) -> torch.cuda.Stream:
+    """Each stream has memory of its own, so a task keeps to one."""
+    return torch.cuda.Stream(device)
+
+
+def _loss_and_gradients(
+    task: Task, batch: Sequence[Tensor], parameters: Sequence[Tensor]
+) -> tuple[Tensor, Sequence[Tensor | None]]:
+    loss = task.loss(*batch)
+    if not loss.requires_grad:
+        return loss, [None] * len(parameters)
+    return loss.detach(), torch.autograd.grad(loss, parameters, allow_unused=True)
+
+
+class _WithGradients(Function):
+    """A loss as a function of the parameters, where its gradients are already known."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, loss: Tensor, gradients: Sequence[Tensor | None], *parameters: Tensor
+    ) -> Tensor:
+        ctx.gradients = gradients
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, weight: Tensor) -> Any:
+        return None, None, *(each if each is None else each * weight for each in ctx.gradients)
+
+
 def together(tasks: Sequence[Task]) -> Task:
     """Every iteration takes a batch of each, so its shapes stay fixed.
 
@@ -58,14 +107,19 @@ def together(tasks: Sequence[Task]) -> Task:
         return tasks[0]
 
     sizes = [len(task.batches(0)) for task in tasks]
+    model = nn.ModuleList(task.model for task in tasks)
 
     def loss(*batch: Tensor) -> Tensor:
-        tensors = iter(batch)
-        parts = [task.loss(*islice(tensors, n)) for task, n in zip(tasks, sizes, strict=True)]
-        return _joint_loss(torch.stack(parts))
+        tensors, parameters = iter(batch), [p for p in model.parameters() if p.requires_grad]
+        works = [
+            partial(_loss_and_gradients, task, list(islice(tensors, size)), parameters)
+            for task, size in zip(tasks, sizes, strict=True)
+        ]
+        found = _on_streams_of_their_own(works, parameters[0].device)
+        return _joint_loss(torch.stack([_WithGradients.apply(*f, *parameters) for f in found]))
 
     return Task(
-        nn.ModuleList(task.model for task in tasks),
+        model,
         loss,
         lambda iteration: [tensor for task in tasks for tensor in task.batches(iteration)],
         lambda: joint_error([task.validate for task in tasks]),

@@ -93,17 +93,21 @@ def check_disk(jobs: Sequence[Job]) -> None:
         )
 
 
+def run_trials(trials: Trials) -> None:
+    command = [sys.executable, "-m", "ncl.runtime.preflight"]
+    given = json.dumps(identity(trials))
+    result = subprocess.run(command, input=given, stderr=subprocess.PIPE, text=True)
+    if result.returncode:
+        raise InputError(result.stderr.strip())
+
+
 def check_with_torch(experiment: Experiment, jobs: Sequence[Job], local: bool) -> None:
     """Try the requested GPU and each part of the user's own, in one process of their own."""
     device = experiment.config.device if jobs and local else "cpu"
     memory = (_gpu_for(jobs) or granted()) if local else _LARGEST_NODE_MEMORY
     trials = Trials(device=device, trials=trials_for(jobs, experiment.jobs, memory))
     if trials.trials or device.startswith("cuda"):
-        command = [sys.executable, "-m", "ncl.runtime.preflight"]
-        given = json.dumps(identity(trials))
-        result = subprocess.run(command, input=given, stderr=subprocess.PIPE, text=True)
-        if result.returncode:
-            raise InputError(result.stderr.strip())
+        run_trials(trials)
 
 
 def check(experiment: Experiment, jobs: Sequence[Job], cores: int | None) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ncl.jobs.job import Job
-from ncl.pipeline import capacity, views
+from ncl.pipeline import capacity, upgrade, views
 from ncl.pipeline.engine import Engine
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.terminal import Terminal, plain_errors
@@ -39,11 +39,15 @@ class Launch:
                 marker.touch()
 
     @cached_property
+    def _wrong(self) -> set[str]:
+        return upgrade.wrong_trainings(self.experiment.jobs)
+
+    @cached_property
     def _forced(self) -> set[str]:
-        """The addresses of the jobs that the user forces, by a stage, a rule or a path."""
+        """The addresses of wrong results, and of those that a stage, a rule or a path forces."""
         engine = self.engine
         rules, files = engine.forced_rules(), engine.forced_files()
-        return {
+        return self._wrong | {
             job.address
             for job in self.experiment.jobs
             if {engine.rule_name(job.stage), engine.rule_name(f"run_{job.stage}")} & rules
@@ -104,4 +108,6 @@ class Launch:
             for job in due:
                 if job.address in self._forced:
                     job.artifact().outdate()
+            still_wrong = self._wrong - {job.address for job in due}
+            upgrade.note_sound_trainings(experiment.jobs, still_wrong)
         terminal.begin(experiment, due)

@@ -30,8 +30,9 @@ Seed: TypeAlias = tuple[int, ...]
 
 class Trial(Record):
     role: Literal[
-        "closure", "size", "transfer", "forcing", "start", "loss", "metric", "filter", "wall_model"
-    ]
+        "closure", "size", "transfer", "momentum", "forcing", "start", "loss", "metric", "filter",
+        "wall_model",
+    ]  # fmt: skip
     part: Part
     physics: Physics
     precision: Precision = "float32"
@@ -191,6 +192,13 @@ def _around(due: Sequence[Job], planned: Mapping[str, Job], memory: float) -> It
             )
     if due:
         yield from _of_seeds(list(planned.values()))
+
+
+def momentum_trial(job: Job, planned: Sequence[Job]) -> Trial:
+    """It fails unless the closure of this training conserves momentum."""
+    assert isinstance(job.settings, Train)
+    physics = _physics_of(job, {each.address: each for each in planned})[0]
+    return Trial(role="momentum", part=job.settings.recipe.part, physics=physics)
 
 
 def trials_for(due: Sequence[Job], planned: Sequence[Job], memory: float) -> list[Trial]:

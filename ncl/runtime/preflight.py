@@ -19,12 +19,14 @@ from ncl.runtime import repeatability
 from ncl.runtime.hardware import usable_gpus
 from ncl.runtime.initial_fields import own_start
 from ncl.runtime.own_parts import check_tensor, coarsening, own_function
+from ncl.solver.diagnostics import bulk_velocity
 from ncl.solver.equations import NavierStokes
 from ncl.solver.wall_models import beside_walls
 from ncl.store.files import readable_size
 
 # The weights, their gradient, Adam's two moments and the best so far.
 _COPIES_IN_TRAINING = 5
+_ROUND_OFF = 1e-5
 
 
 def _fields(trial: Trial, flow: NavierStokes, *seeds: int) -> Tensor:
@@ -72,6 +74,19 @@ def _transfer(trial: Trial, flow: NavierStokes) -> None:
         raise InputError(f"its weights for the grid {theirs} do not fit the grid {ours}.")
     if recipe.sources:
         check_stencil(build_closure(recipe, flow), flow.grid, getattr(torch, trial.precision))
+
+
+@torch.no_grad()
+def _momentum(trial: Trial, flow: NavierStokes) -> None:
+    torch.manual_seed(0)
+    closure = build_closure(Recipe(**dict(trial.part)), flow).eval()
+    # A closure may start from no force at all.
+    for parameter in closure.parameters():
+        parameter.add_(torch.randn_like(parameter), alpha=0.1)
+    force = closure(_fields(trial, flow, 0, 1))
+    net, size = (bulk_velocity(field, flow.grid) for field in (force, force.abs()))
+    if not (net.abs() <= _ROUND_OFF * size).all():
+        raise InputError("it does not conserve momentum.")
 
 
 def _forcing(trial: Trial, flow: NavierStokes) -> None:
@@ -136,6 +151,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Trial, NavierStokes], None]]] = {
     "closure": ("models: closure", _closure),
     "size": ("models: closure", _size),
     "transfer": ("models: closure", _transfer),
+    "momentum": ("models: closure", _momentum),
     "forcing": ("flow.forcing:", _forcing),
     "wall_model": ("wall_model:", _wall_model),
     "start": ("flow.initial:", _start),

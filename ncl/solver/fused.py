@@ -15,11 +15,13 @@ from ncl.solver.clock import Clock, Time
 from ncl.solver.equations import Equation, FusedForm
 from ncl.solver.grid import Grid
 from ncl.solver.methods import WRAY_TIMES
-from ncl.solver.poisson import decay_rates, solve_poisson, sweep_rows
+from ncl.solver.poisson import decay_rates, solve_in_small_planes, solve_poisson, sweep_rows
 from ncl.solver.steppers import StaggeredStepper, can_replay
 
 
 def _solver_between_walls(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
+    if solve_in_small_planes(source.zero_(), grid) is not None:
+        return lambda source, pressure: solve_in_small_planes(source, grid, out=pressure)
     transform = RealTransform(source.transpose(2, 3), grid.dimension - 1)
 
     def solve(source: Tensor, pressure: Tensor) -> None:
@@ -73,19 +75,24 @@ class _Workspace:
         self.clock.forward(1 - WRAY_TIMES[1])
 
     def _stage(
-        self, stencil: Callable[..., object], state: Tensor, inputs: list[Tensor], out: list[Tensor]
+        self,
+        stencil: Callable[..., stencils.Outputs],
+        state: Tensor,
+        inputs: list[Tensor],
+        out: list[Tensor],
     ) -> None:
-        fields = (state, self.pressure, *inputs, *self.pushes(state))
-        run(stencil, self.terms, *fields, out=[*out, self.source])
+        fields, out = [state, self.pressure], [*out, self.source]
+        if self.form.calls_a_function:
+            fields = [self.for_a_function(state)]
+        pushes = self.form.pushes(fields[0], self.clock.now)
+        setting = stencils.LowStorageStage(stencil, self.terms, self.form.calls_a_function)
+        run(stencils.low_storage_stage, setting, *fields, *inputs, *pushes, out=out)
         self.solve(self.source, self.pressure)
 
-    def pushes(self, state: Tensor) -> list[Tensor]:
-        if self.form.has_closure:
-            # In memory of its own, since a closure may keep its input.
-            [state] = run(stencils.correct, self.terms.grid, state, self.pressure)
-        elif self.projected is not None:
-            state = self.correct(state, out=self.projected)
-        return self.form.pushes(state, self.clock.now)
+    def for_a_function(self, state: Tensor) -> Tensor:
+        """Gives the corrected state. A closure may keep its input, so it gets a new tensor."""
+        out = torch.empty_like(state) if self.projected is None else self.projected
+        return self.correct(state, out=out)
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
         return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
@@ -125,7 +132,9 @@ class FusedStepper(StaggeredStepper):
     def tendency(self) -> Tensor:
         work = self._work
         work.pressure.zero_()
-        run(stencils.force, work.terms, self.u, *work.pushes(self.u), out=[work.base])
+        seen = work.for_a_function(self.u) if work.form.calls_a_function else self.u
+        pushes = work.form.pushes(seen, self.clock.now)
+        run(stencils.force, work.terms, self.u, *pushes, out=[work.base])
         run(stencils.divergence, work.terms.grid, work.base, out=[work.source])
         work.solve(work.source, work.pressure)
         return work.correct(work.base, out=work.states[1])

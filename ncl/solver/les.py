@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -20,7 +21,24 @@ from ncl.solver.equations import (
     is_equation,
 )
 from ncl.solver.grid import Grid
-from ncl.solver.wall_models import Equilibrium, WallModel, beside_walls, with_wall_stress
+from ncl.solver.wall_models import Equilibrium, WallModel, add_wall_stress, beside_walls
+
+Force = TypeVar("Force", bound=Callable[..., Tensor])
+
+
+def flux_divergence(force: Force) -> Force:
+    """Marks a closure's `forward` that returns the divergence of a flux, in a new tensor.
+
+    No such flux passes a wall, so an LES need not measure the mean of that force. The mark is on
+    the function, so a subclass that changes the force loses it.
+    """
+    vars(force)["is_flux_divergence"] = True
+    return force
+
+
+@flux_divergence
+def _no_force(u: Tensor) -> Tensor:
+    return torch.zeros_like(u)
 
 
 @dataclass(frozen=True)
@@ -87,6 +105,10 @@ class _FlowWithClosure:
     def _closure_takes_stress(self) -> bool:
         return checks.has_parameter(self.closure, "wall_stress")
 
+    @cached_property
+    def _is_flux_divergence(self) -> bool:
+        return hasattr(getattr(self.closure, "forward", self.closure), "is_flux_divergence")
+
     def _wall_stress(self, u: Tensor) -> Tensor | None:
         if not callable(model := self.wall_model):
             return None
@@ -102,10 +124,17 @@ class _FlowWithClosure:
     def closure_force(self, u: Tensor) -> Tensor:
         return self._closure_force(u, self._wall_stress(u))
 
+    def _modelled_force(self, u: Tensor, stress: Tensor | None) -> Tensor:
+        force = self._closure_force(u, stress)
+        if stress is None:
+            return force
+        # Any other closure may return a tensor that it keeps.
+        own = force if self._is_flux_divergence else force.clone()
+        return add_wall_stress(own, u, stress, self.flow)
+
     def modelled_force(self, u: Tensor) -> Tensor:
         """Returns all that the closure and the wall model add to the flow's own force."""
-        force = self._closure_force(u, stress := self._wall_stress(u))
-        return force if stress is None else with_wall_stress(force, u, stress, self.flow)
+        return self._modelled_force(u, self._wall_stress(u))
 
 
 class LES(_FlowWithClosure):
@@ -132,22 +161,24 @@ class LES(_FlowWithClosure):
     def project(self, u: Tensor) -> Tensor:
         return self.flow.project(u)
 
-    def _pushes(self, u: Tensor) -> list[Tensor]:
-        """Gives the terms of `added_force`, which the kernels add at less cost."""
-        force = self.modelled_force(u)
-        if self.held_bulk_velocity is None:
-            return [force]
-        return [force, -diagnostics.bulk_velocity(force, self.grid).view(-1, *[1] * (u.ndim - 1))]
+    def _pushes(self, flow: FusedForm, u: Tensor, t: Time) -> list[Tensor]:
+        """Gives the flow's pushes and the terms of `added_force`, which the kernels sum."""
+        force = self._modelled_force(u, stress := self._wall_stress(u))
+        if self.held_bulk_velocity is None or (self._is_flux_divergence and stress is None):
+            return [*flow.pushes(u, t), force]
+        uniform = (-1, *[1] * (u.ndim - 1))
+        if stress is not None and self._is_flux_divergence:
+            # The modelled stress is then all that a constant flux must make up for.
+            friction = stress[:, 0].flatten(1).mean(1) * (2 / self.grid.lengths[1])
+            return [friction.view(uniform), force]
+        mean = diagnostics.bulk_velocity(force, self.grid)
+        return [*flow.pushes(u, t), force, -mean.view(uniform)]
 
     def fused_form(self, u: Tensor) -> FusedForm | None:
         if not (form := fused_form(self.flow, u)):
             return None
-        return FusedForm(
-            form.terms,
-            lambda u, t: [*form.pushes(u, t), *self._pushes(u)],
-            calls_a_function=True,
-            has_closure=True,
-        )
+        pushes = partial(self._pushes, form)
+        return FusedForm(form.terms, pushes, calls_a_function=True, has_closure=True)
 
 
 class InconsistentLES(_FlowWithClosure):
@@ -156,7 +187,7 @@ class InconsistentLES(_FlowWithClosure):
     def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         resolved, stress = checked_force(self.flow, u, t), self._wall_stress(u)
         if stress is not None:
-            resolved = hold_flux(self, with_wall_stress(resolved, u, stress, self.flow), share=0)
+            resolved = hold_flux(self, add_wall_stress(resolved, u, stress, self.flow), share=0)
         added = self._closure_force(u, stress)
         if self.grid.walls:
             added = torch.stack(operators.seal(added.unbind(1), self.grid), 1)
@@ -181,5 +212,5 @@ def les_equation(
     """Without a closure or a wall model, the consistent formulation is the flow itself."""
     if closure is None and wall_model is None and formulation == "consistent":
         return flow
-    force = torch.zeros_like if closure is None else closure
+    force = _no_force if closure is None else closure
     return FORMULATIONS[formulation](flow, force, wall_model)

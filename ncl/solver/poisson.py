@@ -32,9 +32,13 @@ def _inverse_symbol(grid: Grid) -> np.ndarray:
     return (-1 / grid.cells / values)[..., None]
 
 
+def _folded_waves(size: int) -> np.ndarray:
+    """Gives each wave's place in a real transform, which keeps no negative ones."""
+    return np.minimum(np.arange(size), size - np.arange(size))
+
+
 def _inverse_full_symbol(grid: Grid) -> np.ndarray:
-    waves = np.abs(np.fft.fftfreq(grid.shape[-1], 1 / grid.shape[-1])).round().astype(int)
-    return np.asarray(grid.cells * _inverse_symbol(grid)[..., waves, 0])
+    return np.asarray(grid.cells * _inverse_symbol(grid)[..., _folded_waves(grid.shape[-1]), 0])
 
 
 def _plane_eigenvalues(grid: Grid) -> np.ndarray:
@@ -55,9 +59,23 @@ def _pivots(grid: Grid) -> np.ndarray:
 
 def sweep_rows(modes: Tensor, grid: Grid) -> Tensor:
     """Solve in place for the modes `(batch, 1, y, *waves)` of each plane, with a kernel."""
-    tables = (constant(table, grid, like=modes.real) for table in (_pivots, _couplings))
-    bounded.sweep(modes, *tables)
+    pivots, couplings = (constant(table, grid, like=modes.real) for table in (_pivots, _couplings))
+    bounded.sweep(torch.view_as_real(modes), pivots, couplings, parts=2)
     return modes
+
+
+def _pivots_of_all_waves(grid: Grid) -> np.ndarray:
+    """Lays the pivots out for transforms that keep a real number for every wave."""
+    pivots = _pivots(grid).reshape(grid.shape[1], grid.shape[0], -1)
+    return pivots[..., _folded_waves(grid.shape[2])].reshape(grid.shape[1], -1)
+
+
+def solve_in_small_planes(source: Tensor, grid: Grid, out: Tensor | None = None) -> Tensor | None:
+    """Solves between walls with a GPU's matrix units, or gives None if they do not serve."""
+    if not dense.has_small_planes(source):
+        return None
+    pivots = constant(_pivots_of_all_waves, grid, like=source)
+    return dense.solve_between_walls(source, pivots, constant(_couplings, grid, like=source), out)
 
 
 def _row_modes(grid: Grid) -> np.ndarray:
@@ -95,6 +113,8 @@ def solve_poisson(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:
     `compiled` allows a kernel that autograd does not see.
     """
     if grid.walls:
+        if compiled and (found := solve_in_small_planes(source, grid)) is not None:
+            return found
         return _solve_between_walls(source, grid, sweep_rows if compiled else _diagonalise_rows)
     if compiled and (found := dense.solve(source, _inverse_full_symbol, grid)) is not None:
         return found

@@ -169,18 +169,31 @@ def stage_transpose(
     return [*force_transpose(setting.terms, u, of_slope), of_start, of_slope]
 
 
-def first_stage(terms: Terms, w: Vector, pressure: Vector, dt: Vector, *pushes: Vector) -> Outputs:
-    """Wray's first stage, from a state `w` whose pressure correction is still due.
+def first_stage(terms: Terms, u: Vector, dt: Vector, *pushes: Vector) -> Outputs:
+    """Wray's first stage.
 
-    It gives the next such state, the sum that both later stages start from, and the divergence.
+    It gives the next state before its pressure correction, the sum that both later stages start
+    from, and the divergence of that state.
     """
-    [u] = correct(terms.grid, w, pressure)
     return _sums(Stage(terms, WRAY_FIRST), u, dt, u, *pushes)
 
 
-def later_stage(
-    terms: Terms, w: Vector, pressure: Vector, step: Vector, base: Vector, *pushes: Vector
-) -> Outputs:
+def later_stage(terms: Terms, u: Vector, step: Vector, base: Vector, *pushes: Vector) -> Outputs:
     """Like `first_stage`; `step` is the time step times the stage's weight."""
-    [u] = correct(terms.grid, w, pressure)
     return _sums(Stage(terms, (1,)), u, step, base, *pushes)
+
+
+class LowStorageStage(NamedTuple):
+    """One of those two stages, and whether its state has had its pressure correction."""
+
+    stencil: Callable[..., Outputs]
+    terms: Terms
+    is_corrected: bool
+
+
+def low_storage_stage(setting: LowStorageStage, state: Vector, *inputs: Vector) -> Outputs:
+    """If the correction is still due, the first of the inputs is the pressure."""
+    if setting.is_corrected:
+        return setting.stencil(setting.terms, state, *inputs)
+    [u] = correct(setting.terms.grid, state, inputs[0])
+    return setting.stencil(setting.terms, u, *inputs[1:])

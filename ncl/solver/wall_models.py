@@ -49,12 +49,12 @@ def _over_heights_along_walls(grid: Grid) -> np.ndarray:
     return _per_wall(np.outer(is_along, rows.over_heights(grid)[[0, -1]]), grid)
 
 
-def with_wall_stress(force: Tensor, u: Tensor, stress: Tensor, flow: NavierStokes) -> Tensor:
-    """Adds to a force what puts `stress` in the place of the stress of no slip."""
+def add_wall_stress(force: Tensor, u: Tensor, stress: Tensor, flow: NavierStokes) -> Tensor:
+    """Adds to a force, in place, what puts `stress` in the place of the stress of no slip."""
     rates = constant(_no_slip_rates, flow.grid, float(flow.viscosity), like=u)
     excess = torch.addcmul(stress, beside_walls(u), rates, value=-1)
-    force = force.clone()
-    beside_walls(force).sub_(excess * constant(_over_heights_along_walls, flow.grid, like=u))
+    over_heights = constant(_over_heights_along_walls, flow.grid, like=u)
+    beside_walls(force).addcmul_(excess, over_heights, value=-1)
     return force
 
 

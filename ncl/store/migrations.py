@@ -21,7 +21,7 @@ from ncl.config.parts import ON_PATH
 from ncl.errors import InputError
 from ncl.store import RESULTS
 from ncl.store.artifact import RECORD, STORE
-from ncl.store.files import digest, read_json, write_json
+from ncl.store.files import digest, read_json, write_bytes, write_json
 from ncl.store.layout import Header
 from ncl.store.ledger import Checksum, Damaged
 
@@ -29,6 +29,8 @@ from ncl.store.ledger import Checksum, Damaged
 _STAGES_KEYED_BY_TEXT = ("dns", "filter", "prior", "posterior")
 # Beside a result with an earlier key, this file holds the key that its job has today.
 _PRESENT_KEY = "present_key"
+# Beside a training on profiles, this file says that its friction was the whole stress on the walls.
+_TOTAL_STRESS = "total_stress"
 _LATER_CURVES = ("learning_rates", "gradient_norms")
 # A fit that could not scan past its usual range tried at most so many constants.
 _TRIALS_OF_A_BOUNDED_FIT = 21
@@ -201,6 +203,15 @@ def key_of_whole_fit(key: str) -> str:
         if is_bounded and constants[np.argmin(errors)] == max(constants):
             return other
     return key
+
+
+def may_have_seen_viscous_stress_alone(folder: Path) -> bool:
+    """Whether a training on profiles was begun by a release that ignored a closure's net force."""
+    return folder.is_dir() and not (folder / _TOTAL_STRESS).exists()
+
+
+def note_total_stress(folder: Path) -> None:
+    write_bytes(folder / _TOTAL_STRESS, b"")
 
 
 def note_present_key(folder: Path, key: str) -> None:

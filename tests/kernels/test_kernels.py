@@ -51,6 +51,13 @@ def test_projections_match_on_either_side_of_the_dense_solves_limits(shape, devi
     assert_matches_reference(forced_flow(grid).project, u)
 
 
+@pytest.mark.parametrize("shape", [(20, 3, 36), (72, 4, 7), (128, 2, 64), (130, 3, 4)], ids=str)
+def test_between_walls_they_match_on_either_side_of_its_limits_too(shape, device):
+    grid = channel(shape, (3.0, 0.7, 1.9))
+    u = noise(grid, dtype=torch.float32, device=device)
+    assert_matches_reference(forced_flow(grid).project, u)
+
+
 @each_grid
 @pytest.mark.parametrize("method", ["wray", "rk4"])
 def test_differentiable_step_matches_with_a_step_size_per_member(grid, method, device):

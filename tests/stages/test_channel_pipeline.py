@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from experiments import compute, output, result, run
+from experiments import compute, computed, output, result, run, snakemake
 from support import ROOT
 
 import ncl
@@ -14,6 +14,7 @@ from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.errors import InputError
 from ncl.export.exporting import export_closure
+from ncl.pipeline.upgrade import wrong_trainings
 from ncl.planning.plan import plan
 from ncl.solver import diagnostics
 from ncl.store.checkpoint import Checkpoints, Interrupted
@@ -209,6 +210,11 @@ class Drag(torch.nn.Module):
     def forward(self, u):
         return self.rate * self.heights * (u.mean((2, 4), keepdim=True) - u)
 """
+SLOWING = """
+class Slowing(Drag):
+    def forward(self, u):
+        return -0.01 * self.rate * u
+"""
 
 
 @pytest.mark.slow
@@ -229,6 +235,22 @@ def test_an_own_closure_trains_on_the_profiles_of_a_dns_and_meets_a_flow_without
     assert float(first["height"]) == pytest.approx(1 - np.tanh(2 / 3) / np.tanh(1))
     text = (output(experiment, "plots") / "summary.txt").read_text()
     assert "amd, fitted is scored on the profiles of DNS" in text
+
+
+def test_a_training_that_saw_the_viscous_stress_alone_repeats_unless_that_was_all(here):
+    (here / "own.py").write_text(OWN + SLOWING)
+    models = [{"name": name, "closure": f"own.py:{name}"} for name in ("Drag", "Slowing")]
+    config = miniature(WITHOUT_DNS, {"models": models, "posterior": {"iterations": 1}})
+    (here / "experiment.yaml").write_text(config.model_dump_json(exclude_unset=True))
+    # Outside Snakemake, a job leaves its folder as an earlier release did.
+    compute(config, "posterior")
+    before = computed(here)
+    snakemake(here, "posterior")
+    repeated = computed(here).items() - before.items()
+    assert [job.label.split("_")[0] for job in plan(config) if job.address in dict(repeated)] == [
+        "Slowing"
+    ]
+    assert not wrong_trainings(plan(config))
 
 
 def test_a_step_that_is_too_long_is_named(here):

@@ -56,10 +56,13 @@ def pivots_of(lower: np.ndarray, upper: np.ndarray, shifts: np.ndarray) -> np.nd
     return pivots
 
 
-def sweep(modes: Tensor, pivots: Tensor, couplings: Tensor) -> None:
-    """`modes` are complex and contiguous; `couplings` holds `lower`, `upper` and `scale`."""
-    values, (rows, columns) = torch.view_as_real(modes), pivots.shape
-    batch = modes.numel() // pivots.numel()
+def sweep(values: Tensor, pivots: Tensor, couplings: Tensor, parts: int) -> None:
+    """`values` are contiguous; `couplings` holds `lower`, `upper` and `scale`.
+
+    Each column has the two `parts` of a complex number or, on a GPU, only one.
+    """
+    rows, columns = pivots.shape
+    batch = values.numel() // (parts * pivots.numel())
     if path_name(values) == "c":
         pointers = (ctypes.c_void_p(array.data_ptr()) for array in (values, pivots, couplings))
         sizes = (ctypes.c_longlong * 3)(batch, rows, columns)
@@ -69,6 +72,7 @@ def sweep(modes: Tensor, pivots: Tensor, couplings: Tensor) -> None:
     from ncl.kernels.poisson.bounded_kernels import sweep_columns
 
     with torch.cuda.device_of(values):
-        sweep_columns[(batch * math.ceil(2 * columns / _BLOCK),)](
-            values, pivots, couplings, rows, 2 * columns, _CHUNK, _BLOCK, num_warps=_BLOCK // 32
+        sweep_columns[(batch * math.ceil(parts * columns / _BLOCK),)](
+            *(values, pivots, couplings, rows, parts * columns, parts, _CHUNK, _BLOCK),
+            num_warps=_BLOCK // 32,
         )

@@ -1,4 +1,4 @@
-"""The Triton kernel for `bounded`. A thread owns the real or the imaginary part of one column."""
+"""The Triton kernel for `bounded`. A thread owns one part of one column."""
 
 # mypy: ignore-errors
 # Triton compiles these functions from their source, and gives annotations its own meaning.
@@ -10,7 +10,8 @@ import triton.language as tl
 @triton.jit
 def _sweep(
     values, pivots, couplings, scale, column,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr, UP: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, PARTS: tl.constexpr, CHUNK: tl.constexpr,
+    UP: tl.constexpr,
 ):  # fmt: skip
     last = tl.zeros(column.shape, values.dtype.element_ty)
     for start in range(0, ROWS, CHUNK):
@@ -25,7 +26,8 @@ def _sweep(
             inside = (column < COLUMNS) & (step < ROWS)
             place = values + row * COLUMNS + column
             side = tl.load(place, mask=inside, other=0.0)
-            pivot = tl.load(pivots + row * (COLUMNS // 2) + column // 2, mask=inside, other=0.0)
+            own = row * (COLUMNS // PARTS) + column // PARTS
+            pivot = tl.load(pivots + own, mask=inside, other=0.0)
             coupling = tl.load(couplings + row, mask=step < ROWS, other=0.0)
             loaded = loaded + (place, inside, side, pivot, coupling)
         for k in tl.static_range(0, 5 * CHUNK, 5):
@@ -39,12 +41,13 @@ def _sweep(
 @triton.jit
 def sweep_columns(
     values, pivots, couplings,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr, BLOCK: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, PARTS: tl.constexpr, CHUNK: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):  # fmt: skip
     blocks: tl.constexpr = (COLUMNS + BLOCK - 1) // BLOCK
     column = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
     values += (tl.program_id(0) // blocks).to(tl.int64) * ROWS * COLUMNS
     scale = tl.load(couplings + 2 * ROWS)
-    _sweep(values, pivots, couplings, scale, column, ROWS, COLUMNS, CHUNK, True)
+    _sweep(values, pivots, couplings, scale, column, ROWS, COLUMNS, PARTS, CHUNK, True)
     tl.debug_barrier()
-    _sweep(values, pivots, couplings + ROWS, scale, column, ROWS, COLUMNS, CHUNK, False)
+    _sweep(values, pivots, couplings + ROWS, scale, column, ROWS, COLUMNS, PARTS, CHUNK, False)

@@ -1,4 +1,4 @@
-"""The Poisson solve for small planes on a GPU, as one or two kernels where FFTs would take six.
+"""The Poisson solve for small planes on a GPU, as one to three kernels where FFTs would take six.
 
 Hartley's matrix is its own inverse, and diagonalises the periodic second difference.
 """
@@ -14,14 +14,23 @@ from torch import Tensor
 from ncl.kernels.compiler.backends import path_name
 from ncl.kernels.constants import constant
 from ncl.kernels.layers.fallback import attempt
+from ncl.kernels.poisson import bounded
 
 # Past this side, a plane's columns are shared out in strips, which takes a second launch.
 _LONGEST_WHOLE_SIDE, _STRIP = 32, 16
+# Between walls: the largest plane, and the most waves along x and the threads of a block.
+_LARGEST_PLANE = (128, 64)
+PLANE_TILE = (64, 128, 32, 2)
 
 
 def _hartley(size: int) -> np.ndarray:
     angles = 2 * np.pi * np.outer(np.arange(size), np.arange(size)) / size
     return np.asarray((np.cos(angles) + np.sin(angles)) / np.sqrt(size))
+
+
+def _precision() -> str:
+    """Three products of tensor cores are as exact as one in float32. AMD's have no such format."""
+    return "ieee" if torch.version.hip else "tf32x3"
 
 
 def _launch(source: Tensor, factors: Tensor) -> Tensor:
@@ -32,14 +41,12 @@ def _launch(source: Tensor, factors: Tensor) -> Tensor:
     matrices, sides = [constant(_hartley, n, like=source) for n in sizes], [*map(tile_side, sizes)]
     is_whole = max(sizes) <= _LONGEST_WHOLE_SIDE
     strip = sides[1] if is_whole else _STRIP
-    # Three products of tensor cores are as exact as one in float32. AMD's have no such format.
-    precision = "ieee" if torch.version.hip else "tf32x3"
     with torch.cuda.device_of(source):
         for divides in (True,) if is_whole else (True, False):
             out = torch.empty_like(source)
             solve[len(source), math.ceil(sizes[1] / strip)](
                 *(source, *matrices, factors, out, *sizes, *sides, strip),
-                *(divides, is_whole, precision),
+                *(divides, is_whole, _precision()),
                 num_warps=max(4, sides[0] // 16),
             )
             source = out
@@ -57,3 +64,49 @@ def solve(source: Tensor, factors: Callable[[Any], np.ndarray], grid: Hashable) 
     if not is_small or path_name(source, [torch.float32]) != "triton":
         return None
     return attempt("small Poisson solves", _launch, source, constant(factors, grid, like=source))
+
+
+def _unscaled_hartley(size: int) -> np.ndarray:
+    return _hartley(size) * np.sqrt(size)
+
+
+def _transform_planes(source: Tensor, out: Tensor) -> Tensor:
+    """Both are views `(batch, y, x, z)`, and the transform has no normalisation."""
+    from ncl.kernels.layers.convolution_launch import tile_side
+    from ncl.kernels.poisson.dense_kernels import transform_planes
+
+    batch, rows, *sizes = source.shape
+    matrices = [constant(_unscaled_hartley, n, like=source) for n in sizes]
+    most_waves, threads, depth, stages = PLANE_TILE
+    waves = min(most_waves, tile_side(sizes[0]))
+    transform_planes[(batch * rows * math.ceil(sizes[0] / waves),)](
+        *(source, *matrices, out, rows, *sizes, *source.stride()[1:3], *out.stride()[1:3]),
+        *(waves, min(depth, waves), tile_side(sizes[1]), _precision()),
+        num_warps=threads // 32,
+        num_stages=stages,
+    )
+    return out
+
+
+def _launch_between_walls(source: Tensor, pivots: Tensor, couplings: Tensor, out: Tensor) -> Tensor:
+    planes = source.contiguous()[:, 0].transpose(1, 2)
+    with torch.cuda.device_of(source):
+        modes = _transform_planes(planes, planes.new_empty(planes.shape))
+        bounded.sweep(modes, pivots, couplings, parts=1)
+        _transform_planes(modes, out[:, 0].transpose(1, 2))
+    return out
+
+
+def has_small_planes(source: Tensor) -> bool:
+    if source.ndim != 5 or path_name(source, [torch.float32]) != "triton":
+        return False
+    return all(n <= most for n, most in zip(source.shape[2::2], _LARGEST_PLANE, strict=True))
+
+
+def solve_between_walls(
+    source: Tensor, pivots: Tensor, couplings: Tensor, out: Tensor | None = None
+) -> Tensor | None:
+    """Transforms each plane where it lies, whereas a batch of FFTs needs a transposed copy."""
+    out = source.new_empty(source.shape) if out is None else out
+    kind = "small Poisson solves between walls"
+    return attempt(kind, _launch_between_walls, source, pivots, couplings, out)

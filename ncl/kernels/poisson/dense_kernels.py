@@ -1,4 +1,4 @@
-"""The Triton kernel for `dense`. A block writes one strip of columns of one plane."""
+"""The Triton kernels for `dense`. A block writes one strip of one plane."""
 
 # mypy: ignore-errors
 # Triton compiles these functions from their source, and gives annotations its own meaning.
@@ -43,3 +43,29 @@ def solve(
         strip = tl.dot(strip, right, input_precision=PRECISION)
     place, inside = _tile(N0, N1, SIDE0, STRIP, column)
     tl.store(out + start + place, strip, mask=inside)
+
+
+@triton.jit
+def transform_planes(
+    source, first, second, out, PLANES: tl.constexpr, N0: tl.constexpr, N1: tl.constexpr,
+    FROM_PLANE: tl.constexpr, FROM_ROW: tl.constexpr, TO_PLANE: tl.constexpr, TO_ROW: tl.constexpr,
+    WAVES: tl.constexpr, DEPTH: tl.constexpr, SIDE1: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """Writes so many `WAVES` of `first @ plane @ second`. It reads `DEPTH` rows at a time."""
+    strips: tl.constexpr = (N0 + WAVES - 1) // WAVES
+    plane = tl.program_id(0) // strips
+    start = (plane // PLANES).to(tl.int64) * (PLANES * N0 * N1)
+    source += start + plane % PLANES * FROM_PLANE
+    out += start + plane % PLANES * TO_PLANE
+    wave = (tl.program_id(0) % strips * WAVES + tl.arange(0, WAVES))[:, None]
+    column = tl.arange(0, SIDE1)[None, :]
+    strip = tl.zeros((WAVES, SIDE1), tl.float32)
+    for done in range(0, N0, DEPTH):
+        row = done + tl.arange(0, DEPTH)
+        is_known = (wave < N0) & (row[None, :] < N0)
+        left = tl.load(first + wave * N0 + row[None, :], mask=is_known, other=0.0)
+        inside = (row[:, None] < N0) & (column < N1)
+        values = tl.load(source + row[:, None] * FROM_ROW + column, mask=inside, other=0.0)
+        strip = tl.dot(left, values, strip, input_precision=PRECISION)
+    strip = tl.dot(strip, _load(second, N1, N1, SIDE1, SIDE1), input_precision=PRECISION)
+    tl.store(out + wave * TO_ROW + column, strip, mask=(wave < N0) & (column < N1))

@@ -1,0 +1,42 @@
+"""Several tasks as one."""
+
+import copy
+
+import torch
+from support import distance
+
+import ncl
+from ncl.learning.mixing import Task, together
+
+
+def tasks_of(model, device):
+    """The first leaves a parameter unused, and each is long enough to overlap with the others."""
+    generator = torch.Generator().manual_seed(0)
+
+    def task(index):
+        x, y = torch.randn(2, 4096 >> index, 8, generator=generator, dtype=torch.float64).to(device)
+
+        def loss(x, y):
+            for _ in range(10):
+                x = x + model[min(index, 1)](model[0](x).tanh())
+            return (x - y).square().mean() * 100**index
+
+        return Task(model, loss, lambda iteration: (x * (1 + iteration / 10), y), lambda: 0)
+
+    return [task(index) for index in range(3)]
+
+
+def test_a_mix_descends_the_geometric_mean_of_its_losses(device):
+    model = torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(2)).to(device, torch.float64)
+    plain = copy.deepcopy(model)
+    mix, apart = together(tasks_of(model, device)), tasks_of(plain, device)
+
+    def geometric_mean(*batch):
+        losses = [task.loss(*batch[2 * i : 2 * i + 2]) for i, task in enumerate(apart)]
+        return torch.stack(losses).log().mean().exp()
+
+    found = ncl.fit(mix.model, mix.loss, mix.batches, iterations=8, cuda_graph=True)
+    wanted = ncl.fit(plain, geometric_mean, mix.batches, iterations=8)
+    assert found.cuda_graph == (device.type == "cuda")
+    for name in ("losses", "gradient_norms"):
+        assert distance(*(torch.tensor(getattr(each, name)) for each in (found, wanted))) < 1e-6
