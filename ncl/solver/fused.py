@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ncl.kernels.compiler.backends import path_name, run
+from ncl.kernels.compiler.backends import Stencil, path_name, run
 from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.kernels.poisson.transforms import RealTransform
@@ -75,11 +75,7 @@ class _Workspace:
         self.clock.forward(1 - WRAY_TIMES[1])
 
     def _stage(
-        self,
-        stencil: Callable[..., stencils.Outputs],
-        state: Tensor,
-        inputs: list[Tensor],
-        out: list[Tensor],
+        self, stencil: Stencil, state: Tensor, inputs: list[Tensor], out: list[Tensor]
     ) -> None:
         fields, out = [state, self.pressure], [*out, self.source]
         if self.form.calls_a_function:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.compiler.backends import path_name
+from ncl.kernels.compiler.triton_dense import tile_side
 from ncl.kernels.constants import constant
 from ncl.kernels.layers.fallback import attempt
 from ncl.kernels.poisson import bounded
@@ -34,7 +35,6 @@ def _precision() -> str:
 
 
 def _launch(source: Tensor, factors: Tensor) -> Tensor:
-    from ncl.kernels.layers.convolution_launch import tile_side
     from ncl.kernels.poisson.dense_kernels import solve
 
     source, sizes = source.contiguous(), source.shape[2:]
@@ -72,7 +72,6 @@ def _unscaled_hartley(size: int) -> np.ndarray:
 
 def _transform_planes(source: Tensor, out: Tensor) -> Tensor:
     """Both are views `(batch, y, x, z)`, and the transform has no normalisation."""
-    from ncl.kernels.layers.convolution_launch import tile_side
     from ncl.kernels.poisson.dense_kernels import transform_planes
 
     batch, rows, *sizes = source.shape
