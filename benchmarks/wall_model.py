@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -46,7 +47,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--out", type=Path)
+    parser.add_argument("--ffts", action="store_true", help="without the dense Poisson solve")
     arguments = parser.parse_args()
+    if arguments.ffts:
+        patch("ncl.kernels.poisson.dense.has_small_planes", lambda _: False).start()
     report(list(rows(torch.device(arguments.device))), arguments.out)
 
 

@@ -1,5 +1,6 @@
 # Forced 3D turbulence, with a DNS at 256 cubed and an LES at 32 cubed. It needs a GPU for a few minutes.
 name: kolmogorov_3d
+seed: 1
 flow: {dimension: 3, reynolds: 2000, initial: {peak_wavenumber: 8, energy: 0.5}}
 dns:
   resolution: 256
@@ -7,7 +8,7 @@ dns:
   burn_in: 0.5
   duration: 1.5
   save_interval: 0.01
-  trajectories: {train: 4, valid: 1, test: 4}
+  trajectories: {train: 4, valid: 2, test: 8}
 les: {resolutions: [32], substeps: 2}
 models:
   - {name: smagorinsky, closure: smagorinsky}
@@ -20,7 +21,7 @@ models:
     network_precision: bfloat16
     training_seeds: [0, 1, 2]
     prior: {iterations: 2000, batch_size: 2, learning_rate: 1.5e-2, warmup: 20}
-    posterior: {iterations: 1200, unroll: 24, learning_rate: 8.0e-3, warmup: 20, spectrum_weight: 0.05}
+    posterior: {iterations: 3000, unroll: 24, learning_rate: 8.0e-3, warmup: 20, spectrum_weight: 0.3}
 prior: {iterations: 3000, batch_size: 4, optimizer: muon, learning_rate: 8.0e-3, warmup: 50, clip: 1, projected: true, augment: true}
 # One step for each save interval, which is near the step that the closure is priced at.
 # Validation, and the fit of Smagorinsky's constant, take windows as long as the scored ones.

@@ -43,7 +43,7 @@ evaluation:
       resolutions: [32]
     - name: flat_cells
       flow: {reynolds: 450, forcing: {kind: kolmogorov, amplitude: 0.25, wavenumber: 2}}
-      dns: {duration: 10, trajectories: {test: 4}}
+      dns: {duration: 10, trajectories: {test: 8}}
       resolutions: [*flat]
     - name: laminar
       flow: {reynolds: 50, forcing: {kind: none}, initial: {kind: taylor_green}}

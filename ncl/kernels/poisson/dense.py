@@ -19,9 +19,8 @@ from ncl.kernels.poisson import bounded
 
 # Past this side, a plane's columns are shared out in strips, which takes a second launch.
 _LONGEST_WHOLE_SIDE, _STRIP = 32, 16
-# Between walls: the largest plane, and the most waves along x and the threads of a block.
-_LARGEST_PLANE = (128, 64)
-PLANE_TILE = (64, 128, 32, 2)
+# Between walls: the largest plane, and the most waves along x that one block writes.
+_LARGEST_PLANE, _MOST_WAVES = (128, 64), 32
 
 
 def _hartley(size: int) -> np.ndarray:
@@ -76,13 +75,12 @@ def _transform_planes(source: Tensor, out: Tensor) -> Tensor:
 
     batch, rows, *sizes = source.shape
     matrices = [constant(_unscaled_hartley, n, like=source) for n in sizes]
-    most_waves, threads, depth, stages = PLANE_TILE
-    waves = min(most_waves, tile_side(sizes[0]))
+    waves = min(_MOST_WAVES, tile_side(sizes[0]))
     transform_planes[(batch * rows * math.ceil(sizes[0] / waves),)](
         *(source, *matrices, out, rows, *sizes, *source.stride()[1:3], *out.stride()[1:3]),
-        *(waves, min(depth, waves), tile_side(sizes[1]), _precision()),
-        num_warps=threads // 32,
-        num_stages=stages,
+        *(waves, waves, tile_side(sizes[1]), _precision()),
+        num_warps=2,
+        num_stages=2,
     )
     return out
 
