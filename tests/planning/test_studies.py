@@ -73,9 +73,9 @@ def test_tied_closures_get_the_gradient_of_their_losses_geometric_mean():
 
 @pytest.mark.parametrize("values", [(-2, 3), (-2, -1e-6), (0, 3), (1e-20, 1e6)])
 def test_a_mix_lowers_each_loss_whatever_its_sign_and_size(values):
-    losses = torch.tensor(values, dtype=torch.float32, requires_grad=True)
-    tasks = [Task(torch.nn.Identity(), lambda x: x, lambda _: [losses[0]], lambda: 0)] * 2
-    [slopes] = torch.autograd.grad(together(tasks).loss(*losses), losses)
+    model = torch.nn.ParameterList([torch.tensor(values, dtype=torch.float32)])
+    tasks = [Task(model, lambda i=i: model[0][i], lambda _: [], lambda: 0) for i in (0, 1)]
+    [slopes] = torch.autograd.grad(together(tasks).loss(), model[0])
     assert slopes.isfinite().all()
     assert (slopes > 0).all()
 
