@@ -17,13 +17,14 @@ models:
   - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.0635}}
   - name: local
     closure: local
-    options: {wall_model: true}
+    options: {wall_model: true, backscatter: true}
     network_precision: bfloat16
     train_on: [training, re5200]
 posterior:
-  iterations: 1200
+  iterations: 1000
   optimizer: muon
   learning_rate: 6.0e-3
+  keep: average
   warmup: 20
   clip: 1.0e-5
   windows: 1

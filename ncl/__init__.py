@@ -14,6 +14,7 @@ _MODULES = {
     "PressureGradient": "solver.forcings",
     "ConstantFlux": "solver.forcings",
     "NavierStokes": "solver.equations",
+    "Scalar": "solver.scalars",
     "LES": "solver.les",
     "Equilibrium": "solver.wall_models",
     "advance": "solver.stepping",
@@ -39,6 +40,7 @@ __all__ = [
     "Kolmogorov",
     "NavierStokes",
     "PressureGradient",
+    "Scalar",
     "advance",
     "channel_start",
     "evaluate",
@@ -73,6 +75,7 @@ if TYPE_CHECKING:
     from ncl.solver.forcings import ConstantFlux, Kolmogorov, PressureGradient
     from ncl.solver.grid import Grid
     from ncl.solver.les import LES
+    from ncl.solver.scalars import Scalar
     from ncl.solver.stepping import advance
     from ncl.solver.wall_models import Equilibrium
 

@@ -120,6 +120,16 @@ def _add_import_flags(command: argparse.ArgumentParser) -> None:
     flag("files", nargs="+", type=Path, metavar="FILE", help="the files to read")
     flag("--out", type=Path, required=True, metavar="DIR", help="gets a store per trajectory")
     flag("--reynolds", help="1 / viscosity")
+    flag("--rayleigh", help="of the first buoyant scalar, in place of --reynolds")
+    flag(
+        "--scalar",
+        dest="scalars",
+        action="append",
+        nargs="+",
+        metavar="WORD",
+        help="NAME [KEY=VALUE]: an array that the flow carries, with the keys of flow.scalars",
+    )
+    flag("--rotation", nargs=3, metavar="RATE", help="the angular velocity about x, y and z")
     flag("--lengths", nargs="+", help="of the box: one number, or one per axis, such as 2pi")
     flag("--save-interval", help="the time between snapshots")
     flag(

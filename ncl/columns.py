@@ -15,8 +15,11 @@ LABELS = ("model", "stage", "resolution", "filter", "formulation", "seed", "test
 TRAINED_ON = "trained_on"
 
 # What an evaluation has: forecasts beside test data; such forecasts in a periodic box; a run with
-# no data beside it; such a run in a periodic box; and time averages of profiles between walls.
-Feature: TypeAlias = Literal["always", "data", "periodic", "free_run", "long_run", "profiles"]
+# no data beside it; such a run in a periodic box; time averages of profiles between walls; and
+# forecasts, or such averages, of a flow with scalars.
+Feature: TypeAlias = Literal[
+    "always", "data", "periodic", "free_run", "long_run", "profiles", "scalars", "scalar_profiles"
+]
 
 
 class Measure(NamedTuple):

@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 import yaml
 from support import ROOT
 
@@ -17,6 +18,7 @@ from ncl.config.schema import merge
 from ncl.jobs.job import Job
 from ncl.pipeline.experiment import Experiment
 from ncl.runtime import runner
+from ncl.store.checkpoint import Checkpoints, Interrupted
 from ncl.store.files import read_json
 
 SMOKE = ROOT / "config" / "smoke.yaml"
@@ -65,6 +67,30 @@ def output(experiment, stage, label=""):
 
 def result(experiment, stage, label, name):
     return read_json(output(experiment, stage, label) / f"{name}.json")
+
+
+def table(experiment, name, **wanted):
+    with (output(experiment, "plots") / f"{name}.csv").open() as file:
+        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
+
+
+def interrupted(job, monkeypatch):
+    """Runs a job that is stopped at its third checkpoint, and then goes on."""
+    save, saved = Checkpoints.save, []
+
+    def save_and_stop(self, state):
+        save(self, state)
+        saved.append(state)
+        if len(saved) == 3:
+            raise Interrupted
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "save", save_and_stop)
+        patch.setattr(Checkpoints, "due", lambda self: True)
+        with pytest.raises(Interrupted):
+            run(job)
+    run(job)
+    return job.artifact().output
 
 
 def write_config(folder, **overrides):

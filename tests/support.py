@@ -17,6 +17,9 @@ each_grid = pytest.mark.parametrize("grid", [PLANE, BOX], ids=["2d", "3d"])
 SLIT = ncl.Grid((12, 7), (3.0, 0.7), walls=True, faces=[0, 0.04, 0.1, 0.22, 0.4, 0.52, 0.63, 0.7])
 DUCT = ncl.Grid((6, 11, 5), (1.0, 2.0, 0.7), walls=True, faces=2 * torch.linspace(0, 1, 12) ** 1.4)
 each_channel = pytest.mark.parametrize("grid", [SLIT, DUCT], ids=["2d walls", "3d walls"])
+each_kind_of_grid = pytest.mark.parametrize(
+    "grid", [PLANE, BOX, SLIT, DUCT], ids=["2d", "3d", "2d walls", "3d walls"]
+)
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 ROUND_OFF = {torch.float32: 2e-5, torch.float64: 1e-12}
 
@@ -24,6 +27,24 @@ ROUND_OFF = {torch.float32: 2e-5, torch.float64: 1e-12}
 def forced_flow(grid):
     forcing = ncl.Kolmogorov(amplitude=1.5, wavenumber=2, drag=0.1, may_alias=True)
     return ncl.NavierStokes(grid, 3e-3, forcing)
+
+
+def heated_flow(grid, forcing=None):
+    """Two scalars with every term between them, under rotation about every axis."""
+    slope = (0.3, -0.7, 0.2)[: grid.dimension]
+    held = {"walls": (0.5, -1.5)} if grid.walls else {}
+    mixed = {"walls": (None, 2), "wall_fluxes": (0.1, None)} if grid.walls else {}
+    scalars = [
+        ncl.Scalar("T", 5e-3, buoyancy=1.3, mean_gradient=slope, **held),
+        ncl.Scalar("salt", 1e-3, buoyancy=-0.4, source=0.2, **mixed),
+    ]
+    rotation = (0.4, -0.9, 0.6) if grid.dimension == 3 else (0, 0, 0.6)
+    return ncl.NavierStokes(grid, 3e-3, forcing or forced_flow(grid).forcing, scalars, rotation)
+
+
+def state(flow, batch=2, dtype=torch.float64, device="cpu"):
+    """Noise that is divergence-free, and has the flow's scalars."""
+    return flow.project(torch.randn(batch, *flow.state_shape, dtype=dtype).to(device))
 
 
 def channel(shape, lengths, stretching=1.5):

@@ -91,6 +91,16 @@ def assert_pictures_are_made(name, folder):
 
 
 @pytest.mark.slow
+def test_the_closure_of_the_convection_tutorial_carries_about_the_right_heat(tmp_path):
+    tutorial.follow("convection", tmp_path)
+    with (tmp_path / "results" / "convection_small" / "scalars.csv").open() as file:
+        found = {(r["model"], r["stage"]): float(r["nusselt"]) for r in csv.DictReader(file)}
+    dns = next(value for (model, _), value in found.items() if model == "dns")
+    assert abs(found["local", "posterior"] - dns) < 0.6 * abs(found["none", "none"] - dns)
+    assert_pictures_are_made("convection", tmp_path)
+
+
+@pytest.mark.slow
 def test_the_wall_modelled_closure_of_its_tutorial_helps_on_an_unseen_flow(tmp_path):
     tutorial.follow("modelled-channel", tmp_path)
     with (tmp_path / "results" / "channel_modelled_small" / "summary.csv").open() as file:

@@ -17,7 +17,7 @@ _BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL
 NAMES = {
     "Flows": (
         *("Grid", "NavierStokes", "Kolmogorov", "PressureGradient", "ConstantFlux", "LES"),
-        "Equilibrium",
+        *("Scalar", "Equilibrium"),
         *("advance", "random_field", "channel_start", "face_average", "volume_average", "spectrum"),
     ),
     "Closures": ("make_closure", "load_closure", "load_pretrained"),
@@ -36,6 +36,7 @@ EXPERIMENTS = {
         *("kochkov", "decaying_2d"),
     ),
     "Channels": ("channel_180", "channel_550", "channel_modelled"),
+    "Heat": ("convection_small", "convection", "heated_channel"),
     "To compare closures": ("leaderboard", "stability", "robust_3d"),
     "To train the shipped weights": ("generalisation", "generalisation_3d"),
     "To check ncl against a published study": (
@@ -49,6 +50,8 @@ _APPLIES = {
     "free_run": "with a free run",
     "long_run": "in a box, with `until`",
     "profiles": "between walls",
+    "scalars": "with scalars and test data",
+    "scalar_profiles": "with scalars between walls",
 }
 
 

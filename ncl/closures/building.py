@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ncl.closures.wrapping import check_stencil
-from ncl.config.closures import BUILT_INS, check_boundaries
+from ncl.config.closures import BUILT_INS, check_boundaries, check_scalars
 from ncl.config.loading import validate
 from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.schema import Model
@@ -17,7 +17,6 @@ from ncl.flows.building import trial_fields
 from ncl.parts.describing import describe_closure
 from ncl.parts.loading import blamed, load
 from ncl.solver.equations import NavierStokes
-from ncl.solver.grid import Grid
 
 
 def _in_bfloat16(kind: type[nn.Module]) -> type[nn.Module]:
@@ -36,6 +35,8 @@ def _in_bfloat16(kind: type[nn.Module]) -> type[nn.Module]:
 
 def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None) -> nn.Module:
     check_boundaries(recipe, flow.grid.walls)
+    if flow.scalars:
+        check_scalars(recipe)
     kind = load(recipe, BUILT_INS, folder)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise InputError(f"{recipe.kind} is not a torch.nn.Module.")
@@ -67,16 +68,16 @@ def make_closure(
     check_flow(flow)
     stated = {"closure": name, "options": options, "network_precision": network_precision}
     model = validate(Model, {"name": "model", **stated})
-    recipe = describe_closure(model, flow.grid.dimension, "make_closure")
+    recipe = describe_closure(model, flow.grid.dimension, "make_closure", bool(flow.scalars))
     if recipe.sources and flow.grid.walls:
         with torch.random.fork_rng(devices=[]), blamed(recipe.part, "make_closure:"):
-            check_stencil(build_closure(recipe, flow), flow.grid, torch.float32)
+            check_stencil(build_closure(recipe, flow), flow, torch.float32)
     return build_closure(recipe, flow)
 
 
-def check_closure(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
+def check_closure(closure: nn.Module, flow: NavierStokes, dtype: torch.dtype) -> None:
     """Refuse a closure whose output or gradients would break training."""
-    u = trial_fields(grid, dtype, 0, 1).requires_grad_()
+    u = trial_fields(flow, dtype, 0, 1).requires_grad_()
     force = closure(u)
     if not isinstance(force, torch.Tensor) or (force.shape, force.dtype) != (u.shape, u.dtype):
         got = (

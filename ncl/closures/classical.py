@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ncl.closures.tensors import eddy_force
 from ncl.closures.walls import grid_beside
-from ncl.config.closures import ConstantOptions
+from ncl.config.closures import USUAL_PRANDTL, ConstantOptions, EddyOptions
 from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
@@ -46,13 +46,43 @@ def _viscosity(setting: tuple[Callable[..., Field], Grid], u: Vector, constant: 
     return [[formula(u, constant[0], grid)]]
 
 
-def eddy_closure(formula: Callable[..., Field], u: Tensor, constant: Tensor, grid: Grid) -> Tensor:
-    """The force of the viscosity `formula(u, constant, grid)`, in two kernels."""
-    grid.check_velocity(u)
-    return eddy_force(run_fastest(_viscosity, (formula, grid), u, constant)[0], u, grid)
+class Mixing(nn.Module):
+    """A closure that mixes scalars by its eddy viscosity, over the turbulent `prandtl` number.
+
+    That number is among its weights only once it has been fitted.
+    """
+
+    prandtl: Tensor
+
+    def set_up_mixing(self, flow: NavierStokes, prandtl: float | None) -> None:
+        self.scalars, self.states_prandtl = tuple(flow.scalars), prandtl is not None
+        self.register_buffer("prandtl", torch.tensor(prandtl or USUAL_PRANDTL), persistent=False)
+
+    def set_prandtl(self, value: float) -> None:
+        """It changes in place, which a captured step then follows."""
+        self.register_buffer("prandtl", self.prandtl.fill_(value))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
+        if f"{prefix}prandtl" in state:
+            self.register_buffer("prandtl", self.prandtl)
+        super()._load_from_state_dict(state, prefix, *others)
+
+    def eddy_force(
+        self, formula: Callable[..., Field], u: Tensor, constant: Tensor, grid: Grid
+    ) -> Tensor:
+        """The force of the viscosity `formula(u, constant, grid)`, in two kernels."""
+        grid.check_state(u, len(self.scalars))
+        [viscosity] = run_fastest(_viscosity, (formula, grid), u, constant)
+        return eddy_force(viscosity, u, grid, self.scalars, self.prandtl)
 
 
-class EddyViscosity(ConstantClosure, ABC):
+class EddyViscosity(ConstantClosure, Mixing, ABC):
+    options: ClassVar[type[EddyOptions]] = EddyOptions
+
+    def __init__(self, flow: NavierStokes, **options: Any) -> None:
+        super().__init__(flow, **options)
+        self.set_up_mixing(flow, self.options(**options).prandtl)
+
     @staticmethod
     @abstractmethod
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
@@ -61,4 +91,4 @@ class EddyViscosity(ConstantClosure, ABC):
     @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         grid = grid_beside(self.grid, wall_stress)
-        return eddy_closure(self.viscosity, u, self.local_constant(u, wall_stress), grid)
+        return self.eddy_force(self.viscosity, u, self.local_constant(u, wall_stress), grid)

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ncl.closures import tensors
-from ncl.closures.classical import eddy_closure
+from ncl.closures.classical import Mixing
 from ncl.closures.tensors import Matrix, contract, packed, safe_sqrt, tabulate_symmetric, unpacked
 from ncl.closures.walls import grid_beside
 from ncl.config.closures import DynamicOptions
 from ncl.kernels.compiler.backends import run_fastest
 from ncl.solver.differentiable import to_centres
 from ncl.solver.equations import NavierStokes
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, velocity_of
 from ncl.solver.les import flux_divergence
 from ncl.solver.operators import Field, Vector, mean_down, mean_up
 from ncl.solver.stencils import Outputs
@@ -66,7 +66,7 @@ def _viscosity(u: Vector, coefficient: Field, grid: Grid) -> Field:
     return coefficient * tensors.strain_magnitude(u, grid)
 
 
-class DynamicSmagorinsky(nn.Module):
+class DynamicSmagorinsky(Mixing):
     """The coefficient is a least-squares fit over the box, or over each plane between walls.
 
     It is never negative.
@@ -75,10 +75,11 @@ class DynamicSmagorinsky(nn.Module):
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
         super().__init__()
         self.grid, self.options = flow.grid, DynamicOptions(**options)
+        self.set_up_mixing(flow, self.options.prandtl)
 
     def _coefficient(self, u: Tensor, grid: Grid) -> Tensor:
         """The eddy viscosity per unit of strain."""
-        centred = to_centres(u)
+        centred = to_centres(velocity_of(u))
         box = tuple(2 + axis for axis in _periodic_axes(grid))
         # Without the mean flow, which would only cancel at a loss of digits.
         [fine] = run_fastest(_products, grid, u, centred - centred.mean(box, keepdim=True))
@@ -90,6 +91,6 @@ class DynamicSmagorinsky(nn.Module):
 
     @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
-        self.grid.check_velocity(u)
+        self.grid.check_state(u, len(self.scalars))
         grid = grid_beside(self.grid, wall_stress)
-        return eddy_closure(_viscosity, u, self._coefficient(u, grid), grid)
+        return self.eddy_force(_viscosity, u, self._coefficient(u, grid), grid)

@@ -17,13 +17,17 @@ from ncl.solver.operators import (
     Field,
     Vector,
     mean_down,
+    mean_up,
     slope_at_walls,
+    slope_down,
     stress_divergence,
     to_edges,
     total,
     velocity_gradient,
 )
+from ncl.solver.scalars import Scalar
 from ncl.solver.stencils import Outputs
+from ncl.solver.transport import whole_slope
 
 Matrix: TypeAlias = list[list[Field]]
 
@@ -122,14 +126,35 @@ def force_of_centred(stress: Tensor, grid: Grid) -> Tensor:
     return run_fastest(_divergence_of_centred, grid, stress)[0]
 
 
-def _eddy_stress_divergence(grid: Grid, u: Vector, viscosity: Vector) -> Outputs:
+def _eddy_divergences(
+    setting: tuple[Grid, tuple[Scalar, ...]], u: Vector, viscosity: Vector, *prandtl: Vector
+) -> Outputs:
+    grid, scalars = setting
     strain = strain_rate(u, grid)
+
+    def mixed(field: Field, scalar: Scalar) -> Field:
+        fluxes = (
+            mean_up(viscosity[0], a) * whole_slope(field, scalar.mean_gradient, a, grid)
+            for a in grid.axes
+        )
+        return total(slope_down(flux, a, grid) for a, flux in enumerate(fluxes)) / prandtl[0][0]
+
     stress = tabulate_symmetric(
         grid.dimension, lambda a, b: to_edges(2 * viscosity[0], a, b) * strain[a][b]
     )
-    return [stress_divergence(stress, grid)]
+    return [[*stress_divergence(stress, grid), *map(mixed, u[grid.dimension :], scalars)]]
 
 
-def eddy_force(viscosity: Tensor, u: Tensor, grid: Grid) -> Tensor:
-    """`div(2 nu S)` for a viscosity at the centres. If that is not negative, it only dissipates."""
-    return run_fastest(_eddy_stress_divergence, grid, u, viscosity)[0]
+def eddy_force(
+    viscosity: Tensor,
+    u: Tensor,
+    grid: Grid,
+    scalars: tuple[Scalar, ...] = (),
+    prandtl: Tensor | None = None,
+) -> Tensor:
+    """`div(2 nu S)` for a viscosity at the centres. If that is not negative, it only dissipates.
+
+    Each scalar diffuses by that viscosity over the turbulent Prandtl number.
+    """
+    mixing = [prandtl.to(u).reshape([1] * u.ndim)] if scalars and prandtl is not None else []
+    return run_fastest(_eddy_divergences, (grid, scalars), u, viscosity, *mixing)[0]

@@ -18,7 +18,7 @@ from ncl.kernels.compiler.backends import run_fastest
 from ncl.kernels.constants import constant
 from ncl.solver import rows
 from ncl.solver.equations import NavierStokes
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, velocity_of
 from ncl.solver.operators import Vector, mean_down, total
 from ncl.solver.stencils import Outputs
 from ncl.solver.wall_models import beside_walls
@@ -82,9 +82,9 @@ class WallUnits:
         The stress is that of no slip, unless a wall model has given one.
         """
         grid = self.grid
-        grid.check_velocity(u)
+        grid.check_state(u)
         if wall_stress is not None:
-            [sizes] = run_fastest(_size_along_walls, None, wall_stress)
+            [sizes] = run_fastest(_size_along_walls, None, velocity_of(wall_stress))
             mean = sizes.mean(tuple(range(2, u.ndim)), keepdim=True)
             return run_fastest(_root, None, mean)[0][:, 0]
         first_and_last = beside_walls(u)

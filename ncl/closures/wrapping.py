@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ncl.errors import InputError
 from ncl.flows.building import trial_fields
-from ncl.solver.grid import Grid
+from ncl.solver.equations import NavierStokes
 
 # A response below this share of that in the disturbed row is round-off.
 _ROUND_OFF = 1e-4
@@ -22,15 +22,17 @@ def _responses(closure: nn.Module, u: Tensor, row: int) -> Tensor:
     bump = 0.3 * u.square().mean().sqrt()
     first, second = u.clone(), u.clone()
     # The component along y is left out, since it must stay zero on a wall.
-    first[:, ::2, 0, row] += bump
-    second[:, ::2, u.shape[2] // 2, row] += bump
+    disturbed = [component for component in range(u.shape[1]) if component != 1]
+    first[:, disturbed, 0, row] += bump
+    second[:, disturbed, u.shape[2] // 2, row] += bump
     change = closure(first).double() - closure(second).double()
     return change.movedim(3, 0).flatten(1).norm(dim=1)
 
 
 @torch.no_grad()
-def check_stencil(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
+def check_stencil(closure: nn.Module, flow: NavierStokes, dtype: torch.dtype) -> None:
     """It changes the closure's weights, so give it one that is not used afterwards."""
+    grid = flow.grid
     if not grid.walls or grid.shape[1] < 4:
         return
     closure, generator = closure.to(dtype).eval(), torch.Generator().manual_seed(0)
@@ -38,7 +40,7 @@ def check_stencil(closure: nn.Module, grid: Grid, dtype: torch.dtype) -> None:
     for parameter in closure.parameters():
         if parameter.requires_grad and not parameter.any():
             parameter.add_(torch.randn(parameter.shape, generator=generator), alpha=0.1)
-    u = trial_fields(grid, dtype, 0)
+    u = trial_fields(flow, dtype, 0)
     u = u[:, :, :1].expand_as(u).contiguous()
     middle = grid.shape[1] // 2
     from_middle = _responses(closure, u, middle)

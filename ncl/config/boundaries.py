@@ -25,7 +25,7 @@ class _Periodic(NamedTuple):
 _FILTERS = _Periodic(("gaussian", "spectral"), "face or volume")
 _FORCINGS = _Periodic(("band",), "pressure_gradient or constant_flux")
 _SCHEMES = _Periodic(("spectral",), "staggered")
-_STARTS = _Periodic(("random", "taylor_green", "spectrum"), "channel, snapshot or your own")
+_STARTS = _Periodic(("random", "taylor_green", "spectrum"), "channel, rest, snapshot or your own")
 
 
 def check_flow(flow: Flow, scheme: str) -> None:
@@ -51,6 +51,6 @@ def check_same_walls(stored: Physics, dns: Physics, subject: str) -> None:
     """Both have the same cells along each axis."""
     pairs = zip(stored.faces or (), dns.faces or (), strict=False)
     is_close = all(math.isclose(*pair, abs_tol=1e-4 * dns.lengths[1]) for pair in pairs)
-    if stored.layout != dns.layout or not is_close:
+    if bool(stored.faces) != bool(dns.faces) or not is_close:
         walls = f"{{faces: {list(stored.faces)}}}" if stored.faces else "null"
         raise InputError(f"{subject} has other walls than the DNS. Set flow.walls to {walls}.")

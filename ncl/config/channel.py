@@ -129,6 +129,10 @@ class Averaging(Section):
 class Statistics(Averaging):
     until: Positive | None = None
     """Runs go on beyond their data up to this time, with walls or without."""
+    reference: Name | None = None
+    """The profiles that rank free runs: given ones by name, `dns` or `filtered_dns`. By default
+    they are those of the DNS, or else the first given ones.
+    """
 
 
 class Matching(Averaging):
@@ -141,7 +145,8 @@ class Matching(Averaging):
     skip: Whole = 1
     """The save intervals without a gradient before each window."""
     friction_weight: NonNegative = 1
-    """The weight of the squared relative error of the wall stress, in the loss and in validation.
+    """The weight of the squared relative error of the wall stress, and of each Nusselt number, in
+    the loss and in validation.
     """
     lookahead: NonNegative = 1
     """The turnovers by which the gradient extrapolates the mean flow."""

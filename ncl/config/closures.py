@@ -11,6 +11,7 @@ from ncl.config.physics import Physics
 from ncl.errors import InputError
 
 _LARGEST_RADIUS = 128
+USUAL_PRANDTL = 0.6
 Activation = Literal["identity", "tanh", "relu", "gelu", "silu"]
 
 
@@ -21,13 +22,20 @@ class ConstantOptions(Section):
     """The constant. It is fitted unless you state it."""
 
 
-class WALEOptions(ConstantOptions):
+class EddyOptions(ConstantOptions):
+    prandtl: Positive | None = None
+    """The turbulent Prandtl number, by which scalars mix. Unless you state it, it is fitted with
+    the constant, or else is 0.6.
+    """
+
+
+class WALEOptions(EddyOptions):
     always_stated = []
 
     constant: NonNegative = 0.5
 
 
-class AMDOptions(ConstantOptions):
+class AMDOptions(EddyOptions):
     always_stated = []
 
     constant: NonNegative = 0.3
@@ -76,6 +84,8 @@ class DynamicOptions(Section):
     """Whether negative parts are dropped before the average, or after it."""
     test_width: Annotated[Positive, Field(gt=1)] = 2
     """The width of the test filter, in cells."""
+    prandtl: Positive = USUAL_PRANDTL
+    """The turbulent Prandtl number, by which scalars mix."""
 
 
 class AttentionOptions(CNNOptions):
@@ -143,6 +153,10 @@ class LocalOptions(Section):
     """Whether the network may add energy to the flow."""
     wall_model: bool = False
     """Whether it brings its own wall model, which is `equilibrium` with a learned intercept."""
+    scalars: bool = False
+    """Whether it has weights for the flux of scalars. It gets them if it is built for, or trained
+    on, a flow that has any.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,29 +166,26 @@ class Closure(BuiltIn):
     training: Literal["learned", "fitted", "fixed"] = "learned"
     dimensions: tuple[int, ...] = (2, 3)
     walls: bool = False
+    scalars: bool = False
+
+
+def _eddy_viscosity(path: str, options: type[Section] = EddyOptions, **traits: Any) -> Closure:
+    traits = {"training": "fitted", "walls": True, "scalars": True, **traits}
+    return Closure(f"ncl.closures.{path}", options, **traits)
 
 
 BUILT_INS = {
-    "smagorinsky": Closure(
-        "ncl.closures.smagorinsky:Smagorinsky", ConstantOptions, training="fitted", walls=True
+    "smagorinsky": _eddy_viscosity("smagorinsky:Smagorinsky"),
+    "dynamic_smagorinsky": _eddy_viscosity(
+        "dynamic_smagorinsky:DynamicSmagorinsky", DynamicOptions, training="fixed"
     ),
-    "dynamic_smagorinsky": Closure(
-        "ncl.closures.dynamic_smagorinsky:DynamicSmagorinsky",
-        DynamicOptions,
-        training="fixed",
-        walls=True,
-    ),
-    "leith": Closure(
-        "ncl.closures.leith:Leith", ConstantOptions, training="fitted", dimensions=(2,)
-    ),
+    "leith": _eddy_viscosity("leith:Leith", dimensions=(2,), walls=False),
     "clark": Closure("ncl.closures.clark:Clark", ConstantOptions, training="fitted", walls=True),
-    "vreman": Closure("ncl.closures.vreman:Vreman", ConstantOptions, training="fitted", walls=True),
-    "wale": Closure("ncl.closures.wale:WALE", WALEOptions, training="fitted", walls=True),
+    "vreman": _eddy_viscosity("vreman:Vreman"),
+    "wale": _eddy_viscosity("wale:WALE", WALEOptions),
     # On square cells in 2D it vanishes.
-    "amd": Closure(
-        "ncl.closures.amd:AMD", AMDOptions, training="fitted", dimensions=(3,), walls=True
-    ),
-    "cnn": Closure("ncl.closures.cnn:CNN", CNNOptions, walls=True),
+    "amd": _eddy_viscosity("amd:AMD", AMDOptions, dimensions=(3,)),
+    "cnn": Closure("ncl.closures.cnn:CNN", CNNOptions, walls=True, scalars=True),
     "fno": Closure("ncl.closures.fno:FNO", FNOOptions),
     "cno": Closure("ncl.closures.cno:CNO", CNOOptions),
     "attention": Closure("ncl.closures.attention:AttentionCNN", AttentionOptions),
@@ -182,7 +193,7 @@ BUILT_INS = {
     "tensor_basis": Closure("ncl.closures.tensor_basis:TensorBasis", TensorBasisOptions),
     "skew_symmetric": Closure("ncl.closures.skew_symmetric:SkewSymmetric", CNNOptions),
     "stress": Closure("ncl.closures.stress:Stress", StressOptions, walls=True),
-    "local": Closure("ncl.closures.local:Local", LocalOptions, version=2, walls=True),
+    "local": Closure("ncl.closures.local:Local", LocalOptions, version=2, walls=True, scalars=True),
 }
 
 
@@ -193,6 +204,7 @@ def fitted_closures(physics: Physics) -> list[str]:
         if closure.training == "fitted"
         and len(physics.shape) in closure.dimensions
         and (closure.walls or not physics.faces)
+        and (closure.scalars or not physics.scalars)
     ]
 
 
@@ -204,3 +216,17 @@ def check_boundaries(closure: Part, walls: bool) -> None:
         )
     if not walls and closure.kind == "stress" and closure.options.get("bound"):
         raise InputError("the bound of the closure stress is in wall units, so it needs walls.")
+
+
+def check_scalars(closure: Part) -> None:
+    """Refuses a closure for a flow with scalars, unless it can model their flux."""
+    if closure.kind in BUILT_INS and not BUILT_INS[closure.kind].scalars:
+        able = ", ".join(name for name, built_in in BUILT_INS.items() if built_in.scalars)
+        raise InputError(
+            f"the closure {closure.kind} cannot handle scalars. Use {able} or your own."
+        )
+    if closure.kind == "local" and not closure.options.get("scalars"):
+        raise InputError(
+            "the closure local has no weights for scalars, since it is not trained on any. "
+            "Train it on a flow that has one."
+        )

@@ -7,9 +7,19 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from ncl.config.channel import Walls
-from ncl.config.fields import Count, NonNegative, Number, Positive, Section, Some, parse_scalar
+from ncl.config.fields import (
+    Count,
+    Listed,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    Some,
+    parse_scalar,
+)
 from ncl.config.parts import BuiltIn, built_in_or_own
-from ncl.config.physics import Sinusoid
+from ncl.config.physics import NO_RAYLEIGH_NUMBER, Sinusoid
+from ncl.config.scalars import StatedScalar
 
 
 def _multiple_of_pi(value: Any) -> Any:
@@ -97,9 +107,10 @@ STARTS = {
     "taylor_green": BuiltIn("ncl.flows.initial:taylor_green"),
     "spectrum": BuiltIn("ncl.flows.initial:from_spectrum", Spectrum),
     "channel": BuiltIn("ncl.flows.channel:channel_start", ChannelOptions),
+    "rest": BuiltIn("ncl.flows.initial:at_rest"),
 }
 # These give one field, whatever the seed.
-FIXED_STARTS = ("taylor_green",)
+FIXED_STARTS = ("taylor_green", "rest")
 
 
 class Forcing(Sinusoid):
@@ -125,7 +136,7 @@ class Initial(Section):
     kind: Annotated[str, built_in_or_own("initial field", ["random", "snapshot", *STARTS])] = (
         "random"
     )
-    """`random`, `snapshot`, `taylor_green`, `spectrum`, `channel`, or your own."""
+    """`random`, `snapshot`, `taylor_green`, `spectrum`, `channel`, `rest`, or your own."""
     options: dict[str, Any] | None = None
     """The options of any kind but the first two."""
     peak_wavenumber: Annotated[Number, Field(ge=1)] = 10
@@ -159,10 +170,38 @@ class Flow(Section):
     """The sides of the box: one number, or one for each axis. `2pi` and `4pi/3` work too."""
     reynolds: Positive = 2000
     """The viscosity is the inverse of this number."""
+    rayleigh: Positive | None = None
+    """With this number, the viscosity follows from it and not from `reynolds`. It is that of the
+    first buoyant scalar, on the whole gap and the difference between its walls.
+    """
     forcing: Forcing = Field(default_factory=Forcing)
     initial: Initial = Field(default_factory=Initial)
     walls: Walls | None = None
     """Puts no-slip walls at both ends of y. With `true`, the cells between them are even."""
+    scalars: Listed[StatedScalar] = []
+    rotation: Annotated[list[Number], Field(min_length=3, max_length=3)] | None = None
+    """The angular velocity about x, y and z. It adds the force `-2 rotation x u`."""
+
+    @property
+    def viscosity(self) -> float:
+        if self.rayleigh is None:
+            return 1 / self.reynolds
+        scalar = next(scalar for scalar in self.scalars if scalar.buoyancy)
+        height = self.lengths[min(1, len(self.lengths) - 1)]
+        return scalar.viscosity_at(self.rayleigh, scalar.prandtl, height)
+
+    @model_validator(mode="after")
+    def _scalars_and_rotation_fit(self) -> Self:
+        names = [scalar.name.lower() for scalar in self.scalars]
+        if len(set(names)) < len(names):
+            raise ValueError("scalars: two have the same name. Rename one.")
+        for scalar in self.scalars:
+            scalar.check_fits(self.dimension, self.walls is not None)
+        if self.rayleigh and not next((s.lift for s in self.scalars if s.buoyancy), 0) > 0:
+            raise ValueError(NO_RAYLEIGH_NUMBER)
+        if self.dimension == 2 and any((self.rotation or ())[:2]):
+            raise ValueError("rotation about x or y would turn a 2D flow out of its plane.")
+        return self
 
     def faces(self, cells: int, height: float, key: str) -> tuple[float, ...] | None:
         """Returns those of so many cells along y. `key` is where the config asks for them."""

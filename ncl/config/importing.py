@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from ncl.config.channel import Stretching
-from ncl.config.fields import Listed, Positive, Section, parse_scalar
+from ncl.config.fields import Listed, Number, Positive, Section, parse_scalar
 from ncl.config.flows import Forcing, Length
-from ncl.config.physics import Sinusoid
+from ncl.config.physics import ScalarTerms, Sinusoid
 
 Axis = Literal["sample", "time", "component", "x", "y", "z"]
 
@@ -22,8 +22,28 @@ def _split(value: Any) -> list[Any]:
     return re.findall(r"[^,]+", ",".join(word.replace(", ", ",") for word in items))
 
 
+class ImportedScalar(ScalarTerms):
+    """Its name is that of its array. The file may state the Prandtl number."""
+
+    prandtl: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_words(cls, value: Any) -> Any:
+        if isinstance(value, Mapping | cls):
+            return value
+        name, *options = value.split() if isinstance(value, str) else value
+        if not all("=" in option for option in options):
+            raise ValueError("give NAME [KEY=VALUE ...], such as T prandtl=0.7 walls=0.5,-0.5.")
+        pairs = (option.split("=", 1) for option in options)
+        return {"name": name, **{k: text.split(",") if "," in text else text for k, text in pairs}}
+
+
 class ImportSettings(Section):
     reynolds: Positive | None = None
+    rayleigh: Positive | None = None
+    scalars: Listed[ImportedScalar] = []
+    rotation: Annotated[list[Number], Field(min_length=3, max_length=3)] | None = None
     lengths: Listed[Length] = []
     save_interval: Positive | None = None
     forcing: Forcing = Field(default_factory=lambda: Forcing(amplitude=0))
@@ -50,10 +70,16 @@ class ImportSettings(Section):
     def _without_numpy(cls, flags: dict[str, Any]) -> dict[str, Any]:
         return {name: v.tolist() if hasattr(v, "tolist") else v for name, v in flags.items()}
 
-    @field_validator("variable", "lengths", mode="before")
+    @model_validator(mode="after")
+    def _one_viscosity(self) -> Self:
+        if self.reynolds and self.rayleigh:
+            raise ValueError("reynolds and rayleigh both give the viscosity. Remove one.")
+        return self
+
+    @field_validator("variable", "lengths", "rotation", mode="before")
     @classmethod
-    def _one_by_one(cls, value: Any) -> list[Any]:
-        return _split(value)
+    def _one_by_one(cls, value: Any) -> list[Any] | None:
+        return None if value is None else _split(value)
 
     @field_validator("axes", mode="before")
     @classmethod

@@ -39,8 +39,10 @@ class Optimisation(Section):
     validate_every: Count | None = None
     """The iterations between validations. By default they are a twentieth of all, and at least 10.
     """
-    keep: Literal["best", "last"] = "best"
-    """Whether to keep the weights that validate best, or the last with a finite error."""
+    keep: Literal["best", "last", "average"] = "best"
+    """Whether to keep the weights that validate best, the last with a finite error, or their
+    average over the second half of the training.
+    """
     patience: Count = 20
     """So many failed updates in a row stop the training."""
     stop_after: Count | None = None

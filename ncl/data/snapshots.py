@@ -59,8 +59,7 @@ class Snapshots:
         self.times = np.concatenate([trajectory.times for trajectory in trajectories])
         self.ends = np.cumsum([len(trajectory) for trajectory in trajectories])
         self.firsts = self.ends - [len(trajectory) for trajectory in trajectories]
-        shape = self.flow.grid.shape
-        self.field_shape = (len(shape), *shape)
+        self.field_shape = self.flow.state_shape
         self._field_bytes = int(np.prod(self.field_shape)) * dtype.itemsize
         variables = [name for name in variables if name in self]
         self.streamed = len(self) * len(variables) * self._field_bytes > budget

@@ -81,6 +81,8 @@ class Assessment:
         batches = math.ceil(len(self.windows) / batch_limit(data))
         self.ticks += batches * (self.windows.shape[1] - 1) + len(indices)
         self.features |= {"data"} if self.flow.grid.walls else {"data", "periodic"}
+        if self.flow.scalars:
+            self.features.add("scalars")
         if until and "periodic" not in self.features:
             raise InputError(
                 "until needs a periodic box. The workflow runs channels beyond their data."
@@ -99,6 +101,8 @@ class Assessment:
         self.free_times = period.interval * np.arange(total + 1)
         self.ticks += total + 1
         self.features |= {"free_run", "profiles"}
+        if self.flow.scalars:
+            self.features.add("scalar_profiles")
 
     @torch.no_grad()
     def measure(self, tick: Callable[[], None] = lambda: None) -> Results:
@@ -132,7 +136,7 @@ class Assessment:
             watching = [self.watch, *(observer.running_free for observer in observers)]
             run(stepped, v, origins + self.free_times, [*watching, lambda *_: tick()])
         self.results: Results = dict.fromkeys(measure.name for measure in COLUMNS)
-        self.results |= {"features": sorted(self.features), "own_metrics": {}}
+        self.results |= {"features": sorted(self.features), "own_metrics": {}, "field_errors": {}}
         for observer in observers:
             self.results |= observer.results()
         return self.results

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from ncl.evaluation.sampling import independent_spans
+from ncl.solver.budgets import Budget
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.profiles import friction_reynolds, profiles, wall_stress
+from ncl.solver.profiles import folds, friction_reynolds, nusselt_numbers, profiles, wall_stress
 
 # A run is cut into so many blocks to see whether it drifts, and into no more independent spans.
 _BLOCKS = 8
@@ -19,6 +20,8 @@ _BLOCKS = 8
 _SHORTEST = 4
 # The peak of `-uv` in wall units. Turbulence has about 0.5 even at the lowest Reynolds numbers.
 _LAMINAR_STRESS = 0.05
+# A convecting flow whose energy varies by less than this share is steady.
+_STEADY = 1e-4
 # A drift counts if it exceeds both this share, and this many sampling errors.
 _DRIFT, _SIGNIFICANCE = 0.02, 3
 _SCALARS = {
@@ -26,18 +29,19 @@ _SCALARS = {
     "bulk_velocity": "bulk velocity",
     "centre_velocity": "centre velocity",
 }
+_TRANSFER = ("wall_flux", "nusselt", "by_flux", "by_scalar_dissipation", "by_dissipation")
 # The coarsest cells of a DNS in wall units: along x, along z, at the wall, and anywhere along y.
 _RESOLVED = {"along x": 18, "along z": 9, "at the wall": 2.5, "along y": 15}
 
 
 def _means(moments: Tensor, flow: NavierStokes) -> dict[str, np.ndarray]:
     moments = moments.flatten(0, -3)
-    found = profiles(moments, flow.grid)
+    found = profiles(moments, flow) | nusselt_numbers(moments, flow)
     found["friction_reynolds"] = friction_reynolds(moments, flow.grid, flow.viscosity)
     found["bulk_velocity"] = (found["U"] * found["height"]).sum() / found["height"].sum()
     viscous, modelled = wall_stress(moments, flow.grid, flow.viscosity)
     found["modelled_wall_share"] = modelled / (viscous + modelled)
-    found["centre_velocity"] = found["U"][-1]
+    found["centre_velocity"] = found["U"][-1 if folds(flow) else len(found["U"]) // 2]
     return {name: values.numpy() for name, values in found.items()}
 
 
@@ -46,21 +50,33 @@ def _error(blocks: Sequence[dict[str, np.ndarray]], name: str) -> np.ndarray:
     return values.std(0, ddof=1) / math.sqrt(len(blocks)) if len(blocks) > 1 else values[0] * np.nan
 
 
-def _friction_velocity(means: dict[str, np.ndarray], flow: NavierStokes) -> float:
+def _velocity_scale(means: dict[str, np.ndarray], flow: NavierStokes) -> float:
+    """It is the friction velocity, or in free convection the rms of the vertical velocity."""
+    if flow.is_free_convection:
+        return math.sqrt(np.average(means["v_rms"] ** 2, weights=means["height"]))
     return float(means["friction_reynolds"]) * flow.viscosity / (flow.grid.lengths[1] / 2)
 
 
 def _is_laminar(moments: Tensor, flow: NavierStokes) -> bool:
     means = _means(moments, flow)
-    return bool(np.abs(means["uv"]).max() <= _LAMINAR_STRESS * _friction_velocity(means, flow) ** 2)
+    velocity = _velocity_scale(means, flow)
+    if flow.is_free_convection:
+        energies = moments[:, flow.grid.dimension + 1].mean(-1)
+        is_steady = len(energies) > 2 and energies.std() <= _STEADY * energies.mean()
+        return bool(is_steady or velocity * flow.grid.lengths[1] <= flow.viscosity)
+    return bool(np.abs(means["uv"]).max() <= _LAMINAR_STRESS * velocity**2)
 
 
 def _drift(blocks: Sequence[dict[str, np.ndarray]], flow: NavierStokes) -> str | None:
     halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
-    for name, words in _SCALARS.items():
+    watched = {} if flow.is_free_convection else dict(_SCALARS)
+    watched |= {name: "Nusselt number" for name in blocks[0] if name.startswith("nusselt:")}
+    for name, words in watched.items():
         early, late = (np.mean([block[name] for block in half]) for half in halves)
         error = math.hypot(*(_error(half, name) for half in halves))
-        if abs(late - early) > max(_DRIFT * abs(late), _SIGNIFICANCE * error):
+        # A mean velocity that is only round-off does not drift.
+        size = max(abs(late), blocks[-1]["u_rms"].max() if name.endswith("velocity") else 0)
+        if abs(late - early) > max(_DRIFT * size, _SIGNIFICANCE * error):
             return f"its {words} goes from {early:.4g} in the first half to {late:.4g} in the last"
     if flow.drive.mean:
         # The bulk velocity creeps for tens of turnovers, which only this balance shows.
@@ -88,47 +104,75 @@ def _verdict(
     return "turbulent", None
 
 
-def _independent_means(
-    moments: Tensor, flow: NavierStokes, turnovers: float
-) -> list[dict[str, np.ndarray]]:
-    """Averages each run over spans that outlast the memory of its slowest quantities."""
+def _beside_a_wall(moments: Tensor, flow: NavierStokes) -> list[Tensor]:
+    """Gives each scalar's mean in the first row, which follows its flux through that wall."""
+    step = len(Budget._fields)
+    return list(moments[:, :, 2 * flow.grid.dimension + 2 + step :: step, 0].unbind(2))
+
+
+def _span_count(moments: Tensor, flow: NavierStokes, turnovers: float) -> int:
+    """Counts the spans in each run that outlast the memory of its slowest quantities."""
     count = 1
     if turnovers >= _SHORTEST and len(moments) >= _BLOCKS:
         velocity, normal_variance = moments[:, :, 0], moments[:, :, flow.grid.dimension + 1]
         friction, centre = velocity[..., [0, -1]].mean(-1), velocity[..., flow.grid.shape[1] // 2]
-        slow = torch.stack([friction, centre, normal_variance.mean(-1)], -1)
-        count = independent_spans(slow.numpy(), int(min(_BLOCKS, 2 * turnovers / _SHORTEST)))
-    return [_means(span, flow) for run in moments.unbind(1) for span in run.tensor_split(count)]
+        slow = [] if flow.is_free_convection else [friction, centre]
+        slow += [normal_variance.mean(-1), *_beside_a_wall(moments, flow)]
+        count = independent_spans(
+            torch.stack(slow, -1).numpy(), int(min(_BLOCKS, 2 * turnovers / _SHORTEST))
+        )
+    return count
 
 
 @np.errstate(all="ignore")
-def statistics(moments: Tensor, flow: NavierStokes, duration: float) -> dict[str, Any]:
+def statistics(
+    moments: Tensor, flow: NavierStokes, duration: float, unfiltered: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Turns the moments of planes, as `(time, run, moment, y)`, into numbers in the flow's units.
 
     `samples` holds each quantity's means over independent spans, and `sampling_errors` the standard
     errors that follow from those. `scatter` is a rougher and lower measure of the same, which any
     run has. `doubt` completes a sentence about the run, if it is laminar, unsettled or short.
+    Without a mean flow, the rms of the vertical velocity stands in for the `friction_velocity`.
+
+    A filter keeps a scalar's flux through the walls, although the filtered rows hide it. So that
+    is taken from the statistics of the `unfiltered` runs, if there are any.
     """
     moments = moments.cpu()
     parts = moments.tensor_split(min(_BLOCKS, len(moments)))
     means, blocks = _means(moments, flow), [_means(part, flow) for part in parts]
-    velocity, half_height = _friction_velocity(means, flow), flow.grid.lengths[1] / 2
+    velocity, half_height = _velocity_scale(means, flow), flow.grid.lengths[1] / 2
     turnovers = duration * velocity / half_height
     is_finite = bool(moments.isfinite().all())
     state, doubt = _verdict(blocks, parts[-1], flow, turnovers) if is_finite else ("blown_up", None)
-    samples = _independent_means(moments, flow, turnovers)
+    count = _span_count(moments, flow, turnovers)
+    if unfiltered and flow.scalars:
+        count = max(1, len(unfiltered["samples"]["U"]) // moments.shape[1])
+    samples = [_means(span, flow) for run in moments.unbind(1) for span in run.tensor_split(count)]
     sampled = sorted(means.keys() - {"y", "height"})
-    return {
+    found = {
         **{name: values.tolist() for name, values in means.items()},
         "samples": {name: [sample[name].tolist() for sample in samples] for name in sampled},
         "sampling_errors": {name: _error(samples, name).tolist() for name in sampled},
         "scatter": {name: _error(blocks, name).tolist() for name in sampled},
         "friction_velocity": velocity,
+        "has_mean_flow": not flow.is_free_convection,
+        "viscosity": flow.viscosity,
+        "scalars": [scalar.name for scalar in flow.scalars],
         "half_height": half_height,
         "turnovers": turnovers,
         "state": state,
         "doubt": doubt,
     }
+    return _with_transfer_of(found, unfiltered) if unfiltered else found
+
+
+def _with_transfer_of(filtered: dict[str, Any], whole: dict[str, Any]) -> dict[str, Any]:
+    def joined(own: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+        return own | {k: v for k, v in other.items() if k.partition(":")[0] in _TRANSFER}
+
+    tables = ("samples", "sampling_errors", "scatter")
+    return joined(filtered, whole) | {key: joined(filtered[key], whole[key]) for key in tables}
 
 
 def stacked(runs: Sequence[np.ndarray]) -> Tensor:

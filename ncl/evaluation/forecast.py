@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ncl.data.snapshots import Snapshots
 from ncl.evaluation.run import run, stepped_by_member
-from ncl.solver.diagnostics import norm
+from ncl.solver.diagnostics import by_field, norm
 from ncl.solver.equations import Equation
 from ncl.solver.grid import Grid
 
@@ -22,8 +22,15 @@ def batch_limit(data: Snapshots) -> int:
     return max(1, BATCH_NUMBERS // int(np.prod(data.field_shape)))
 
 
+def field_errors(v: Tensor, u: Tensor, grid: Grid) -> Tensor:
+    """Gives `|v - u| / |u|` as `(batch, field)`. A scalar's size is that of its variation."""
+    pairs = zip(by_field(v - u, grid), by_field(u, grid, centred=True), strict=True)
+    return torch.stack([norm(gap) / norm(truth) for gap, truth in pairs], 1)
+
+
 def relative_error(v: Tensor, u: Tensor, grid: Grid) -> Tensor:
-    return norm(v - u, grid) / norm(u, grid)
+    """The velocity and each scalar count alike, whatever their units."""
+    return field_errors(v, u, grid).mean(1)
 
 
 def window_means(errors: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -55,12 +62,18 @@ class Forecaster:
         run(self.equation, data.on_device("u", windows[:, 0]), data.times[windows], [observe])
         return values
 
-    def errors(self, windows: np.ndarray, tick: Callable[[], None] = lambda: None) -> np.ndarray:
-        """Returns `|v - u| / |u|` as `(window, time after the start)`, infinite after a blow-up."""
+    def errors(self, windows: np.ndarray) -> np.ndarray:
+        """Returns the `relative_error` as `(window, time after the start)`."""
+        return np.asarray(self.errors_by_field(windows).mean(-1))
+
+    def errors_by_field(
+        self, windows: np.ndarray, tick: Callable[[], None] = lambda: None
+    ) -> np.ndarray:
+        """Returns them as `(window, time after the start, field)`, infinite after a blow-up."""
 
         def error(v: Tensor, u: Tensor) -> Tensor:
             tick()
-            return relative_error(v, u, self.data.flow.grid)
+            return field_errors(v, u, self.data.flow.grid)
 
         limit = batch_limit(self.data)
         batches = np.split(windows, range(limit, len(windows), limit))

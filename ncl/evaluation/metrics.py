@@ -10,7 +10,7 @@ from torch import Tensor
 from ncl.data.snapshots import Snapshots
 from ncl.evaluation.forecast import batch_limit
 from ncl.kernels import exact_convolutions
-from ncl.solver import diagnostics, volumes
+from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.symmetry import generators
@@ -28,15 +28,17 @@ def blocks(data: Snapshots, indices: np.ndarray) -> Iterator[np.ndarray]:
 def prior_errors(
     closure: Closure, flow: NavierStokes, data: Snapshots, indices: np.ndarray
 ) -> list[float]:
-    """Returns `|m - c| / |c|` and `|P m - c| / |c|`, each one norm over all the snapshots."""
-    squares = torch.zeros(3, dtype=torch.float64, device=data.device)
+    """Returns `|m - c| / |c|` and `|P m - c| / |c|`, each one norm over all the snapshots.
+
+    With scalars, each is the mean over the velocity and those.
+    """
+    squares = torch.zeros(3, 1 + len(flow.scalars), dtype=torch.float64, device=data.device)
     for block in blocks(data, indices):
         force, target = closure(data.on_device("u", block)), data.on_device("commutator", block)
         parts = (force - target, flow.project(force) - target, target)
-        squares += torch.stack(
-            [volumes.weighted(p, flow.grid).double().square().sum() for p in parts]
-        )
-    return (squares[:2] / squares[2]).sqrt().tolist()
+        fields = (field for part in parts for field in diagnostics.by_field(part, flow.grid))
+        squares += torch.stack([field.double().square().sum() for field in fields]).view(3, -1)
+    return (squares[:2] / squares[2]).sqrt().mean(1).tolist()
 
 
 @torch.no_grad()
@@ -78,9 +80,13 @@ def spectrum_error(spectrum: np.ndarray, reference: np.ndarray) -> float:
     return float(decades) if np.isfinite(decades) else np.inf
 
 
-def symmetry_error(closure: Closure, u: Tensor, grid: Grid) -> float:
-    """Averages `|m(g u) - g m(u)| / |m(u)|` over the grid's reflections and axis swaps."""
+def symmetry_error(closure: Closure, u: Tensor, flow: NavierStokes) -> float:
+    """Averages `|m(g u) - g m(u)| / |m(u)|` over the flow's reflections and axis swaps."""
+
+    def sizes(force: Tensor) -> Tensor:
+        return torch.stack([field.norm() for field in diagnostics.by_field(force, flow.grid)])
+
     force = closure(u)
-    gaps = [volumes.weighted(closure(g(u)) - g(force), grid).norm() for g in generators(grid)]
-    size = volumes.weighted(force, grid).norm().clamp_min(torch.finfo(u.dtype).tiny)
-    return float(torch.stack(gaps).mean() / size) if gaps else 0.0
+    gaps = [sizes(closure(g(u)) - g(force)) for g in generators(flow)]
+    size = sizes(force).clamp_min(torch.finfo(u.dtype).tiny)
+    return float((torch.stack(gaps).mean(0) / size).mean()) if gaps else 0.0

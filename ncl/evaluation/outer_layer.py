@@ -26,7 +26,7 @@ def outer_errors(
     friction = statistics["friction_reynolds"] * flow.viscosity / (flow.grid.lengths[1] / 2)
 
     def distance(name: str) -> float:
-        wanted = reference.outer_averages(name, flow.grid) * (unit if name == "U" else abs(unit))
+        wanted = reference.outer_averages(name, flow) * (unit if name == "U" else abs(unit))
         covered = np.isfinite(wanted)
         gap = np.subtract(statistics[name], wanted)
         return float(np.linalg.norm(gap[covered]) / np.linalg.norm(wanted[covered]))

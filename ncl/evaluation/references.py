@@ -1,7 +1,7 @@
 """Profiles to compare a channel with, and the distance from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,54 +11,76 @@ from torch import Tensor
 from ncl.evaluation.sampling import jackknife
 from ncl.kernels.constants import constant
 from ncl.solver.equations import NavierStokes
-from ncl.solver.grid import Grid
+from ncl.solver.profiles import folds, profile_faces
 from ncl.solver.stencils import Terms
 
 # Of the friction velocity, in each quantity.
 POWERS = {"U": 1, "u_rms": 1, "v_rms": 1, "w_rms": 1, "uv": 2}
-# A table reaches the wall if it starts within so many wall units, and the middle from this `y / h`.
-_AT_THE_WALL, _AT_THE_MIDDLE = 5, 0.9
+_OF_A_SCALAR, _OF_A_MEAN_FLOW = ("mean", "rms", "flux"), ("U", "uv")
+# A table reaches the wall if it starts within so many wall units, and its end within this `y / h`.
+_AT_THE_WALL, _AT_THE_END = 5, 0.1
 _TINY = 1e-30
 # Nearer to the wall than this `y / h`, an LES with a wall model is not meant to be right.
 _OUTER_LAYER = 0.1
 _POINTS_IN_A_ROW = 256
 
 
+def is_profile(name: str) -> bool:
+    """Whether a statistic is one of the profiles that references have."""
+    return name in POWERS or name.partition(":")[0] in _OF_A_SCALAR
+
+
+def is_nusselt(name: str) -> bool:
+    return name.startswith("nusselt:")
+
+
+def _end(flow: NavierStokes | Terms) -> float:
+    """Gives the `y / h` from which a table counts as covering all rows beyond it."""
+    return (1 if folds(flow) else 2) - _AT_THE_END
+
+
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """Each curve is `y / h` and the values there, in wall units.
+    """Each curve is `y / h` and the values there: a velocity's in wall units, a scalar's as it is.
 
     Runs with a wall model are compared `over_rows`: with the curves' averages over each row of
     cells in the outer layer, and relative to the rms of those. Others are compared at every centre,
-    relative to the peak.
+    relative to the peak. A scalar's mean is always relative to its range. Without a mean flow, the
+    `friction_reynolds` is that of the velocity which stands in for the friction's.
     """
 
     friction_reynolds: float
     curves: Mapping[str, tuple[Sequence[float], Sequence[float]]]
     over_rows: bool = False
+    nusselt: Mapping[str, float] = field(default_factory=dict)
+    has_mean_flow: bool = True
 
     @classmethod
     def of(cls, statistics: Mapping[str, Any]) -> Self:
         y = np.divide(statistics["y"], statistics["half_height"]).tolist()
         velocity = max(statistics["friction_velocity"], _TINY)
+        has_mean_flow, reynolds = statistics["has_mean_flow"], statistics["friction_reynolds"]
         curves = {
-            name: (y, np.divide(statistics[name], velocity**power).tolist())
-            for name, power in POWERS.items()
-            if name in statistics
+            name: (y, np.divide(statistics[name], velocity ** POWERS.get(name, 0)).tolist())
+            for name in filter(is_profile, statistics)
+            if has_mean_flow or name not in _OF_A_MEAN_FLOW
         }
-        return cls(statistics["friction_reynolds"], curves)
+        if not has_mean_flow:
+            reynolds = velocity * statistics["half_height"] / statistics["viscosity"]
+        nusselt = {name: statistics[name] for name in filter(is_nusselt, statistics)}
+        return cls(reynolds, curves, nusselt=nusselt, has_mean_flow=has_mean_flow)
 
     def friction_velocity(self, flow: NavierStokes | Terms) -> float:
         return max(self.friction_reynolds * flow.viscosity / (flow.grid.lengths[1] / 2), _TINY)
 
     def _curve(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A curve that starts near the wall is continued to 0 on it."""
+        """A velocity that starts near the wall is continued to 0 on it."""
         y, values = map(np.array, self.curves[name])
-        if y[0] > 0 and y[0] * self.friction_reynolds <= _AT_THE_WALL:
+        if name in POWERS and y[0] > 0 and y[0] * self.friction_reynolds <= _AT_THE_WALL:
             return np.append(0, y), np.append(0, values)
         return y, values
 
-    def _averages(self, name: str, faces: np.ndarray) -> np.ndarray:
+    def _averages(self, name: str, faces: np.ndarray, end: float) -> np.ndarray:
         """Averages a curve between faces `y / h`, and gives NaN in the rows that it does not cover.
 
         It is interpolated in `log(1 + y+)`, in which the mean velocity is nearly straight.
@@ -66,39 +88,44 @@ class Reference:
         y, values = self._curve(name)
         edges = np.linspace(faces[:-1], faces[1:], _POINTS_IN_A_ROW + 1)
         points = np.log1p((edges[1:] + edges[:-1]) / 2 * self.friction_reynolds)
-        beyond = values[-1] if y[-1] >= _AT_THE_MIDDLE else np.nan
+        beyond = values[-1] if y[-1] >= end else np.nan
         known = np.log1p(y * self.friction_reynolds)
         return np.interp(points, known, values, np.nan, beyond).mean(0)
 
-    def outer_averages(self, name: str, grid: Grid) -> np.ndarray:
-        """Gives the averages over the lower half's rows, with NaN for those near the wall."""
-        half_height, half = grid.lengths[1] / 2, (grid.shape[1] + 1) // 2
-        faces = np.minimum(grid.face_positions(1)[: half + 1] / half_height, 1)
-        is_outer = grid.centre_positions(1)[:half] > _OUTER_LAYER * half_height
-        return np.where(is_outer, self._averages(name, faces), np.nan)
+    def outer_averages(self, name: str, flow: NavierStokes | Terms) -> np.ndarray:
+        """Gives the averages over the rows of a profile, with NaN for those near a wall."""
+        half_height = flow.grid.lengths[1] / 2
+        faces = profile_faces(flow) / half_height
+        centres = flow.grid.centre_positions(1)[: len(faces) - 1]
+        is_outer = np.minimum(centres, 2 * half_height - centres) > _OUTER_LAYER * half_height
+        return np.where(is_outer, self._averages(name, faces, _end(flow)), np.nan)
 
     def bulk_velocity(self) -> float:
         """It is in wall units, and NaN unless the mean velocity reaches the wall and the middle."""
         if "U" not in self.curves:
             return np.nan
         faces = np.linspace(0, 1, _POINTS_IN_A_ROW) ** 2
-        return float(self._averages("U", faces) @ np.diff(faces))
+        if self.curves["U"][0][-1] > 1 + _AT_THE_END:
+            faces = np.append(faces, 2 - faces[-2::-1])
+        averages = self._averages("U", faces, faces[-1] - _AT_THE_END)
+        return float(averages @ np.diff(faces) / faces[-1])
 
     def _table(self, name: str, flow: Terms) -> np.ndarray:
-        """Returns the values in the flow's units, and their weights, in the lower half's rows."""
-        if not self.over_rows:
-            return self._at_centres(name, flow)
-        values = self.outer_averages(name, flow.grid) * self.friction_velocity(flow) ** POWERS[name]
-        covered, values = np.isfinite(values), np.nan_to_num(values)
-        return np.stack([values, covered / max(np.sqrt(np.mean(values**2)), _TINY)])
-
-    def _at_centres(self, name: str, flow: Terms) -> np.ndarray:
+        """Returns the values in the flow's units, and their weights, in the rows of a profile."""
         grid, (y, values) = flow.grid, self._curve(name)
-        centres = grid.centre_positions(1)[: (grid.shape[1] + 1) // 2] / (grid.lengths[1] / 2)
-        values = values * self.friction_velocity(flow) ** POWERS[name]
-        peak = np.abs(values).max()
-        covered = (centres >= y[0] - 1e-6) & ((centres <= y[-1] + 1e-6) | (y[-1] >= _AT_THE_MIDDLE))
-        return np.stack([np.interp(centres, y, values), covered / max(peak, _TINY)])
+        unit = self.friction_velocity(flow) ** POWERS.get(name, 0)
+        if self.over_rows:
+            wanted = self.outer_averages(name, flow) * unit
+            covered, wanted = np.isfinite(wanted), np.nan_to_num(wanted)
+            size = np.sqrt(np.mean(wanted**2))
+        else:
+            centres = grid.centre_positions(1)[: len(profile_faces(flow)) - 1] / (
+                grid.lengths[1] / 2
+            )
+            covered = (centres >= y[0] - 1e-6) & ((centres <= y[-1] + 1e-6) | (y[-1] >= _end(flow)))
+            wanted, size = np.interp(centres, y, values * unit), np.abs(values * unit).max()
+        size = np.ptp(values) if name.startswith("mean:") else size
+        return np.stack([wanted, covered / max(size, _TINY)])
 
     def gaps(self, found: Mapping[str, Tensor], flow: NavierStokes) -> dict[str, Tensor]:
         """Returns each profile's relative gap to its curve, and 0 past its ends."""
@@ -108,23 +135,31 @@ class Reference:
             gaps[name] = (found[name] - wanted) * weight
         return gaps
 
+    def nusselt_gaps(self, found: Mapping[str, Any]) -> list[Any]:
+        return [found[name] / wanted - 1 for name, wanted in self.nusselt.items() if name in found]
+
     def noise(self, sampling_errors: Mapping[str, Any], flow: NavierStokes) -> float:
         """Returns the plain error of profiles that are off by their sampling errors alone."""
         names = (name for name in self.curves if name in sampling_errors)
         gaps = (np.multiply(sampling_errors[n], self._table(n, flow.terms)[1]) for n in names)
-        return float(sum(np.nan_to_num(np.square(gap)).mean() for gap in gaps))
+        of_nusselt = (sampling_errors[name] / value for name, value in self.nusselt.items())
+        return float(sum(np.nan_to_num(np.square(gap)).mean() for gap in (*gaps, *of_nusselt)))
 
     def errors(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
-        """Sums the mean squared gaps, both over the cells and weighted by their height."""
-        names = [name for name in ("height", *POWERS) if name in statistics]
+        """Sums the mean squared gaps, both over the cells and weighted by their height.
+
+        The squared relative error of each Nusselt number is added to both.
+        """
+        names = ["height", *filter(is_profile, statistics)]
         found = {name: torch.tensor(statistics[name], dtype=torch.float64) for name in names}
         squares = sum((gap.square() for gap in self.gaps(found, flow).values()), 0 * found["U"])
+        squares = squares + sum(gap * gap for gap in self.nusselt_gaps(statistics))
         means = squares.mean(), (squares * found["height"]).sum() / found["height"].sum()
         return [mean.item() if mean.isfinite() else np.inf for mean in means]
 
     def error_samples(self, statistics: Mapping[str, Any], flow: NavierStokes) -> list[float]:
         """Returns values that scatter as independent samples of the plain error would."""
-        samples = {name: np.array(v) for name, v in statistics["samples"].items() if name in POWERS}
+        samples = {name: np.array(values) for name, values in statistics["samples"].items()}
 
         def error(spans: np.ndarray) -> float:
             means = {name: values[spans].mean(0) for name, values in samples.items()}

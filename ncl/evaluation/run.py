@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.graphs import Graphed, upload
-from ncl.solver.diagnostics import energy
+from ncl.solver.diagnostics import energy, norm
 from ncl.solver.equations import Equation
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, scalars_of
 from ncl.solver.steppers import Stepper
 from ncl.solver.stepping import advance
 
@@ -79,6 +79,13 @@ def stepped_together(
     return fields
 
 
+def watched_energy(v: Tensor, grid: Grid) -> Tensor:
+    """Gives the kinetic energy, or NaN once a scalar has blown up, even a passive one."""
+    if not (fields := scalars_of(v)).numel():
+        return energy(v, grid)
+    return energy(v, grid) + 0 * norm(fields)
+
+
 class BlowUpWatch:
     """An observer that records each member's energy, and ends the run once one is not finite.
 
@@ -90,5 +97,5 @@ class BlowUpWatch:
         self.energies = start.new_full((len(start), len(times)), torch.nan)
 
     def __call__(self, index: int, v: Tensor) -> bool:
-        self.energies[:, index] = energy(v, self.grid)
+        self.energies[:, index] = watched_energy(v, self.grid)
         return (index - 1) % self.every == 0 and not self.energies[:, index].isfinite().all()

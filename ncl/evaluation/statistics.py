@@ -10,7 +10,7 @@ from ncl.evaluation.metrics import shell_transfer
 from ncl.solver import diagnostics
 from ncl.solver.equations import NavierStokes
 from ncl.solver.filters import face_average
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, velocity_of
 
 CORRELATED = 0.95
 _BINS, _REACH, _SEPARATIONS = 41, 6, 12
@@ -80,7 +80,9 @@ class Sampler:
         return {name: values.tolist() for name, values in found.items()}
 
     def __call__(self, u: Tensor, subgrid: Tensor) -> dict[str, np.ndarray]:
-        gained = shell_transfer(u, self._inviscid.force(u) + subgrid, self.grid)
+        gained = shell_transfer(
+            velocity_of(u), self._inviscid.force(velocity_of(u)) + velocity_of(subgrid), self.grid
+        )
         found = {
             "spectrum": on_host(diagnostics.spectrum(u, self.grid)[1])[:, 1 : self._shells],
             "flux": -gained.cumsum(1)[:, 1 : self._shells],

@@ -119,10 +119,11 @@ def export_closure(model: Path, out: Path) -> str:
     dtype, grid = getattr(torch, precision), flow.grid
     description.update(
         precision=precision,
-        layout="u and force are (batch, component, x, y[, z]); add the force before projecting",
+        layout="u and force are (batch, component, x, y[, z]); add the force before projecting"
+        + "".join(f"; the next component is {scalar.name}" for scalar in flow.scalars),
         test_errors=_test_errors(model, description.get("key")),
     )
-    u = trial_fields(grid, dtype, 0, 1, 2)
+    u = trial_fields(flow, dtype, 0, 1, 2)
     write, load = _FORMATS[suffix]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(out) as draft, warnings.catch_warnings(action="ignore"):

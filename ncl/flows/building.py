@@ -13,9 +13,11 @@ from ncl.config.channel import WALL_MODELS
 from ncl.config.flows import FORCINGS
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
+from ncl.config.scalars import ScalarStart
 from ncl.errors import InputError
 from ncl.flows.channel import channel_start, unit_noise
 from ncl.flows.initial import random_field
+from ncl.flows.scalar_starts import with_scalars
 from ncl.parts.data_files import check_files
 from ncl.parts.loading import load
 from ncl.solver import diagnostics
@@ -23,6 +25,7 @@ from ncl.solver.clock import takes_time
 from ncl.solver.equations import NavierStokes
 from ncl.solver.forcings import Kolmogorov
 from ncl.solver.grid import Grid
+from ncl.solver.scalars import Scalar
 from ncl.solver.wall_models import WallModel
 
 
@@ -81,9 +84,13 @@ def build_grid(shape: Sequence[int], lengths: Sequence[float], faces: Any) -> Gr
 
 def build_flow(physics: Physics) -> NavierStokes:
     grid, stated = build_grid(physics.shape, physics.lengths, physics.faces), physics.forcing
-    if isinstance(stated, Part):
-        return NavierStokes(grid, physics.viscosity, _forcing(stated, grid))
-    return NavierStokes(grid, physics.viscosity, Kolmogorov(**dict(stated), may_alias=True))
+    forcing = (
+        _forcing(stated, grid)
+        if isinstance(stated, Part)
+        else Kolmogorov(**dict(stated), may_alias=True)
+    )
+    scalars = [Scalar(**dict(scalar)) for scalar in physics.scalars]
+    return NavierStokes(grid, physics.viscosity, forcing, scalars, physics.rotation or (0, 0, 0))
 
 
 def build_wall_model(part: Part | None, flow: NavierStokes) -> WallModel | None:
@@ -94,10 +101,14 @@ def build_wall_model(part: Part | None, flow: NavierStokes) -> WallModel | None:
     return model if part.kind in WALL_MODELS else _OwnFunction(part.kind, model)
 
 
-def trial_fields(grid: Grid, dtype: torch.dtype, *seeds: int) -> Tensor:
-    """A batch of plausible velocities, to try a part on."""
-    start = channel_start if grid.walls else random_field
-    return torch.cat([start(grid, seed=seed, dtype=dtype) for seed in seeds])
+def trial_fields(flow: NavierStokes, dtype: torch.dtype, *seeds: int) -> Tensor:
+    """A batch of plausible states, to try a part on."""
+    grid, start = flow.grid, channel_start if flow.grid.walls else random_field
+    ends = (scalar.wall_values for scalar in flow.scalars)
+    scalars = [ScalarStart(lower=low, upper=up, noise=abs(up - low) / 10 or 1) for low, up in ends]
+    return torch.cat(
+        [with_scalars(start(grid, seed=n, dtype=dtype), grid, scalars, [n]) for n in seeds]
+    )
 
 
 def perturbation(
@@ -115,7 +126,7 @@ def perturbation(
 def check_forcing(flow: NavierStokes, dtype: torch.dtype) -> None:
     if not callable(flow.forcing):
         return
-    u = trial_fields(flow.grid, dtype, 0, 1)
+    u = trial_fields(flow, dtype, 0, 1)
     # Windows that start at different times are batched together.
     if not flow.applied_force(given := u.clone(), torch.tensor([0.0, 1.0])).isfinite().all():
         raise InputError("it returns values that are not finite.")

@@ -24,7 +24,7 @@ def constant_flux(grid: Grid, bulk_velocity: float) -> ConstantFlux:
     return ConstantFlux(bulk_velocity)
 
 
-def _interpolation(grid: Grid, component: int, axis: int) -> np.ndarray:
+def _interpolation(grid: Grid, component: int | None, axis: int) -> np.ndarray:
     """The matrix from evenly spaced values of the noise to where a component lies."""
     side, points = grid.lengths[axis], grid.points(component)[axis].flatten().numpy()
     count = round(side / (_NOISE_SPACING[axis] * grid.lengths[1] / 2))
@@ -35,17 +35,21 @@ def _interpolation(grid: Grid, component: int, axis: int) -> np.ndarray:
     return np.stack([np.interp(points, nodes, unit, period=side) for unit in units], 1)
 
 
+def smooth_noise(
+    grid: Grid, component: int | None, generator: np.random.Generator, like: Tensor
+) -> Tensor:
+    """Gives one field where a component lies, or at the centres. It has no mean in any plane."""
+    matrices = [torch.tensor(_interpolation(grid, component, a)).to(like) for a in grid.axes]
+    values = torch.tensor(generator.standard_normal([m.shape[1] for m in matrices])).to(like)
+    for matrix in matrices:
+        values = torch.tensordot(values, matrix, ([0], [1]))
+    return values - values.mean(tuple(grid.axes[::2]), keepdim=True)
+
+
 def unit_noise(grid: Grid, generator: np.random.Generator, like: Tensor) -> Tensor:
     """Divergence-free, with no mean in any plane, and an rms of 1 per component."""
-
-    def component(index: int) -> Tensor:
-        matrices = [torch.tensor(_interpolation(grid, index, a)).to(like) for a in grid.axes]
-        values = torch.tensor(generator.standard_normal([m.shape[1] for m in matrices])).to(like)
-        for matrix in matrices:
-            values = torch.tensordot(values, matrix, ([0], [1]))
-        return values - values.mean(tuple(grid.axes[::2]), keepdim=True)
-
-    noise = differentiable.project(torch.stack([component(a) for a in grid.axes])[None], grid)
+    components = [smooth_noise(grid, a, generator, like) for a in grid.axes]
+    noise = differentiable.project(torch.stack(components)[None], grid)
     size = (2 * diagnostics.energy(noise, grid) / grid.dimension).sqrt()
     return noise.div_(size.clamp_min(torch.finfo(size.dtype).tiny))
 

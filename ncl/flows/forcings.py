@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, velocity_of
 from ncl.solver.spectral.faces import GAINS
 from ncl.solver.spectral.forcing import ModalForcing, check_reach
 from ncl.solver.spectral.modes import Modes
@@ -27,7 +27,7 @@ class Linear:
             raise InputError(f"rate must be a finite number, not {self.rate}")
 
     def __call__(self, u: Tensor) -> Tensor:
-        return self.rate * u
+        return self.rate * velocity_of(u)
 
     def on_modes(self, modes: Modes, like: Tensor) -> ModalForcing:
         return ModalForcing((0,) * self.grid.dimension, self.rate)
@@ -68,11 +68,11 @@ class Band:
         return tuple(math.ceil((self.highest + 0.5) * s / longest) - 1 for s in self.grid.lengths)
 
     def __call__(self, u: Tensor) -> Tensor:
-        self.grid.check_velocity(u)
+        self.grid.check_state(u)
         # So few waves take part that small matrices cost far less than transforms.
         sizes = zip(self.reach, self.grid.shape, strict=True)
         bases = [constant(_hartley_basis, count, n, like=u) for count, n in sizes]
-        low = u
+        low = velocity_of(u)
         for basis in reversed(bases):
             low = (low @ basis.T / basis.shape[1]).movedim(-1, 2)
         low = low * constant(_inside, self, like=u)
@@ -87,11 +87,11 @@ class Band:
         weights = inside * modes.multiplicity(like)[: self.reach[-1] + 1]
 
         def gain(low: Tensor) -> Tensor:
-            return self._gain(torch.view_as_real(low).square().sum(-1) * weights)
+            return self._gain(torch.view_as_real(velocity_of(low)).square().sum(-1) * weights)
 
         return ModalForcing(
             self.reach,
-            varying=lambda low: low * (inside * gain(low)),
+            varying=lambda low: velocity_of(low) * (inside * gain(low)),
             rate=lambda low: 2 * gain(low).max()[None],
         )
 

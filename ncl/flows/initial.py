@@ -1,4 +1,4 @@
-"""Initial fields: random and divergence-free, or the Taylor-Green vortex."""
+"""Initial fields: random and divergence-free, the Taylor-Green vortex, or rest."""
 
 import math
 from collections.abc import Sequence
@@ -98,6 +98,16 @@ def taylor_green(
             wave = np.sin(upper) if axis == component else np.cos(upper - np.pi / n)
             u[0, component].movedim(axis, -1).mul_(u.new_tensor(wave))
     return u
+
+
+def at_rest(
+    grid: Grid,
+    seed: int | Sequence[int] = 0,
+    *,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
+) -> Tensor:
+    return torch.zeros(1, grid.dimension, *grid.shape, dtype=dtype, device=device)
 
 
 def from_spectrum(

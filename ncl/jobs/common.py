@@ -5,6 +5,7 @@ from typing import TypeAlias
 from ncl.config.fields import Precision, Record
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
+from ncl.config.scalars import ScalarStart
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -44,6 +45,7 @@ class SpinUp(Record):
     burn_in: float
     cfl: float
     wall_model: Part | None = None
+    scalar_starts: list[ScalarStart] = []
 
 
 class FreeRuns(Record):
@@ -57,3 +59,5 @@ class FreeRuns(Record):
     total: int
     # Whether profiles are compared as those of a wall-modelled LES.
     over_rows: bool = False
+    # The name of the profiles that rank the runs, if it is not the usual first.
+    reference: str | None = None

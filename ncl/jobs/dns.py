@@ -5,6 +5,7 @@ import math
 from ncl.config.fields import Precision, Record
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
+from ncl.config.scalars import ScalarStart
 from ncl.config.schema import SPLITS
 from ncl.jobs.common import Shape
 
@@ -38,6 +39,7 @@ class Simulate(Record):
     extra_filters: list[tuple[str, Shape]]
     own_filters: dict[str, Part] = {}
     scheme: str = "staggered"
+    scalar_starts: list[ScalarStart] = []
 
     @property
     def stored_filter(self) -> str:

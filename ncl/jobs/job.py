@@ -34,9 +34,9 @@ VERSIONS = {
     "filter": 1,
     "prior": 1,
     "posterior": 1,
-    "evaluate": 6,
-    "worth": 7,
-    "plots": 7,
+    "evaluate": 7,
+    "worth": 8,
+    "plots": 8,
 }
 STAGES = tuple(VERSIONS)
 

@@ -68,7 +68,7 @@ def fit(
     first.
 
     - `validate` returns a score. The model then ends with the weights that scored lowest, unless
-      `keep="last"`.
+      `keep` is `"last"` or `"average"`.
     - `progress` is called with each iteration and its loss.
     - `cuda_graph` replays each iteration as one graph. The loss must then depend on tensors alone.
     - The `settings` are `iterations` (1000), `learning_rate` (1e-3), `optimizer`,
@@ -108,6 +108,10 @@ class Loop:
         self.optimiser = _OPTIMISERS[settings.optimizer](self.objective, settings, cuda_graph)
         self.history = History()
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        # Of the parameters, over the second half of the iterations.
+        self.means = [
+            p.detach().clone() for p in self.objective.parameters if settings.keep == "average"
+        ]
         self._unread: deque[Readback] = deque()
 
     def run(
@@ -127,6 +131,7 @@ class Loop:
             batch = self._batch(batches, iteration) if fixed is None else fixed
             self._unread.append(Readback(self.optimiser.step(iteration, batch)))
             last = iteration + 1 == settings.iterations or self.optimiser.converged
+            self._average(iteration, last)
             scores = self.validate is not None and (last or (iteration + 1) % every == 0)
             saves = checkpoints is not None and not last and checkpoints.due()
             self._read_losses(leave=0 if last or scores or saves else _LAG)
@@ -146,6 +151,13 @@ class Loop:
             module.training = mode
         self.history.cuda_graph = self.optimiser.graph.captured
         return self.history
+
+    @torch.no_grad()
+    def _average(self, iteration: int, is_last: bool) -> None:
+        if self.means and (count := iteration + 1 - self.settings.iterations // 2) > 0:
+            torch._foreach_lerp_(self.means, list[Tensor](self.objective.parameters), 1 / count)
+            if is_last:
+                torch._foreach_copy_(list[Tensor](self.objective.parameters), self.means)
 
     def _batch(self, batches: Callable[[int], Any] | None, iteration: int) -> tuple[Tensor, ...]:
         tensors = batches(iteration) if batches else ()
@@ -205,6 +217,7 @@ class Loop:
             "best": self.best,
             "optimiser": self.optimiser.state,
             "carried": self.carried,
+            "mean": dict(zip(self.objective.names, self.means, strict=False)),
         }
         return {f"{group}/{name}": t for group, held in groups.items() for name, t in held.items()}
 

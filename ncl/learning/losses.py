@@ -10,7 +10,7 @@ from torch import Tensor
 from ncl import kernels
 from ncl.config.training import Posterior, Prior
 from ncl.learning.rollout import integrate
-from ncl.solver import diagnostics, volumes
+from ncl.solver import diagnostics
 from ncl.solver.clock import Time
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
@@ -19,10 +19,19 @@ from ncl.solver.grid import Grid
 Comparison: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
-def squared_errors(value: Tensor, truth: Tensor, kind: str) -> Tensor:
-    """One error per member of the batch: plain if `squared`, else relative to the truth."""
-    error, size = (x.square().reshape(len(x), -1).mean(1) for x in (value - truth, truth))
+def squared_errors(value: Tensor, truth: Tensor, kind: str, scale: Tensor | None = None) -> Tensor:
+    """One error per member of the batch: plain if `squared`, else relative to the `scale`.
+
+    That is the truth by default.
+    """
+    parts = (value - truth, truth if scale is None else scale)
+    error, size = (x.square().reshape(len(x), -1).mean(1) for x in parts)
     return error / size.clamp_min(torch.finfo(size.dtype).tiny) if kind != "squared" else error
+
+
+def _mean(errors: list[Tensor]) -> Tensor:
+    """The velocity and each scalar count alike."""
+    return torch.stack(errors).mean(0) if len(errors) > 1 else errors[0]
 
 
 def prior_loss(
@@ -37,14 +46,20 @@ def prior_loss(
     force = flow.project(closure(u)) if training.projected else closure(u)
     if own:
         return own(force, target)
-    force, target = (volumes.weighted(field, flow.grid)[None] for field in (force, target))
-    return squared_errors(force, target, training.loss)[0]
+    fields = zip(*(diagnostics.by_field(each, flow.grid) for each in (force, target)), strict=True)
+    return _mean(
+        [squared_errors(own[None], truth[None], training.loss)[0] for own, truth in fields]
+    )
 
 
 def _log_spectrum(u: Tensor, grid: Grid) -> Tensor:
-    shells = diagnostics.spectrum(u, grid)[1][:, 1 : diagnostics.highest_full_shell(grid) + 1]
+    """Gives `(batch, field, shell)`."""
+    spectra = diagnostics.spectrum(u, grid)[1][:, None]
+    if u.shape[1] > grid.dimension:
+        spectra = torch.cat([spectra, diagnostics.scalar_spectra(u, grid)], 1)
+    shells = spectra[..., 1 : diagnostics.highest_full_shell(grid) + 1]
     # The floor keeps shells that hold only round-off from ruling the loss.
-    return (shells + 1e-10 * shells.sum(1, keepdim=True)).log()
+    return (shells + 1e-10 * shells.sum(-1, keepdim=True)).log()
 
 
 def integral_terms(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> list[Tensor]:
@@ -63,7 +78,12 @@ def integral_terms(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> lis
 
 
 def _errors(v: Tensor, u: Tensor, grid: Grid, training: Posterior) -> Tensor:
-    return squared_errors(volumes.weighted(v, grid), volumes.weighted(u, grid), training.loss)
+    values, truths = diagnostics.by_field(v, grid), diagnostics.by_field(u, grid)
+    scales = diagnostics.by_field(u, grid, centred=True) if len(truths) > 1 else truths
+    fields = zip(values, truths, scales, strict=True)
+    return _mean(
+        [squared_errors(value, truth, training.loss, scale) for value, truth, scale in fields]
+    )
 
 
 def state_loss(

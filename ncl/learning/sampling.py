@@ -6,13 +6,10 @@ from torch import Tensor
 
 from ncl.config.training import Posterior, Prior
 from ncl.data.snapshots import Snapshots
-from ncl.solver.grid import Grid
 from ncl.solver.symmetry import generators
 
 
-def prior_batch(
-    data: Snapshots, grid: Grid, training: Prior, seed: int, iteration: int
-) -> list[Tensor]:
+def prior_batch(data: Snapshots, training: Prior, seed: int, iteration: int) -> list[Tensor]:
     """Velocities and their commutators."""
     generator = np.random.default_rng([seed, 0, iteration])
     indices = generator.choice(
@@ -21,7 +18,7 @@ def prior_batch(
     fields = [data.take(variable, indices) for variable in ("u", "commutator")]
     if training.augment:
         # The commutator does not depend on the body force, so it shares the grid's symmetries.
-        for transform in generators(grid):
+        for transform in generators(data.flow):
             if generator.integers(2):
                 fields = [transform(field) for field in fields]
     return fields

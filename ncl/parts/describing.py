@@ -57,11 +57,15 @@ def describe_named(functions: Sequence[Named], key: str) -> dict[str, Part]:
     return {own.name: describe(own.kind, own.options, {}, key) for own in functions}
 
 
-def describe_closure(model: Model, dimension: int, key: str) -> Recipe:
+def describe_closure(model: Model, dimension: int, key: str, scalars: bool = False) -> Recipe:
+    """`scalars` says whether any flow that it is made for has some."""
     if model.closure in BUILT_INS and dimension not in BUILT_INS[model.closure].dimensions:
         raise InputError(f"{key}.closure: {model.closure} is not defined in {dimension}D.")
     precision, built_in = model.network_precision or "float32", BUILT_INS.get(model.closure)
     if precision != "float32" and built_in and built_in.training != "learned":
         raise InputError(f"{key}.network_precision: {model.closure} has no network. Remove it.")
-    part = describe(model.closure, model.options, BUILT_INS, key)
+    options = model.options
+    if scalars and built_in and "scalars" in built_in.options.model_fields:
+        options = {"scalars": True, **(options or {})}
+    part = describe(model.closure, options, BUILT_INS, key)
     return Recipe(**dict(part), network_precision=precision)

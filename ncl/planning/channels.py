@@ -11,7 +11,7 @@ from ncl.config.channel import (
     Statistics,
     WallModel,
 )
-from ncl.config.closures import check_boundaries
+from ncl.config.closures import check_boundaries, check_scalars
 from ncl.config.fields import suggestion
 from ncl.config.parts import Part, Recipe
 from ncl.config.sweeps import Member
@@ -22,7 +22,7 @@ from ncl.jobs.common import FreeRuns, Profiles, Shape, SpinUp
 from ncl.jobs.training import ProfileTarget
 from ncl.parts.describing import describe
 from ncl.planning.cases import Case
-from ncl.planning.flows import expected_flow, named_start, physics_of
+from ncl.planning.flows import expected_flow, named_start, physics_of, scalar_starts
 from ncl.planning.sources import MOST_SNAPSHOTS, Imported, whole_intervals
 from ncl.planning.splits import Splits, split_of
 
@@ -68,12 +68,16 @@ class Channels:
         try:
             for flow in self.splits.test_flows:
                 check_boundaries(closure, flow in self.splits.channels)
+            if self.splits.with_scalars:
+                check_scalars(closure)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
 
     def check_noise(self, training: Training, flows: Sequence[str], key: str) -> None:
         if training.noise and training.iterations and self.splits.channels.intersection(flows):
             raise InputError(f"{key}.noise: it needs a periodic box. Set it to 0.")
+        if training.noise and training.iterations and self.splits.with_scalars.intersection(flows):
+            raise InputError(f"{key}.noise: it knows nothing of scalars. Set it to 0.")
 
     def _read_given(self) -> dict[str, dict[str, Profiles]]:
         flows, groups = self.splits.test_flows, dict[tuple[str, str], list[GivenProfiles]]()
@@ -104,6 +108,7 @@ class Channels:
         return SpinUp(
             physics=physics,
             initial=named_start(flow, physics),
+            scalar_starts=scalar_starts(flow),
             seed=self.config.seed,
             wall_model=self.wall_model,
             **dns.model_dump(include={"burn_in", "cfl"}),
@@ -145,13 +150,27 @@ class Channels:
         split = split_of("test", flow)
         count = len(self.splits.sources[split]) or self.splits.flows[split][1].trajectories.test
         own, spin_up = self.config.evaluation.statistics, self._spin_up(split, shape)
-        return self._runs(split, spin_up, count, own, "evaluation.statistics")
+        runs = self._runs(split, spin_up, count, own, "evaluation.statistics")
+        if own.reference:
+            self._check_reference(own.reference, flow)
+        return runs.model_copy(update={"reference": own.reference})
 
-    def _of_the_data(self, train: str) -> list[str]:
-        trained_on = self.splits.sources[train]
-        if not trained_on:
+    def _check_reference(self, name: str, flow: str) -> None:
+        key = "evaluation.statistics.reference"
+        choices = [*self.given.get(flow, {}), *self._of_the_data(split_of("test", flow))]
+        if name not in choices:
+            raise InputError(
+                f"{key}: the flow {flow} has no profiles '{name}'. {suggestion(name, choices)}"
+            )
+        if name == FILTERED_DNS and self.config.les.filter_names != ["face"]:
+            raise InputError(
+                f"{key}: finer runs are face-averaged to meet it. Use les.filters: face."
+            )
+
+    def _of_the_data(self, split: str) -> list[str]:
+        if not (sources := self.splits.sources[split]):
             return []
-        is_whole = all(source.is_unfiltered for source in trained_on)
+        is_whole = all(source.is_unfiltered for source in sources)
         return [DNS, FILTERED_DNS] if is_whole else [FILTERED_DNS]
 
     def _check_reachable(

@@ -39,9 +39,9 @@ def dns(settings: Simulate) -> Cost:
     shape = physics.shape
     scalar = math.prod(shape) * itemsize
     stored = [settings.store_shape, *(grid for _, grid in settings.extra_filters)]
-    output = settings.snapshots * 2 * len(shape) * sum(map(math.prod, stored)) * itemsize
+    output = settings.snapshots * 2 * physics.components * sum(map(math.prod, stored)) * itemsize
     if starts := settings.start_shape:
-        output += START_COUNT * len(shape) * math.prod(starts) * itemsize
+        output += START_COUNT * physics.components * math.prod(starts) * itemsize
 
     energy = 1.0
     if isinstance(start := settings.initial, RandomStart):
@@ -55,8 +55,8 @@ def dns(settings: Simulate) -> Cost:
         steps * (1e-4 + work / 4 / speed) + output / _DISK_BYTES_PER_SECOND
         for speed in _SOLVER_CELL_STEPS_PER_SECOND.values()
     )
-    fields = (3 * len(shape) + 3) * scalar
-    return Cost(fields + (work * len(shape) if work > scalar else 0), output, cpu, gpu)
+    fields = (3 * physics.components + 3) * scalar
+    return Cost(fields + (work * physics.components if work > scalar else 0), output, cpu, gpu)
 
 
 def _check_steps(steps: float, work: str, remedy: str) -> None:
@@ -81,12 +81,16 @@ def _solver_steps(
 ) -> float:
     widths = physics.narrowest
     convection = max(4 * math.sqrt(energy), _forced_speed(physics, duration)) / min(widths)
+    if lift := sum(abs(scalar.lift) for scalar in physics.scalars):
+        convection = math.sqrt(lift * physics.lengths[1]) / widths[0]
     if expected := expected_flow(physics):
         convection = 1.5 * abs(expected[0]) / widths[0]
-    diffusion = 2 * physics.viscosity * sum(width**-2 for width in widths)
+    diffusivity = max([physics.viscosity, *(scalar.diffusivity for scalar in physics.scalars)])
+    diffusion = 2 * diffusivity * sum(width**-2 for width in widths)
     rates = {
         "Slow the flow down": convection,
         "Raise flow.reynolds": diffusion,
+        "Lower flow.rotation": 8 * math.hypot(*physics.rotation),
         "Lower flow.forcing.drag": getattr(physics.forcing, "drag", 0) / 2,
     }
     cause = max(rates, key=rates.__getitem__)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from ncl.config.flows import STARTS, Flow
 from ncl.config.parts import Part
 from ncl.config.physics import Physics, Sinusoid
+from ncl.config.scalars import ScalarStart
 from ncl.errors import InputError
 from ncl.parts.describing import describe, describe_forcing
 
@@ -34,7 +35,9 @@ def physics_of(flow: Flow, shape: tuple[int, ...], key: str) -> Physics:
     return Physics(
         shape=shape,
         lengths=lengths,
-        viscosity=1 / flow.reynolds,
+        viscosity=flow.viscosity,
+        scalars=tuple(s.with_diffusivity(flow.viscosity / s.prandtl) for s in flow.scalars),
+        rotation=tuple(flow.rotation) if flow.rotation and any(flow.rotation) else (),
         forcing=forcing,
         faces=flow.faces(shape[1], lengths[1], key),
     )
@@ -53,6 +56,10 @@ def expected_flow(physics: Physics) -> tuple[float, float] | None:
         reynolds = min((friction / 0.09) ** (1 / 0.88), 2 * friction**2 / 3)
         return math.copysign(reynolds * viscosity / height, force), friction
     return None
+
+
+def scalar_starts(flow: Flow) -> list[ScalarStart]:
+    return [scalar.first_field() for scalar in flow.scalars]
 
 
 def named_start(flow: Flow, physics: Physics) -> Part:

@@ -35,10 +35,15 @@ class _Stretch(NamedTuple):
 
 
 def _origin(physics: dict[str, Any], start: Any) -> str:
-    """The grid is left out, since a finer DNS from one start gives the same flow."""
+    """The grid is left out, since a finer DNS from one start gives the same flow.
+
+    So are passive scalars, which leave the velocity as it is.
+    """
     numbers = [f"{number:.6g}" for number in (physics["viscosity"], *physics["lengths"])]
-    stated = sorted(physics.keys() - {"shape"})
-    return digest(with_code_digests([numbers, physics["forcing"], stated, start]))
+    stated = sorted(physics.keys() - {"shape", "scalars", "rotation"})
+    buoyant = [scalar for scalar in physics.get("scalars", []) if scalar.get("buoyancy")]
+    forces = [physics["forcing"], physics.get("rotation"), buoyant]
+    return digest(with_code_digests([numbers, forces, stated, start]))
 
 
 def _seeded_origin(dns: dict[str, Any]) -> str:

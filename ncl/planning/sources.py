@@ -22,7 +22,7 @@ from ncl.errors import InputError
 from ncl.jobs.common import Shape
 from ncl.jobs.dns import Coarsen, CoarsenImported, OwnFilter, RandomStart, Simulate, SnapshotStart
 from ncl.parts.code_digest import with_code_digests
-from ncl.planning.flows import named_start, per_axis, physics_of
+from ncl.planning.flows import named_start, per_axis, physics_of, scalar_starts
 from ncl.store.layout import Header, shape_label
 from ncl.store.outside import EDITED, read_outside
 
@@ -209,6 +209,11 @@ def _start(flow: Flow, physics: Physics) -> RandomStart | SnapshotStart | Part:
             f"Set dns.resolution to {list(header.shape)} and flow.lengths to {stored}."
         )
     check_same_walls(header.geometry, physics, f"flow.initial.snapshot: {header.path}")
+    if len(header.geometry.scalars) not in (0, len(physics.scalars)):
+        raise InputError(
+            f"flow.initial.snapshot: {header.path} has {len(header.geometry.scalars)} scalars, "
+            f"and flow.scalars lists {len(physics.scalars)}. List as many."
+        )
     settings = initial.model_dump(include={"peak_wavenumber", "perturbation"})
     return SnapshotStart(snapshot=header.attributes["fingerprint"], **settings)
 
@@ -242,6 +247,7 @@ def simulated(
     settings = Simulate(
         physics=physics,
         initial=_start(flow, physics),
+        scalar_starts=scalar_starts(flow),
         seed=(seed, SPLITS.index(split)),
         snapshots=whole_intervals(dns.duration, dns.save_interval) + 1,
         store_shape=stored,
@@ -250,7 +256,9 @@ def simulated(
         **dns.model_dump(include={"burn_in", "save_interval", "cfl", "precision", "scheme"}),
     )
     seeds = [(*settings.seed, index) for index in range(getattr(dns.trajectories, split))]
-    if flow.initial.kind in FIXED_STARTS:
+    # From rest, the noise of a buoyant scalar is what sets the trajectories apart.
+    is_stirred = any(scalar.buoyancy and scalar.first_field().noise for scalar in flow.scalars)
+    if flow.initial.kind in FIXED_STARTS and not (flow.initial.kind == "rest" and is_stirred):
         seeds = [()] * len(seeds)
     is_stored = isinstance(settings.initial, SnapshotStart)
     start = str(Path(flow.initial.snapshot or "").expanduser()) if is_stored else None

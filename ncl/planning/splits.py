@@ -55,6 +55,7 @@ class Splits:
         self._keys: dict[str, str] = {}
         # The names of the flows that have walls.
         self.channels: set[str] = set()
+        self.with_scalars: set[str] = set()
         origin = config.data or (config.flow, config.dns)
         self.dimension = self._add(TRAINING_FLOW, origin, SPLITS, "")
         # The split that holds each flow's test trajectories.
@@ -84,6 +85,8 @@ class Splits:
         sources.check_same_flow(found)
         if found[0].physics.faces if isinstance(origin, Data) else origin[0].walls:
             self.channels.add(name)
+        if (found[0].physics if isinstance(origin, Data) else origin[0]).scalars:
+            self.with_scalars.add(name)
         return len(found[0].shape) if isinstance(origin, Data) else origin[0].dimension
 
     def _simulated(self, flow: Flow, dns: Dns, split: str, role: str) -> list[Source]:

@@ -52,7 +52,9 @@ class Trainings:
                 remedy = suggestion(flow, self.splits.test_flows)
                 raise InputError(f"{member.key}.train_on: no flow is named '{flow}'. {remedy}")
         self.jobs: list[tuple[Labels, Job]] = []
-        self._lineages = lineages(self.members, self.splits.dimension)
+        carrying = self.splits.with_scalars
+        names = [m.model.name for m in self.members if carrying.intersection(_flows(m))]
+        self._lineages = lineages(self.members, self.splits.dimension, names)
         self._planned: dict[tuple[str, str, str], list[Candidate]] = {}
         self._families: dict[str, list[Member]] = defaultdict(list)
         for member in self.members:

@@ -1,5 +1,6 @@
 """Where a model's starting weights come from: a file, or a model listed before it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,13 +47,18 @@ def _inherited(member: Member, dimension: int, parent: Recipe) -> Recipe:
     return mine
 
 
-def lineages(members: list[Member], dimension: int) -> dict[str, Lineage]:
+def lineages(
+    members: list[Member], dimension: int, with_scalars: Collection[str] = ()
+) -> dict[str, Lineage]:
+    """`with_scalars` names the models that are trained on some flow with scalars."""
     found: dict[str, Lineage] = {}
     names = {name for member in members for name in (member.model.name, member.family)}
     for member in members:
         name, start, key = member.model.name, member.model.start_from, f"{member.key}.start_from"
         if start is None:
-            found[name] = Lineage(describe_closure(member.model, dimension, member.key))
+            found[name] = Lineage(
+                describe_closure(member.model, dimension, member.key, name in with_scalars)
+            )
         elif start in found:
             parent = found[start].recipe
             if (recipe := _inherited(member, dimension, parent)).part != parent.part:

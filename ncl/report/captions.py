@@ -22,7 +22,24 @@ CAPTIONS = {
         "The pictures show the vorticity along the first test trajectory, at the end of the first "
         "window and at the end of the data. In 3D they show the first x-y plane."
     ),
-    "film": "The film follows the vorticity of each run along the first test trajectory.",
+    "film": "The film follows the {field} of each run along the first test trajectory.",
+    "scalar": (
+        "The pictures show the first scalar along the first test trajectory, at the end of the "
+        "first window and at the end of the data. In 3D they show the first x-y plane."
+    ),
+    "scalar_spectra": (
+        "Each panel sets the spectrum of a scalar's variance, in the last quarter of each run, "
+        "beside that of the filtered DNS."
+    ),
+    "scalar_profiles": (
+        "The panels show the time averages of each free run against the height, in the flow's own "
+        "units. Bands are 95% confidence intervals. The solid flux is the resolved one, and the "
+        "dash-dotted one is that of the closure and any wall model."
+    ),
+    "plumes": (
+        "The pictures show the fluctuation of the buoyant scalar, in 3D at the height where it is "
+        "strongest. Each run is shown at the end of its average, and the data at their start."
+    ),
     "statistics": (
         "Each panel sets a statistic of the runs beside that of the filtered DNS. The correlation "
         "and the dissipation are curves in time, and the others are means over the last quarter "

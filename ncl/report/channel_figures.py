@@ -28,7 +28,7 @@ _SLICES_PER_ROW = 3
 _LOGARITHMIC_FROM = 30
 
 
-def _runs(channel: Channel, style: Style) -> Iterator[tuple[Row, dict[str, Any]]]:
+def lines_of(channel: Channel, style: Style) -> Iterator[tuple[Row, dict[str, Any]]]:
     yield from ((found, _DATA_LINES[name]) for name, found in channel.data.items())
     for entry in channel.entries:
         yield entry.first["statistics"], {**style.line(entry.first), "label": entry.title}
@@ -38,7 +38,7 @@ def profiles(channel: Channel, style: Style) -> Figure:
     figure, axes = panels(2, 3)
     plots = dict(zip(QUANTITIES, axes.flat, strict=False))
     friction, highest, bands = axes.flat[-1], 1.0, []
-    for place, (found, line) in enumerate(_runs(channel, style)):
+    for place, (found, line) in enumerate(lines_of(channel, style)):
         velocity, reynolds = found["friction_velocity"] or math.nan, found["friction_reynolds"]
         y = plottable(found["y"]) / found["half_height"] * reynolds
         highest = max(highest, reynolds)
@@ -114,22 +114,23 @@ def errors(channels: Sequence[Channel], style: Style) -> Figure:
 
 
 def slices(channel: Channel, style: Style) -> Figure:
-    runs = {line["label"]: f["slice"] for f, line in _runs(channel, style) if f["slice"]}
+    runs = {line["label"]: f["slice"] for f, line in lines_of(channel, style) if f["slice"]}
     columns = min(_SLICES_PER_ROW, len(runs))
     x, across = next(iter(runs.values()))["faces"]
     height = min(3.2, 9.6 / columns * across[-1] / x[-1]) + 0.8
     figure, axes = panels(math.ceil(len(runs) / columns), columns, height, sharex=True, sharey=True)
     for plot, (title, picture) in zip(axes.flat, runs.items(), strict=False):
-        values, y_plus = plottable(picture["values"]), picture["y_plus"]
+        values, level = plottable(picture["values"]), picture["height"]
         image = plot.pcolormesh(x, across, values.T, cmap="RdBu_r", vmin=-6, vmax=6)
         if np.isnan(values).any():
             plot.text(0.5, 0.5, "blown up", ha="center", transform=plot.transAxes)
-        elif y_plus is not None:
-            title += f", $y^+$ = {y_plus:.0f}"
+        elif level is not None:
+            title += f", $y^+$ = {level:.0f}" if channel.has_mean_flow else f", y = {level:.2g}"
         plot.set_title(title, fontsize=10)
-        plot.set(xlabel="x", ylabel="y" if y_plus is None else "z")
+        plot.set(xlabel="x", ylabel="y" if level is None else "z")
         plot.label_outer()
     for plot in axes.flat[len(runs) :]:
         plot.set_visible(False)
-    figure.colorbar(image, ax=axes, label="$u'^+$", shrink=0.8, pad=0.015, extend="both")
+    unit = "$u'^+$" if channel.has_mean_flow else "$2 T' / T_{rms}$"
+    figure.colorbar(image, ax=axes, label=unit, shrink=0.8, pad=0.015, extend="both")
     return figure

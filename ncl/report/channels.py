@@ -12,7 +12,7 @@ from ncl.report.study import Ranking, Replicates, Row, Study, having, title_of
 from ncl.report.tables import aligned, constant_of, number, with_margin, write_csv
 
 DATA_TITLES = {DNS: "DNS", FILTERED_DNS: "filtered DNS"}
-_SCALARS = {
+_OF_A_MEAN_FLOW = {
     "friction_reynolds": "Re_tau",
     "bulk_velocity": "Bulk velocity",
     "centre_velocity": "Centre velocity",
@@ -40,6 +40,22 @@ class Channel(Ranking):
     @property
     def references(self) -> list[str]:
         return list(self.baseline.first["statistics"]["errors"])
+
+    @property
+    def has_mean_flow(self) -> bool:
+        return bool(self.baseline.first["statistics"]["has_mean_flow"])
+
+    @property
+    def has_scalars(self) -> bool:
+        return self.has("scalar_profiles")
+
+    @property
+    def means(self) -> dict[str, str]:
+        """Gives the titles of the numbers that sum a run up, the most telling first."""
+        found = self.baseline.first["statistics"]
+        carried = [name for name in found["scalars"] if f"nusselt:{name}" in found]
+        nusselt = {f"nusselt:{name}": f"Nu of {name}" for name in carried}
+        return {**_OF_A_MEAN_FLOW, **nusselt} if self.has_mean_flow else nusselt
 
     @property
     def title(self) -> str:
@@ -83,31 +99,35 @@ class Channel(Ranking):
         ]
         return list(dict.fromkeys(found))
 
-    def table(self) -> list[list[str]]:
-        names = [f"Error from {DATA_TITLES.get(name, name)}" for name in self.references]
-        outer = OUTER_ERRORS if self.references else {}
-        rows = [["Model", "Constant", *_SCALARS.values(), *names, *outer.values(), "State"]]
-        runs: list[tuple[str, Row, Row]] = [
-            (DATA_TITLES[name], {}, found) for name, found in self.data.items()
-        ]
+    def runs(self) -> Iterator[tuple[str, Row, Row]]:
+        """Yields the title, the evaluation and the statistics of the data and of each free run."""
+        yield from ((DATA_TITLES[name], {}, found) for name, found in self.data.items())
         for entry in self.entries:
             for row in entry.rows:
                 title = f"{entry.title}, seed {row['seed']}" if entry.rows[1:] else entry.title
-                runs.append((title, row, row["statistics"]))
-        for title, row, found in runs:
-            scalars = [_scalar(found, key) for key in _SCALARS]
+                yield title, row, row["statistics"]
+
+    def table(self) -> list[list[str]]:
+        names = [f"Error from {DATA_TITLES.get(name, name)}" for name in self.references]
+        outer = OUTER_ERRORS if self.references and self.has_mean_flow else {}
+        rows = [["Model", "Constant", *self.means.values(), *names, *outer.values(), "State"]]
+        for title, row, found in self.runs():
+            means = [with_its_margin(found, key) for key in self.means]
             pairs = (found["errors"].get(name, [math.nan]) for name in self.references)
             errors = [", ".join(dict.fromkeys(map(number, pair))) for pair in pairs]
             errors += [_per_cent(row, name) for name in outer]
             constant = constant_of(row) if row else ""
-            rows.append([title, constant, *scalars, *errors, found["state"].replace("_", " ")])
+            rows.append([title, constant, *means, *errors, found["state"].replace("_", " ")])
         return rows
 
     def findings(self) -> list[str]:
-        # A terminal has room for the constant, the friction, the first reference and the state.
-        kept = [0, 1, 2, len(_SCALARS) + 2, -1] if self.references else [0, 1, 2, -1]
+        # A terminal has room for the constant, the friction, each Nu, one error and the state.
+        nusselt = [place for place, name in enumerate(self.means, 2) if name not in _OF_A_MEAN_FLOW]
+        friction = [2] if self.has_mean_flow else []
+        error = [2 + len(self.means)] if self.references else []
+        kept = [0, 1, *friction, *nusselt, *error, -1]
         if self.references and self.baseline.first["over_rows"]:
-            kept = [0, 1, *range(-1 - len(OUTER_ERRORS), 0)]
+            kept = [0, 1, *nusselt, *range(-1 - len(OUTER_ERRORS), 0)]
         table = aligned([[row[index] for index in kept] for row in self.table()])
         cautions = (f"Warning: {text}" for text in self.cautions())
         return [f"{self.title}: free runs", *table, self.verdict(), *cautions, ""]
@@ -136,7 +156,7 @@ def _per_cent(row: Row, name: str) -> str:
     return with_margin(f"{100 * row[name]:.1f}", 100 * outer_margin(row, name))
 
 
-def _scalar(statistics: Row, name: str) -> str:
+def with_its_margin(statistics: Row, name: str) -> str:
     value = statistics[name]
     if not math.isfinite(value):
         return number(math.nan)
@@ -163,7 +183,7 @@ def channels(study: Study) -> list[Channel]:
     return found
 
 
-def _runs(study: Study) -> Iterator[Row]:
+def every_run(study: Study) -> Iterator[Row]:
     """Yields the labels and statistics of the data, once each, and then of every free run."""
     data, rows = {}, having(study.rows, "profiles")
     for row in rows:
@@ -188,9 +208,12 @@ def write_tables(study: Study, folder: Path) -> None:
     along_y += ["modelled_stress", "modelled_stress_error"]
     outer = [column for name in OUTER_ERRORS for column in (name, f"{name}_margin")]
     profiles, scalars = [], []
-    for found in _runs(study):
+    for found in every_run(study):
         run = {**found, **{f"{name}_error": e for name, e in found["sampling_errors"].items()}}
         run["samples"] = len(found["samples"]["U"])
+        if not found["has_mean_flow"]:
+            run |= dict.fromkeys([*_OF_A_MEAN_FLOW, "modelled_wall_share"])
+            run |= dict.fromkeys(f"{name}_error" for name in _OF_A_MEAN_FLOW)
         for index in range(len(run["y"])):
             profiles.append({**run, **{name: run[name][index] for name in run.keys() & along_y}})
         for name, (plain, weighted) in (run["errors"] or {None: (None, None)}).items():
@@ -199,7 +222,7 @@ def write_tables(study: Study, folder: Path) -> None:
             # The errors of the outer layer are against the first reference alone.
             run |= dict.fromkeys(outer)
     write_csv(folder / "profiles.csv", [*study.labels, *along_y], profiles)
-    means = [column for name in _SCALARS for column in (name, f"{name}_error")]
+    means = [column for name in _OF_A_MEAN_FLOW for column in (name, f"{name}_error")]
     scores = ["reference", "profile_error", "profile_error_weighted"]
     columns = [*study.labels, "state", "turnovers", *means, *scores, "samples", "constant", "c_s"]
     columns += ["modelled_wall_share", *outer]

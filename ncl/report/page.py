@@ -15,6 +15,7 @@ from ncl.report import (
     curve_errors,
     flow_figures,
     ranking_figures,
+    scalars,
     statistics,
     study_figures,
     tables,
@@ -30,9 +31,7 @@ from ncl.store.files import write_bytes
 _RANKING_FIGURES = {
     "evolution": ranking_figures.evolution,
     "spectra": ranking_figures.spectra,
-    "vorticity": ranking_figures.vorticity,
 }
-_CHANNEL_FIGURES = {"profiles": channel_figures.profiles, "slices": channel_figures.slices}
 
 
 def _style(study: Study, rankings: Sequence[Ranking]) -> Style:
@@ -45,7 +44,10 @@ def _style(study: Study, rankings: Sequence[Ranking]) -> Style:
 
 def _of_ranking(study: Study, ranking: Ranking, style: Style, gallery: Gallery) -> list[Picture]:
     leading, plain = ranking.leading(), ranking.baseline.first
-    drawn = dict(_RANKING_FIGURES)
+    pictured = "scalar" if ranking.has("scalars") else "vorticity"
+    drawn = {**_RANKING_FIGURES, pictured: ranking_figures.vorticity}
+    if ranking.has("scalars"):
+        drawn["scalar_spectra"] = scalars.spectra
     if ranking.has("periodic"):
         drawn["statistics"] = statistics.beside_data
     if ranking.has("long_run"):
@@ -61,13 +63,17 @@ def _of_ranking(study: Study, ranking: Ranking, style: Style, gallery: Gallery) 
         name, measured = f"given_spectra_{slug}", flow_figures.measured_spectra
         caption = CAPTIONS["given_spectra"]
         found.append(gallery.figure(name, caption, measured, leading, dns, given, style))
-    caption = CAPTIONS["film"] + chosen
-    film = gallery.film(f"vorticity_{slug}", caption, animation.vorticity, leading)
+    caption = CAPTIONS["film"].format(field=pictured) + chosen
+    film = gallery.film(f"{pictured}_{slug}", caption, animation.vorticity, leading)
     return [*found, film]
 
 
 def _of_channel(channel: channels.Channel, style: Style, gallery: Gallery) -> Iterator[Picture]:
-    for name, draw in _CHANNEL_FIGURES.items():
+    drawn = {"profiles": channel_figures.profiles} if channel.has_mean_flow else {}
+    if channel.has_scalars:
+        drawn["scalar_profiles"] = scalars.profiles
+    drawn["slices" if channel.has_mean_flow else "plumes"] = channel_figures.slices
+    for name, draw in drawn.items():
         yield gallery.figure(f"{name}_{channel.slug}", CAPTIONS[name], draw, channel, style)
 
 
@@ -130,6 +136,7 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
     write_scores(study, folder)
     if walled := channels.channels(study):
         channels.write_tables(study, folder)
+        scalars.write_tables(study, folder)
     rankings, priced = study.rankings(), [worth.Worth(study, **found) for found in study.prices]
     # A finer grid without models is there for the plot of cost alone.
     ranked = [ranking for ranking in rankings if len(ranking.entries) > 1] or rankings
@@ -157,7 +164,10 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
         "meanings": {k: text for each in ranked for k, text in tables.meanings(each).items()},
         "sweeps": tables.sweeps(study),
         "matrices": tables.matrices(study),
-        "channels": [(channel, list(_of_channel(channel, style, gallery))) for channel in walled],
+        "channels": [
+            (channel, scalars.table(channel), list(_of_channel(channel, style, gallery)))
+            for channel in walled
+        ],
         "worth": [
             (w, gallery.figure(f"worth_{w.slug}", CAPTIONS["worth"], w.figure, style))
             for w in priced

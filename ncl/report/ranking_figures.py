@@ -31,7 +31,7 @@ def errors(ranking: Ranking, style: Style) -> Figure:
             )
         plot.set_yticks(range(len(means)), [entry.title for entry in ranking.entries])
         plot.set(xlim=(0, 1.17 * limit), ylim=(len(means) - 0.4, -0.6))
-        label(plot, title, "relative error of the velocity", "")
+        label(plot, title, "relative error", "")
         plot.grid(axis="y", visible=False)
     return figure
 
@@ -116,5 +116,5 @@ def vorticity(ranking: Ranking, style: Style) -> Figure:
             plot.label_outer()
         for plot in block.flat[len(runs) :]:
             plot.set_visible(False)
-        figure.colorbar(image, ax=block, label="vorticity", shrink=0.8, pad=0.015, extend="both")
+        figure.colorbar(image, ax=block, label=plain["title"], shrink=0.8, pad=0.015, extend="both")
     return figure

@@ -30,6 +30,7 @@ FLOWS = {
     "k_max_eta": "k_max eta",
     "last_octave": "Dissipation in the last octave",
 }
+_THERMAL = {"thermal_layer_rows": "Rows in the thermal layer", "longest_cell": "Longest cell"}
 
 
 def _text(column: str, value: Any) -> object:
@@ -53,14 +54,26 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
         write_bytes(path, file.getvalue().encode())
 
 
+def _facts(study: Study) -> dict[str, str]:
+    """Gives the titles of what is said of each DNS."""
+    is_thermal = any(dns.values(name) for dns in study.flows().values() for name in _THERMAL)
+    return {**FLOWS, **_THERMAL} if is_thermal else FLOWS
+
+
 def write_tables(study: Study, folder: Path) -> None:
     swept = {model: member["values"] for model, member in study.swept.items()}
-    rows = [{**row, **row["own_metrics"], **swept.get(row["model"], {})} for row in study.rows]
+    by_field = [{f"error_of_{k}": e for k, e in row["field_errors"].items()} for row in study.rows]
+    rows = [
+        {**row, **errors, **row["own_metrics"], **swept.get(row["model"], {})}
+        for row, errors in zip(study.rows, by_field, strict=True)
+    ]
     columns = [*study.labels, *summary_columns({f for row in rows for f in row["features"]})]
+    columns += dict.fromkeys(name for errors in by_field for name in errors)
     settings = dict.fromkeys(path for values in swept.values() for path in values)
     write_csv(folder / "summary.csv", [*columns, *study.own_metrics, *settings], rows)
-    flows = (entry.means(FLOWS) for entry in study.flows().values())
-    write_csv(folder / "dns.csv", ["flow", "scheme", "resolution", *FLOWS], flows)
+    facts = _facts(study)
+    flows = (entry.means(facts) for entry in study.flows().values())
+    write_csv(folder / "dns.csv", ["flow", "scheme", "resolution", *facts], flows)
     write_csv(folder / "cost.csv", [*study.labels, "step_ms", "device"], study.rows)
     means = (entry.means(FILTER_ANALYSIS) for entry in study.filters())
     write_csv(folder / "filters.csv", ["filter", "grid", *FILTER_ANALYSIS], means)
@@ -109,11 +122,15 @@ def ranking_table(ranking: Ranking, swept: Row, own: Sequence[str]) -> list[list
     values = [swept.get(entry.first["model"], {}).get("values", {}) for entry in ranking.entries]
     settings = list(dict.fromkeys(path for member in values for path in member))
     keys = [*(measure.name for measure in _TITLED if ranking.has(measure.applies)), "step_ms"]
-    rows = [["Model", *settings, *(RANKING[key] for key in keys), *own]]
+    fields = list(ranking.baseline.first["field_errors"])
+    titles = [*(RANKING[key] for key in keys), *(f"Error of {name}" for name in fields)]
+    rows = [["Model", *settings, *titles, *own]]
     for entry, member in zip(ranking.entries, values, strict=True):
         metrics = Replicates([row["own_metrics"] for row in entry.rows])
         cells = [str(member.get(path, "")) for path in settings]
         cells += [_cell(entry, key) for key in keys]
+        by_field = Replicates([row["field_errors"] for row in entry.rows])
+        cells += [number(by_field.mean(name)) for name in fields]
         rows.append([entry.title, *cells, *(f"{metrics.mean(name):.3g}" for name in own)])
     return rows
 
@@ -164,10 +181,10 @@ def matrices(study: Study) -> dict[str, list[list[str]]]:
 
 
 def flows(study: Study) -> list[list[str]]:
-    rows = [["Flow", "DNS", *FLOWS.values()]]
+    rows = [["Flow", "DNS", *_facts(study).values()]]
     for name, entry in study.flows().items():
         dns = f"{entry.first['scheme']}, {entry.first['resolution']}"
-        rows.append([name, dns, *(_cell(entry, key) for key in FLOWS)])
+        rows.append([name, dns, *(_cell(entry, key) for key in _facts(study))])
     return rows
 
 

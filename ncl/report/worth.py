@@ -26,6 +26,7 @@ _COLUMNS = (
     *("gain_low", "gain_high", "gain_spectral_low", "gain_spectral_high"),
     *("gain_classical", "gain_classical_bound", "gain_classical_low", "gain_classical_high"),
     *("classical_closure", "classical_wall_model", "classical_constant"),
+    "classical_prandtl",
 )
 
 
@@ -181,6 +182,8 @@ class Worth:
                     title += ", inconsistent"
                 if scheme == "classical":
                     title += f", {rung['classical_closure']} at {rung['classical_constant']:.3g}"
+                    if "classical_prandtl" in rung:
+                        title += f", Prandtl {rung['classical_prandtl']:.3g}"
                     if rung["classical_wall_model"]:
                         title += f", with {rung['classical_wall_model']}"
                 rows.append(cells(title, Replicates([rung]), {}))

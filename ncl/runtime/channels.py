@@ -17,6 +17,7 @@ from ncl.errors import InputError
 from ncl.evaluation import channel
 from ncl.evaluation.references import Reference
 from ncl.flows.building import build_wall_model
+from ncl.flows.scalar_starts import with_scalars
 from ncl.jobs.common import FreeRuns, Profiles, SpinUp
 from ncl.jobs.settings import CoarseRun
 from ncl.jobs.training import ProfileTarget, Train
@@ -37,7 +38,8 @@ def _data(context: Context[CoarseRun], role: str) -> list[FlowData]:
 
 
 def _spun_up(stated: SpinUp, flow: NavierStokes, seed: tuple[int, ...], **place: Any) -> Tensor:
-    u = flow.project(named_start(stated.initial, flow.grid, seed, **place))
+    u = named_start(stated.initial, flow, seed, **place)
+    u = flow.project(with_scalars(u, flow.grid, stated.scalar_starts, seed))
     equation: NavierStokes | LES = flow
     if stated.wall_model:
         closure = make_closure("smagorinsky", flow, constant=_SPIN_UP_CONSTANT).to(u)
@@ -77,7 +79,7 @@ def data_statistics(
     context: Context[CoarseRun], role: str
 ) -> dict[str, tuple[dict[str, Any], NavierStokes]]:
     """Those of the DNS, where they are known, and of the filtered data; each with its flow."""
-    data, found = _data(context, role), {}
+    data, found = _data(context, role), dict[str, tuple[dict[str, Any], NavierStokes]]()
     for name, variable in ((DNS, "dns_moments"), (FILTERED_DNS, "moments")):
         if not data or not all(variable in trajectory for trajectory in data):
             continue
@@ -87,7 +89,8 @@ def data_statistics(
         # Imported trajectories may have been filtered from different grids.
         runs = [d.read(variable) for d in data if name != DNS or d.dns_grid == fine]
         duration = min(float(np.ptp(trajectory.times)) for trajectory in data)
-        statistics = channel.statistics(channel.stacked(runs), flow, duration)
+        unfiltered = found[DNS][0] if DNS in found else None
+        statistics = channel.statistics(channel.stacked(runs), flow, duration, unfiltered)
         found[name] = {**statistics, "resolution": shape_label(flow.grid.shape)}, flow
     return found
 
@@ -104,7 +107,7 @@ def ranked_references(
     """`data` are the `data_statistics`. The first reference ranks the runs."""
     known = {name: Reference.of(found) for name, (found, _) in data.items()}
     known |= {name: Reference(**dict(table)) for name, table in given.items()}
-    ranked = (name for name in (DNS, *given, FILTERED_DNS) if name in known)
+    ranked = (name for name in (runs.reference, DNS, *given, FILTERED_DNS) if name in known)
     return {name: replace(known[name], over_rows=runs.over_rows) for name in ranked}
 
 
@@ -115,6 +118,6 @@ def reference(context: Context[Train], target: ProfileTarget) -> Reference:
     if statistics["state"] == "laminar":
         raise InputError(
             "the training data went laminar, and have no profiles to train on. "
-            "Raise flow.reynolds, flow.lengths or the noise of flow.initial."
+            "Raise flow.reynolds or flow.rayleigh, flow.lengths or the noise of flow.initial."
         )
     return replace(Reference.of(statistics), over_rows=target.runs.over_rows)

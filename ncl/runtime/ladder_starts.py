@@ -29,6 +29,7 @@ class LadderStarts:
                 *(context.output / STARTS, times[self.snapshots], self.shape),
                 *(context.settings.precision, ["u"]),
                 written=int(resumed.arrays["starts"][0]) if resumed else 0,
+                scalars=len(context.settings.physics.scalars),
             )
 
     def record(self, snapshot: int, stepper: Stepper) -> None:

@@ -30,7 +30,7 @@ _ROUND_OFF = 1e-5
 
 
 def _fields(trial: Trial, flow: NavierStokes, *seeds: int) -> Tensor:
-    return trial_fields(flow.grid, getattr(torch, trial.precision), *seeds)
+    return trial_fields(flow, getattr(torch, trial.precision), *seeds)
 
 
 def _unlike_fields(trial: Trial, flow: NavierStokes) -> tuple[Tensor, Tensor]:
@@ -46,8 +46,8 @@ def _closure(trial: Trial, flow: NavierStokes) -> None:
             "it has nothing to train. To evaluate it as it is, give this model "
             "prior: {iterations: 0} and posterior: {iterations: 0}."
         )
-    check_closure(closure.to(dtype), flow.grid, dtype)
-    check_stencil(closure, flow.grid, dtype)
+    check_closure(closure.to(dtype), flow, dtype)
+    check_stencil(closure, flow, dtype)
     repeatability.check_closure(trial, flow, _unlike_fields(trial, flow))
 
 
@@ -73,7 +73,7 @@ def _transfer(trial: Trial, flow: NavierStokes) -> None:
         theirs, ours = trial.origin.layout, trial.physics.layout
         raise InputError(f"its weights for the grid {theirs} do not fit the grid {ours}.")
     if recipe.sources:
-        check_stencil(build_closure(recipe, flow), flow.grid, getattr(torch, trial.precision))
+        check_stencil(build_closure(recipe, flow), flow, getattr(torch, trial.precision))
 
 
 @torch.no_grad()
@@ -121,7 +121,7 @@ def _metric(trial: Trial, flow: NavierStokes) -> None:
 
 
 def _filter(trial: Trial, flow: NavierStokes) -> None:
-    u, shape = _fields(trial, flow, 0, 1), (flow.grid.dimension, *trial.coarse_shape)
+    u, shape = _fields(trial, flow, 0, 1), (flow.state_shape[0], *trial.coarse_shape)
     coarse = check_tensor(own_function(trial.part)(u, flow.grid, trial.coarse_shape), (2, *shape))
     repeatability.check_filter(trial.part, (flow.grid, trial.coarse_shape), (u[:1], u[1:] / 2))
     mixed = coarsening("", trial.part, flow.grid, trial.coarse_shape)(2 * u[:1] - 3 * u[1:])
@@ -134,9 +134,7 @@ def _filter(trial: Trial, flow: NavierStokes) -> None:
 
 def _start(trial: Trial, flow: NavierStokes) -> None:
     def content(seed: Sequence[int]) -> bytes:
-        return hashlib.sha256(
-            own_start(trial.part, flow.grid, seed).cpu().numpy().tobytes()
-        ).digest()
+        return hashlib.sha256(own_start(trial.part, flow, seed).cpu().numpy().tobytes()).digest()
 
     tested = set(map(content, trial.test_seeds or [(0,)]))
     if tested.intersection(map(content, trial.training_seeds)):

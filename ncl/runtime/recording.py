@@ -64,7 +64,9 @@ class Recorder:
         ]
         self.writers = [
             TrajectoryWriter(
-                context.output / name, self.times, shape, settings.precision, _VARIABLES, self.count
+                *(context.output / name, self.times, shape, settings.precision, _VARIABLES),
+                written=self.count,
+                scalars=len(flow.scalars),
             )
             for name, (_, shape) in self.targets.items()
         ]
@@ -78,7 +80,7 @@ class Recorder:
         stepper = self.stepper
         filtered = stepper.filtered(self._built_in)
         filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
-        return [stepper.energy(), stored_moments(stepper.state, self.grid), *filtered]
+        return [stepper.energy(), stored_moments(stepper.state, self.flow), *filtered]
 
     def _measure_budget(self) -> Tensor:
         """Convection conserves energy, so the power is what the dissipation does not explain."""

@@ -66,6 +66,7 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
     """A closure for each case, all with the weights of the first.
 
     A wall model that it brings is trained only where it acts: through the solver, between walls.
+    Likewise, its weights for scalars need a case that has some.
     """
     flows = [flow_of(case, "train") for case in cases]
     closures = [starting_closure(*pair, device) for pair in zip(cases, flows, strict=True)]
@@ -74,6 +75,8 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
         acts = any(les.wall_model for les in map(LES, flows, closures))
         if isinstance(cases[0].settings, TrainPrior) or not acts:
             own.requires_grad_(False)
+    if isinstance(own := getattr(first, "scalar_weights", None), nn.Module):
+        own.requires_grad_(any(flow.scalars for flow in flows))
     return [first, *(tie(closure, first) for closure in others)]
 
 

@@ -44,6 +44,18 @@ def check_number(name: str, value: object) -> None:
         raise InputError(f"{name} must be a finite number, not {value!r}")
 
 
+def number(name: str, value: Any) -> float:
+    check_number(name, value)
+    return float(value)
+
+
+def numbers(name: str, values: Any) -> tuple[float, ...]:
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(listed, Sequence) or isinstance(listed, str):
+        raise InputError(f"{name} must be a list of numbers, not {values!r}")
+    return tuple(number(f"each entry of {name}", value) for value in listed)
+
+
 def check_values(name: str, values: Tensor) -> None:
     """Values on a GPU are not read, since that would wait for it and rule out a CUDA graph."""
     if values.is_complex():

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ncl.kernels.constants import constant
 from ncl.solver import operators, rows, volumes
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, scalars_of, velocity_of
 
 # The shell of every mode is worked out in slabs this large, which bounds the memory.
 _SLAB_MODES = 2**24
@@ -19,13 +19,28 @@ def norm(field: Tensor, grid: Grid | None = None) -> Tensor:
 
 def energy(u: Tensor, grid: Grid | None = None) -> Tensor:
     """The mean of `|u|^2 / 2`. Without a grid, the box is taken to be periodic."""
-    return norm(u, grid).square() / (2 * u[0, 0].numel())
+    return norm(velocity_of(u), grid).square() / (2 * u[0, 0].numel())
 
 
 def inner(u: Tensor, v: Tensor, grid: Grid) -> Tensor:
     """The mean of `u . v`, one component at a time, which bounds the memory."""
-    pairs = zip(*(volumes.weighted(field, grid).unbind(1) for field in (u, v)), strict=True)
+    velocities = (volumes.weighted(velocity_of(field), grid) for field in (u, v))
+    pairs = zip(*(velocity.unbind(1) for velocity in velocities), strict=True)
     return operators.total((a * b).flatten(1).mean(1) for a, b in pairs)
+
+
+def by_field(u: Tensor, grid: Grid, centred: bool = False) -> list[Tensor]:
+    """Splits a state or a force into the velocity and each scalar, weighted by volume.
+
+    With `centred`, each scalar is taken from its mean, so that its size is that of its variation.
+    """
+    if centred and (count := scalars_of(u).shape[1]):
+        means = volumes.mean(scalars_of(u).flatten(0, 1), grid).view(
+            -1, count, *[1] * grid.dimension
+        )
+        u = torch.cat([velocity_of(u), scalars_of(u) - means], 1)
+    u = volumes.weighted(u, grid)
+    return [velocity_of(u), *(u[:, k : k + 1] for k in range(grid.dimension, u.shape[1]))]
 
 
 def bulk_velocity(u: Tensor, grid: Grid) -> Tensor:
@@ -78,7 +93,7 @@ def relative_divergence(u: Tensor, grid: Grid) -> Tensor:
         size = norm(rows.times(divergence, _narrowest_sides, grid))
     else:
         size = min(grid.spacing) * norm(divergence)
-    return size / norm(u, grid).clamp_min(torch.finfo(u.dtype).tiny)
+    return size / norm(velocity_of(u), grid).clamp_min(torch.finfo(u.dtype).tiny)
 
 
 def _longest_period(grid: Grid) -> float:
@@ -110,15 +125,25 @@ def spectrum(u: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
 
     A wavenumber counts the waves along the longest periodic side. The energies are in length² /
     time², and sum to the mean of half the squared speed. Between walls, the shells are rings in the
-    planes parallel to them, and rows are weighted by their height.
+    planes parallel to them, and rows are weighted by their height. Any scalars are left out.
     """
-    grid.check_velocity(u)
+    grid.check_state(u)
+    return _spectrum(volumes.weighted(velocity_of(u), grid), grid)
+
+
+def scalar_spectra(u: Tensor, grid: Grid) -> Tensor:
+    """Returns half of each scalar's mean square in those shells, as `(batch, scalar, shell)`."""
+    fields = scalars_of(volumes.weighted(u, grid))
+    return _spectrum(fields.flatten(0, 1)[:, None], grid)[1].unflatten(0, fields.shape[:2])
+
+
+def _spectrum(u: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     shells = int(sum(_squared_wavenumbers(grid, axis).max() for axis in grid.axes) ** 0.5) + 2
     first, *others = (constant(_squared_wavenumbers, grid, axis, like=u) for axis in grid.axes)
     across, weights = operators.total(others), constant(_mode_weights, grid, like=u)
     depth = max(1, _SLAB_MODES // across.numel())
     totals = u.new_zeros(len(u), shells, dtype=torch.float64)
-    for component in volumes.weighted(u, grid).unbind(1):
+    for component in u.unbind(1):
         modes = torch.fft.rfftn(component, dim=tuple(range(1, component.ndim)))
         for slab, along in zip(modes.split(depth, 1), first.split(depth), strict=True):
             shell = ((along + across).sqrt() + 0.5).long().flatten()

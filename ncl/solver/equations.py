@@ -12,10 +12,11 @@ from torch import Tensor
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import checks, diagnostics, differentiable, limits
+from ncl.solver import checks, diagnostics, differentiable, limits, transport, volumes
 from ncl.solver.clock import Time, as_time, is_timed, takes_time
 from ncl.solver.forcings import BuiltInForcing, Drive, Kolmogorov
 from ncl.solver.grid import Grid, check_grid
+from ncl.solver.scalars import Scalar
 from ncl.solver.stencils import Terms
 
 
@@ -73,16 +74,38 @@ def hold_flux(equation: Any, u: Tensor, share: float = 1) -> Tensor:
     """Gives `u` that share of the equation's bulk velocity, if it declares one."""
     if getattr(equation, "held_bulk_velocity", None) is None:
         return u
-    equation.grid.check_velocity(u)
+    equation.grid.check_state(u)
     missing = share * equation.held_bulk_velocity - diagnostics.bulk_velocity(u, equation.grid)
     return torch.cat([u[:, :1] + missing.view(-1, *[1] * (u.ndim - 1)), u[:, 1:]], 1)
 
 
 def _fits(force: Tensor, u: Tensor) -> bool:
-    sizes = zip(force.shape, u.shape, strict=False)
-    return (
-        force.ndim == u.ndim and force.shape[1] == u.shape[1] and all(m in (1, n) for m, n in sizes)
-    )
+    if force.ndim != u.ndim or force.shape[1] not in (u.ndim - 2, u.shape[1]):
+        return False
+    return all(m in (1, n) for m, n in zip(force[:, 0].shape, u[:, 0].shape, strict=True))
+
+
+def _checked_scalars(scalars: Any, grid: Grid) -> tuple[Scalar, ...]:
+    if not (isinstance(scalars, Sequence) and all(isinstance(s, Scalar) for s in scalars)):
+        raise InputError(f'scalars must be a list such as [Scalar("T", 1e-3)], not {scalars!r}')
+    names = [scalar.name for scalar in scalars]
+    if len(set(names)) < len(names):
+        raise InputError(f"each scalar needs a name of its own, unlike {', '.join(names)}")
+    for scalar in scalars:
+        scalar.check_fits(grid)
+    return tuple(scalars)
+
+
+def _checked_rotation(stated: Any, grid: Grid) -> tuple[float, ...]:
+    rotation = (0.0, 0.0, 0.0) if stated is None else checks.numbers("rotation", stated)
+    if len(rotation) != 3:
+        raise InputError(f"rotation must be three numbers, about x, y and z, not {stated!r}")
+    if grid.dimension == 2 and any(rotation[:2]):
+        raise InputError(
+            "rotation about x or y would turn a 2D flow out of its plane. Use a 3D grid, "
+            "which may have one cell along z."
+        )
+    return rotation
 
 
 @dataclass(frozen=True)
@@ -97,14 +120,23 @@ class NavierStokes:
     faces, in length / time². The force has the shape of `u`, but any axis other than the
     component's may have length 1. It must not change `u`. If it has a parameter `t`, it also gets
     the time of each stage, as a tensor that broadcasts against `u`.
+
+    With `scalars`, a list of `Scalar`, the state `u` has one more component for each, after those
+    of the velocity. A forcing or a closure gets that whole state. A forcing may return the
+    velocity's components alone, or also a source for each scalar. `rotation` is the angular
+    velocity about x, y and z, in 1 / time, and adds the force `-2 rotation x u`.
     """
 
     grid: Grid
     viscosity: float
     forcing: BuiltInForcing | Callable[..., Tensor] | None = None
+    scalars: Sequence[Scalar] = ()
+    rotation: Sequence[float] = (0, 0, 0)
 
     def __post_init__(self) -> None:
         check_grid(self.grid)
+        object.__setattr__(self, "scalars", _checked_scalars(self.scalars, self.grid))
+        object.__setattr__(self, "rotation", _checked_rotation(self.rotation, self.grid))
         checks.check_coefficient("viscosity", self.viscosity)
         if not 0 <= self.viscosity < math.inf:
             raise InputError(f"viscosity must be finite and not negative, not {self.viscosity}")
@@ -130,12 +162,31 @@ class NavierStokes:
         return self.drive.bulk_velocity
 
     @property
+    def is_driven(self) -> bool:
+        """Whether a forcing may push the flow along x."""
+        drive = self.drive
+        return bool(callable(self.forcing) or drive.mean or drive.amplitude or drive.bulk_velocity)
+
+    @property
+    def is_free_convection(self) -> bool:
+        return not self.is_driven and any(scalar.buoyancy for scalar in self.scalars)
+
+    @property
     def terms(self) -> Terms:
-        return Terms(self.grid, self.viscosity, self.drive.drag)
+        scalars, rotation = tuple(self.scalars), tuple(self.rotation)
+        return Terms(self.grid, self.viscosity, self.drive.drag, scalars, rotation)
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        """The shape of one state, without the batch."""
+        return self.grid.dimension + len(self.scalars), *self.grid.shape
+
+    def check_state(self, u: Tensor) -> None:
+        self.grid.check_state(u, len(self.scalars))
 
     def fused_form(self, u: Tensor) -> FusedForm | None:
         """There is none if a coefficient is a tensor, which may need a gradient, or change."""
-        self.grid.check_velocity(u)
+        self.check_state(u)
         if torch.is_tensor(self.drive.amplitude) or not self.terms.are_constant:
             return None
         return FusedForm(self.terms, lambda u, t: [self.body_force(u, t)], callable(self.forcing))
@@ -145,14 +196,23 @@ class NavierStokes:
         if callable(self.forcing):
             return self.applied_force(u, t)
         grid, drive = self.grid, self.drive._replace(drag=0.0)
-        if drive.bulk_velocity is not None and grid.walls:
-            # Every other term only moves momentum around.
-            friction = diagnostics.wall_shear(u, grid) * (2 * self.viscosity / grid.lengths[1])
-            return friction.view(-1, *[1] * (u.ndim - 1))
+        if drive.bulk_velocity is not None and (losses := self._losses_of_flux(u)):
+            return sum(losses[1:], losses[0]).view(-1, *[1] * (u.ndim - 1))
         if torch.is_tensor(drive.amplitude):
             unit = drive._replace(amplitude=1.0)
             return drive.amplitude * constant(Drive.profile, unit, grid, like=u)
         return constant(Drive.profile, drive, grid, like=u)
+
+    def _losses_of_flux(self, u: Tensor) -> list[Tensor]:
+        """Gives the mean forces against x. Every other term only moves momentum around."""
+        grid, losses = self.grid, []
+        if grid.walls:
+            losses.append(diagnostics.wall_shear(u, grid) * (2 * self.viscosity / grid.lengths[1]))
+        for a, b, rate in transport.coriolis_pairs(self.rotation):
+            # No mean flow passes between walls, whatever a state holds before its projection.
+            if a == 0 and grid.is_periodic(b):
+                losses.append(volumes.mean(u[:, b], grid) * -rate)
+        return losses
 
     def applied_force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """What a forcing function gives, checked, in the dtype and on the device of `u`."""
@@ -170,22 +230,27 @@ class NavierStokes:
         return force.to(u)
 
     def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
-        """Returns convection, diffusion and forcing at the time `t`, before the projection."""
-        self.grid.check_velocity(u)
+        """Returns every term at the time `t` but the pressure's, in the shape of `u`."""
+        self.check_state(u)
         return differentiable.force(u, self.body_force(u, t), self.terms)
 
     def project(self, u: Tensor) -> Tensor:
-        """Returns the divergence-free part of `u`."""
-        self.grid.check_velocity(u)
+        """Returns the divergence-free part of `u`. Scalars stay as they are."""
+        self.check_state(u)
         return differentiable.project(u, self.grid)
 
     def measure_speeds(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """Returns each axis's top speed, then any rate that limits the step and depends on `u`."""
         force = partial(self.applied_force, t=t) if callable(self.forcing) else None
-        return limits.measure_speeds(u, self.grid, force)
+        return limits.measure_speeds(u, self.grid, force, self.scalars)
 
     def stable_step(self, speeds: Sequence[float], cfl: float) -> float:
         """Returns the longest step, given what `measure_speeds` found."""
-        damping = self.viscosity * limits.diffusion_rate(self.grid) + self.drive.drag
+        damping = self.largest_diffusivity * limits.diffusion_rate(self.grid) + self.drive.drag
         convection = limits.crossing_rate(speeds, self.grid)
-        return cfl / max(convection, damping, self.drive.rate(self.grid.spacing[0]))
+        waves = limits.wave_rate(self.scalars, self.rotation)
+        return cfl / max(convection, damping, waves, self.drive.rate(self.grid.spacing[0]))
+
+    @property
+    def largest_diffusivity(self) -> float:
+        return max([self.viscosity, *(scalar.diffusivity for scalar in self.scalars)])

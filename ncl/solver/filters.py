@@ -11,7 +11,7 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
 from ncl.solver.checks import cell_counts, check_floating
-from ncl.solver.grid import SAME_FACE, Grid
+from ncl.solver.grid import SAME_FACE, Grid, scalars_of
 from ncl.solver.operators import shift
 
 Coarse: TypeAlias = Sequence[int] | Grid
@@ -24,7 +24,7 @@ def _cells(shape: Coarse) -> Sequence[int]:
 def _ratios(u: Tensor, shape: Sequence[int]) -> list[int]:
     check_floating("a velocity", u)
     fine = tuple(u.shape[2:])
-    if u.ndim < 4 or u.shape[1] != len(fine):
+    if u.ndim < 4 or u.shape[1] < len(fine):
         raise InputError(f"a velocity has shape (batch, component, *grid), not {tuple(u.shape)}")
     if len(shape) != len(fine) or any(n % m for n, m in zip(fine, shape, strict=True)):
         raise InputError(f"the coarse grid {tuple(shape)} does not divide the fine grid {fine}")
@@ -37,7 +37,7 @@ def _coarse_grid(u: Tensor, shape: Coarse, grid: Grid | None) -> Grid | None:
         if isinstance(shape, Grid) and shape.walls:
             raise InputError("a filter between walls needs the fine grid too: pass grid=")
         return None
-    grid.check_velocity(u)
+    grid.check_state(u)
     coarse = shape if isinstance(shape, Grid) else grid.coarsened(shape)
     if (coarse.lengths, coarse.walls) != (grid.lengths, grid.walls):
         raise InputError(f"the coarse {coarse} does not have the box and the walls of {grid}")
@@ -86,7 +86,7 @@ def _average_rows(field: Tensor, *setting: Hashable) -> Tensor:
     return (field[:, :, sources] * shares).sum(3)
 
 
-def _mean_across(field: Tensor, normal: int, ratios: Sequence[int]) -> Tensor:
+def _mean_across(field: Tensor, normal: int | None, ratios: Sequence[int]) -> Tensor:
     for axis, ratio in enumerate(ratios):
         if axis != normal:
             field = field.unflatten(axis + 1, (-1, ratio)).mean(axis + 2)
@@ -114,9 +114,10 @@ def _average(u: Tensor, shape: Coarse, grid: Grid | None, kind: str) -> Tensor:
     ratios = _ratios(u, cells if walled is None else (cells[0], u.shape[3], *cells[2:]))
     average = _on_faces if kind == "faces" else _around_faces
     fields = [average(u[:, axis], axis, ratios) for axis in range(len(cells))]
+    fields += [_mean_across(scalar, None, ratios) for scalar in scalars_of(u).unbind(1)]
     if walled is not None:
-        kinds = ("cells", kind, "cells")
-        fields = [_average_rows(f, grid, walled, k) for f, k in zip(fields, kinds, strict=False)]
+        kinds = (kind if component == 1 else "cells" for component in range(len(fields)))
+        fields = [_average_rows(f, grid, walled, k) for f, k in zip(fields, kinds, strict=True)]
     return torch.stack(fields, 1)
 
 
@@ -126,6 +127,7 @@ def face_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
     `shape` must divide that of `u`. The result is `(batch, component, *shape)`, and is
     divergence-free if `u` is. Between walls it needs the `grid` of `u`, and `shape` may then be a
     coarse `Grid` with any of the fine faces. Without `grid`, the box is taken to be periodic.
+    A scalar is averaged over each coarse cell, which keeps its total.
     """
     return _average(u, shape, grid, "faces")
 
@@ -138,10 +140,36 @@ def volume_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor
     return _average(u, shape, grid, "volumes")
 
 
-def _resampling(old: int, new: int, offset: float, gaussian: bool) -> np.ndarray:
+def _overlaps(fine: Grid, coarse: Grid, axis: int, is_normal: bool) -> np.ndarray:
+    """The matrix along one axis that averages over coarse cells, or interpolates to their faces."""
+    old, new = fine.face_positions(axis), coarse.face_positions(axis)
+    if is_normal:
+        # The first face is the last one.
+        units = np.eye(fine.shape[axis])
+        return np.stack([np.interp(new[1:], old, [unit[-1], *unit]) for unit in units], 1)
+    shared = np.minimum.outer(new[1:], old[1:]) - np.maximum.outer(new[:-1], old[:-1])
+    return np.asarray(shared.clip(min=0) / np.diff(new)[:, None])
+
+
+def face_average_onto(u: Tensor, fine: Grid, coarse: Grid) -> Tensor:
+    """The face average for any two grids of one box, whose faces need not be shared."""
+
+    def moved(field: Tensor, component: int) -> Tensor:
+        for axis in fine.axes:
+            matrix = constant(_overlaps, fine, coarse, axis, axis == component, like=u)
+            field = (field.movedim(axis + 1, -1) @ matrix.T).movedim(-1, axis + 1)
+        return field
+
+    return torch.stack([moved(field, component) for component, field in enumerate(u.unbind(1))], 1)
+
+
+def _resampling(old: int, new: int, offset: float, gaussian: bool, keeps_total: bool) -> np.ndarray:
     """The matrix that filters one axis and samples it at `offset` cells into each new cell."""
     waves = np.arange(1, ((old if gaussian else min(old, new)) + 1) // 2)
     gain = np.exp(-((2 * np.pi * waves / new) ** 2) / 24) if gaussian else 1.0
+    if keeps_total:
+        # The new cells would take these waves for a part of the mean.
+        gain = gain * (waves % new != 0)
     source = 2 * np.pi * np.outer(waves, (np.arange(old) + offset) / old)
     target = 2 * np.pi * np.outer((np.arange(new) + offset) / new, waves)
     kernel = (gain * np.cos(target)) @ np.cos(source) + (gain * np.sin(target)) @ np.sin(source)
@@ -153,11 +181,15 @@ def resample(
 ) -> Tensor:
     """Move the trailing axes to another grid, keeping the waves that both grids hold.
 
-    Values lie at cell centres, or on the upper faces along the axis `normal`.
+    Values lie at cell centres, or on the upper faces along the axis `normal`. A component past
+    the last axis is a scalar, and keeps its total.
     """
+    is_scalar = normal is not None and normal >= len(shape)
     for axis in reversed(range(len(shape))):
         dim, offset = axis - len(shape), 1 if axis == normal else 0.5
-        matrix = constant(_resampling, field.shape[dim], shape[axis], offset, gaussian, like=field)
+        matrix = constant(
+            _resampling, field.shape[dim], shape[axis], offset, gaussian, is_scalar, like=field
+        )
         field = (field.movedim(dim, -1) @ matrix.T).movedim(-1, dim)
     return field
 
@@ -168,7 +200,7 @@ def _fourier_filter(u: Tensor, shape: Coarse, grid: Grid | None = None, *, name:
     cells = _cells(shape)
     _ratios(u, cells)
     return torch.stack(
-        [resample(u[:, a], cells, a, name == "gaussian") for a in range(len(cells))], 1
+        [resample(u[:, a], cells, a, name == "gaussian") for a in range(u.shape[1])], 1
     )
 
 

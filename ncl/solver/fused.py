@@ -47,11 +47,11 @@ def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], ob
 
 
 class _Workspace:
-    """Three velocities and three scalars: all the memory that stepping needs.
+    """Three states and three scalar fields: all the memory that stepping needs.
 
     Between stages a state still lacks its pressure correction; the next stage applies it
     as it reads. A step leaves the state in the other of two buffers. A forcing that is a function
-    must see the corrected state, which takes a fourth velocity, and so must a closure.
+    must see the corrected state, which takes a fourth state, and so must a closure.
     """
 
     def __init__(self, form: FusedForm, u: Tensor, clock: Clock) -> None:

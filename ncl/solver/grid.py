@@ -3,6 +3,7 @@
 Index convention: cell `i` spans `[i h, (i + 1) h]`. Pressure lies at its centre, and
 component `a` of a velocity at index `i` lies on its upper face along axis `a`.
 Velocities are `(batch, component, *shape)` and scalars `(batch, *shape)`; no ghost cells.
+A state is a velocity with any scalars as further components.
 With walls, the last row of the second component lies on the upper wall, and is 0.
 """
 
@@ -186,9 +187,20 @@ class Grid:
     def check_velocity(self, u: Tensor) -> None:
         self.check_field(u, "a velocity", rank=1)
 
+    def check_state(self, u: Tensor, scalars: int | None = None) -> None:
+        """Accepts a velocity that is followed by so many scalars, or by any number of them."""
+        check_floating("a velocity", u)
+        if scalars is None:
+            scalars = max(0, u.shape[1] - self.dimension) if u.ndim > 1 else 0
+        name = f"a velocity with {scalars} scalar{'s' if scalars > 1 else ''}"
+        self._check_shape(u, name if scalars else "a velocity", self.dimension + scalars)
+
     def check_field(self, field: Tensor, name: str, rank: int) -> None:
         check_floating(name, field)
-        expected = (*[self.dimension] * rank, *self.shape)
+        self._check_shape(field, name, *[self.dimension] * rank)
+
+    def _check_shape(self, field: Tensor, name: str, *components: int) -> None:
+        expected = (*components, *self.shape)
         if tuple(field.shape[1:]) != expected:
             raise InputError(
                 f"{name} on this grid has shape (batch, {str(expected)[1:]}, "
@@ -200,6 +212,17 @@ class _ModelledGrid(Grid):
     """The velocity beside a modelled wall does not fall to zero, so slopes there are one-sided."""
 
     has_modelled_walls = True
+
+
+def velocity_of(state: Tensor) -> Tensor:
+    """Views the velocity of a state, without its scalars."""
+    dimension = state.ndim - 2
+    return state if state.shape[1] == dimension else state[:, :dimension]
+
+
+def scalars_of(state: Tensor) -> Tensor:
+    """Views the scalars of a state, as `(batch, scalar, *shape)`."""
+    return state[:, state.ndim - 2 :]
 
 
 def check_grid(grid: object) -> None:

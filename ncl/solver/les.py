@@ -21,7 +21,13 @@ from ncl.solver.equations import (
     is_equation,
 )
 from ncl.solver.grid import Grid
-from ncl.solver.wall_models import Equilibrium, WallModel, add_wall_stress, beside_walls
+from ncl.solver.wall_models import (
+    Equilibrium,
+    WallModel,
+    add_wall_stress,
+    beside_walls,
+    excess_at_walls,
+)
 
 Force = TypeVar("Force", bound=Callable[..., Tensor])
 
@@ -132,6 +138,11 @@ class _FlowWithClosure:
         own = force if self._is_flux_divergence else force.clone()
         return add_wall_stress(own, u, stress, self.flow)
 
+    def modelled_wall_flux(self, u: Tensor) -> Tensor | None:
+        """Returns what a wall model adds to the flux of each component into the walls."""
+        stress = self._wall_stress(u)
+        return None if stress is None else excess_at_walls(u, stress, self.flow)
+
     def modelled_force(self, u: Tensor) -> Tensor:
         """Returns all that the closure and the wall model add to the flow's own force."""
         return self._modelled_force(u, self._wall_stress(u))
@@ -141,14 +152,16 @@ class LES(_FlowWithClosure):
     """The large-eddy simulation `dv/dt = P(F(v) + m(v))`, with the force `F` of the `flow`.
 
     The closure `m` is any function or module that maps a velocity to a force of exactly the same
-    shape, in length / time². A closure that has a `grid` must have been built on that of the flow.
+    shape, in length / time². With scalars it maps the whole state, and also gives what it adds to
+    the tendency of each. A closure that has a `grid` must have been built on that of the flow.
     An `LES` has `force` and `project`, as a flow does.
 
     Between walls, a `wall_model` takes the place of no slip. It is `"equilibrium"`, an
     `Equilibrium` with options, or any function that maps the velocity to the stress on the walls,
     in length² / time². The stress has the shape of `u[:, :, :, [0, -1]]`, and the sign of the
-    velocity that it slows. A closure whose attribute `wall_model` is not None brings its own, which
-    takes precedence. A closure with a parameter `wall_stress` also gets the stress.
+    velocity that it slows. A scalar's component is its flux into the wall, which counts only where
+    that wall holds a value. A closure whose attribute `wall_model` is not None brings its own,
+    which takes precedence. A closure with a parameter `wall_stress` also gets the stress.
     """
 
     def added_force(self, u: Tensor) -> Tensor:
@@ -167,7 +180,7 @@ class LES(_FlowWithClosure):
         if self.held_bulk_velocity is None or (self._is_flux_divergence and stress is None):
             return [*flow.pushes(u, t), force]
         uniform = (-1, *[1] * (u.ndim - 1))
-        if stress is not None and self._is_flux_divergence:
+        if stress is not None and self._is_flux_divergence and not any(self.flow.rotation):
             # The modelled stress is then all that a constant flux must make up for.
             friction = stress[:, 0].flatten(1).mean(1) * (2 / self.grid.lengths[1])
             return [friction.view(uniform), force]

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ncl.kernels.constants import constant
 from ncl.solver import rows
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, scalars_of, velocity_of
+from ncl.solver.scalars import Scalar
 
 Force = Callable[[Tensor], Tensor]
 # A parabola must follow a forcing through each step to this share of its size. A wave then gets ten
@@ -18,6 +19,8 @@ Force = Callable[[Tensor], Tensor]
 _LARGEST_MISFIT = 3e-3
 # The share of a step at which that is tried. It is irrational, so that no period can hide from it.
 _PROBE = (5**0.5 - 1) / 4
+# Steps per radian of an inertia-gravity wave. It then loses under 0.3% of its size in a period.
+_STEPS_PER_RADIAN = 4
 
 
 def _peaks(u: Tensor, kept: tuple[int, ...] = (1,)) -> Tensor:
@@ -49,20 +52,44 @@ def _chessboard(shape: tuple[int, ...]) -> np.ndarray:
 def _forcing_rate(force: Force, u: Tensor, grid: Grid, speed: Tensor) -> Tensor:
     """Returns how fast the force carries fluid at rest across a cell, or answers a change."""
     push, width = force(u), min(grid.spacing)
-    acceleration = (_peaks(push).max() / width).sqrt()
+    acceleration = (_peaks(velocity_of(push)).max() / width).sqrt()
     nudge = 0.1 * torch.maximum(speed, acceleration * width).clamp_min(1e-10)
     # Half of a chessboard is the longest wave, and half the shortest.
     nudged = torch.addcmul(u, nudge, constant(_chessboard, grid.shape, like=u))
     return torch.maximum(acceleration, _peaks(force(nudged) - push).max() / nudge)
 
 
+def wave_rate(scalars: Sequence[Scalar], rotation: Sequence[float]) -> float:
+    """Returns the steps per time that the waves of rotation and of a mean gradient need."""
+    squares = (abs(scalar.buoyancy) * math.hypot(*scalar.mean_gradient) for scalar in scalars)
+    return _STEPS_PER_RADIAN * max(2 * math.hypot(*rotation), math.sqrt(sum(squares)))
+
+
+def buoyancy_rate(fields: Tensor, scalars: Sequence[Scalar], width: float) -> Tensor:
+    """Returns how fast the scalars' whole range carries fluid at rest across a cell.
+
+    That also bounds the frequency of their waves. It is NaN once any scalar is not finite.
+    """
+    others = (0, *range(2, fields.ndim))
+    pushes = []
+    for scalar, low, high in zip(scalars, fields.amin(others), fields.amax(others), strict=True):
+        for value in scalar.wall_values[scalar.is_held].tolist():
+            low, high = low.clamp_max(value), high.clamp_min(value)
+        pushes.append((high - low) * abs(scalar.buoyancy))
+    return (torch.stack(pushes).sum() / width).sqrt()
+
+
 @torch.no_grad()
-def measure_speeds(u: Tensor, grid: Grid, force: Force | None) -> Tensor:
-    """Returns each axis's top speed, then the rates across stretched cells and of the `force`."""
-    speeds, rates = _peaks(u, (1, 3) if grid.walls else (1,)), []
+def measure_speeds(
+    u: Tensor, grid: Grid, force: Force | None, scalars: Sequence[Scalar] = ()
+) -> Tensor:
+    """Returns each axis's top speed, then the rates of stretched cells, buoyancy and `force`."""
+    speeds, rates = _peaks(velocity_of(u), (1, 3) if grid.walls else (1,)), []
     if grid.walls:
         rates.append((speeds[1] * constant(_crossing_rates, grid, like=u)).max())
         speeds = speeds.amax(1)
+    if scalars:
+        rates.append(buoyancy_rate(scalars_of(u), scalars, min(grid.spacing)))
     if force:
         rates.append(_forcing_rate(force, u, grid, speeds.max()))
     return torch.cat([speeds, torch.stack(rates)]) if rates else speeds

@@ -1,7 +1,8 @@
 """Finite differences on the staggered grid, written once for any dimension, with or without walls.
 
 A scalar field is anything with arithmetic and `roll`: a tensor `(batch, *shape)`, or a
-symbolic term from which `ncl.kernels` generates code. A vector is a sequence of them.
+symbolic term from which `ncl.kernels` generates code. A vector is a sequence of them. Any
+fields after a velocity's components are scalars at the centres, which its operators pass on.
 An adjoint is a transpose in the inner product that weighs each value by its volume.
 """
 
@@ -64,7 +65,7 @@ def slope_down(field: Field, axis: int, grid: Grid) -> Field:
     return _per_length(field - shift(field, axis, -1), axis, grid, rows.over_heights)
 
 
-def _off_wall(field: Field, axis: int, grid: Grid | None) -> Field:
+def off_wall(field: Field, axis: int, grid: Grid | None) -> Field:
     if grid is None or grid.is_periodic(axis):
         return field
     return rows.times(field, rows.open_faces, grid)
@@ -72,16 +73,18 @@ def _off_wall(field: Field, axis: int, grid: Grid | None) -> Field:
 
 def seal(u: Vector, grid: Grid | None) -> list[Field]:
     """Without any flow through the walls."""
-    return [_off_wall(component, axis, grid) for axis, component in enumerate(u)]
+    return [off_wall(component, axis, grid) for axis, component in enumerate(u)]
 
 
 def to_centres(u: Vector, grid: Grid | None) -> list[Field]:
-    return [mean_down(component, axis) for axis, component in enumerate(seal(u, grid))]
+    size = grid.dimension if grid else len(u)
+    return [*(mean_down(part, axis) for axis, part in enumerate(seal(u[:size], grid))), *u[size:]]
 
 
 def to_faces(centred: Vector, grid: Grid | None) -> list[Field]:
     """The adjoint of `to_centres`."""
-    return [volume_mean_up(component, axis, grid) for axis, component in enumerate(centred)]
+    size = grid.dimension if grid else len(centred)
+    return [*(volume_mean_up(centred[axis], axis, grid) for axis in range(size)), *centred[size:]]
 
 
 def divergence(u: Vector, grid: Grid) -> Field:
@@ -89,7 +92,8 @@ def divergence(u: Vector, grid: Grid) -> Field:
 
 
 def subtract_gradient(u: Vector, pressure: Field, grid: Grid) -> list[Field]:
-    return [u[axis] - slope_up(pressure, axis, grid) for axis in grid.axes]
+    corrected = [u[axis] - slope_up(pressure, axis, grid) for axis in grid.axes]
+    return [*corrected, *u[grid.dimension :]]
 
 
 def velocity_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
@@ -140,7 +144,7 @@ def stress_divergence(stress: Sequence[Vector], grid: Grid) -> list[Field]:
     def term(a: int, b: int) -> Field:
         if a == b:
             return slope_up(stress[a][b], b, grid)
-        return slope_down(_off_wall(stress[a][b], b, grid), b, grid)
+        return slope_down(off_wall(stress[a][b], b, grid), b, grid)
 
     return seal([total(term(a, b) for b in grid.axes) for a in grid.axes], grid)
 

@@ -1,4 +1,4 @@
-"""The statistics of a channel, as functions of the distance from the nearer wall."""
+"""The statistics of a flow between walls, as functions of the height."""
 
 from typing import Any
 
@@ -8,9 +8,26 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import rows
-from ncl.solver.grid import Grid
+from ncl.solver import budgets, rows
+from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import Grid, velocity_of
 from ncl.solver.operators import mean_down, mean_up
+from ncl.solver.stencils import Terms
+
+
+def folds(flow: NavierStokes | Terms) -> bool:
+    """Whether the upper half of the flow mirrors the lower, so that profiles end in the middle."""
+    return not any(flow.rotation[::2]) and all(scalar.parity for scalar in flow.scalars)
+
+
+def profile_faces(flow: NavierStokes | Terms) -> np.ndarray:
+    """Gives the faces of the rows that profiles have. A cell on the centre line counts half."""
+    faces = flow.grid.face_positions(1)
+    return np.minimum(faces[: len(faces) // 2 + 1], faces[-1] / 2) if folds(flow) else faces
+
+
+def _has_budgets(flow: NavierStokes) -> bool:
+    return bool(flow.scalars or any(flow.rotation))
 
 
 def plane_moments(u: Tensor, grid: Grid) -> Tensor:
@@ -19,8 +36,9 @@ def plane_moments(u: Tensor, grid: Grid) -> Tensor:
     Unlike variances, they may be averaged over time and over the batch.
     """
     grid.check_walls("a profile")
-    grid.check_velocity(u)
-    variances, means = torch.var_mean(u, [2 + a for a in grid.axes if a != 1], correction=0)
+    grid.check_state(u)
+    planes = [2 + a for a in grid.axes if a != 1]
+    variances, means = torch.var_mean(velocity_of(u), planes, correction=0)
     # The solver's own flux, so that the mean stresses balance the driving force exactly.
     flux = (mean_up(u[:, 0], 1) * mean_up(u[:, 1], 0)).mean([1 + a for a in grid.axes if a != 1])
     squares = variances.double() + means.double().square()
@@ -31,23 +49,33 @@ def moments_of_a_run(u: Tensor, equation: Any) -> Tensor:
     """The `plane_moments`, and after them the mean force along x that the equation models.
 
     Its integral is the share of the closure and the wall model in the stress on the walls.
+    With scalars or rotation, the `budget_moments` follow.
     """
-    grid, moments = equation.grid, plane_moments(u, equation.grid)
-    if not hasattr(equation, "modelled_force"):
-        return torch.cat([moments, torch.zeros_like(moments[:, :1])], 1)
-    force = equation.modelled_force(u)[:, :1].mean([2 + a for a in grid.axes if a != 1])
-    return torch.cat([moments, force.double()], 1)
+    grid, flow = equation.grid, getattr(equation, "flow", equation)
+    moments, modelled = plane_moments(u, grid), None
+    force = torch.zeros_like(moments[:, :1])
+    if hasattr(equation, "modelled_force"):
+        modelled = equation.modelled_force(u)
+        force = modelled[:, :1].mean([2 + a for a in grid.axes if a != 1]).double()
+    if not _has_budgets(flow):
+        return torch.cat([moments, force], 1)
+    wall_flux = None if modelled is None else equation.modelled_wall_flux(u)
+    return torch.cat([moments, force, budgets.budget_moments(u, flow, modelled, wall_flux)], 1)
+
+
+def _budgets(moments: Tensor, grid: Grid) -> list[budgets.Budget]:
+    return budgets.budgets_of(moments[:, 2 * grid.dimension + 2 :])
 
 
 def _modelled_force(moments: Tensor, grid: Grid) -> Tensor:
     """Averages it over the batch. The moments of data have none, so the sum is then 0."""
-    return moments[:, 2 * grid.dimension + 1 :].sum(1).mean(0)
+    return moments[:, 2 * grid.dimension + 1 :][:, :1].sum(1).mean(0)
 
 
-def stored_moments(u: Tensor, grid: Grid) -> Tensor:
-    """Returns the `plane_moments` for a trajectory to keep. In a box they have no rows."""
-    if grid.walls:
-        return plane_moments(u, grid)
+def stored_moments(u: Tensor, flow: NavierStokes) -> Tensor:
+    """Returns the moments for a trajectory to keep. In a box they have no rows."""
+    if (grid := flow.grid).walls:
+        return moments_of_a_run(u, flow) if _has_budgets(flow) else plane_moments(u, grid)
     return u.new_empty(len(u), 2 * grid.dimension + 1, 0, dtype=torch.float64)
 
 
@@ -64,40 +92,53 @@ def _mirrored(moments: Tensor, grid: Grid) -> Tensor:
     return torch.stack(flipped, 1)
 
 
-def _heights_in_lower_half(grid: Grid) -> np.ndarray:
-    """A cell on the centre line counts half."""
-    return np.diff(np.minimum(grid.face_positions(1), grid.lengths[1] / 2))
+def _profile_heights(terms: Terms) -> np.ndarray:
+    heights = np.diff(profile_faces(terms))
+    return np.pad(heights, (0, terms.grid.shape[1] - len(heights)))
 
 
-def profiles(moments: Tensor, grid: Grid) -> dict[str, Tensor]:
-    """`y`, `height`, `U`, `u_rms`, `v_rms`, `w_rms` in 3D, and `uv`, at the lower half's centres.
+def profiles(moments: Tensor, flow: NavierStokes) -> dict[str, Tensor]:
+    """`y`, `height`, `U`, `u_rms`, `v_rms`, `w_rms` in 3D, `uv`, and each scalar's profiles.
 
     `modelled_stress` is the shear stress of the closure and the wall model, with the sign of `-uv`.
-    The batch of `plane_moments` and both halves of the channel count as samples of one flow.
+    The batch counts as samples of one flow, and so do both halves of a flow that `folds`.
     """
+    grid, size = flow.grid, flow.grid.dimension
     grid.check_walls("a profile")
     if not grid.is_mirrored:
         raise InputError("profiles fold the channel, so its faces must be symmetric in y")
-    size, half = grid.dimension, (grid.shape[1] + 1) // 2
-    mean = torch.cat([moments, _mirrored(moments, grid)]).mean(0, keepdim=True)
+    own = moments[:, : 2 * size + 2]
+    mean = (torch.cat([own, _mirrored(own, grid)]) if folds(flow) else own).mean(0, keepdim=True)
     rms = list(_root(mean[:, size : 2 * size] - mean[:, :size].square()).unbind(1))
     rms[1] = mean_down(rms[1], 0)
     heights = constant(rows.heights, grid, like=mean)
-    lower_heights = constant(_heights_in_lower_half, grid, like=mean)
-    # The modelled stress vanishes in the middle, and its slope is the modelled force.
-    force = _modelled_force(mean, grid)
-    on_lower_faces = (
-        (force * lower_heights).cumsum(0) - force * lower_heights - force @ lower_heights
-    )
+    of_velocity, *of_scalars = _budgets(moments, grid) if _has_budgets(flow) else [None]
+    # In a flow that folds, both walls take the same stress.
+    into_walls = of_velocity.modelled_wall_flux if of_velocity and not folds(flow) else 0 * heights
     columns = {
         "y": heights.cumsum(0) - heights / 2,
-        "height": lower_heights,
+        "height": constant(_profile_heights, flow.terms, like=mean),
         "U": mean[0, 0],
         **{f"{name}_rms": value[0] for name, value in zip("uvw", rms, strict=False)},
         "uv": mean_down(mean[:, 2 * size] - mean_up(mean[:, 0], 0) * mean[:, 1], 0)[0],
-        "modelled_stress": on_lower_faces + force * heights / 2,
+        "modelled_stress": -budgets.modelled_flux(_modelled_force(mean, grid), into_walls, grid),
     }
-    return {name: column[:half] for name, column in columns.items()}
+    for budget, scalar in zip(filter(None, of_scalars), flow.scalars, strict=True):
+        columns |= budgets.scalar_profiles(budget, scalar, grid, folds(flow))
+    return {name: column[: len(profile_faces(flow)) - 1] for name, column in columns.items()}
+
+
+def nusselt_numbers(moments: Tensor, flow: NavierStokes) -> dict[str, Tensor]:
+    """Gives those of `budgets.nusselt_numbers`, if the flow has any scalar."""
+    if not flow.scalars:
+        return {}
+    velocities = moments[:, : flow.grid.dimension].mean(0)
+    return budgets.nusselt_numbers(_budgets(moments, flow.grid), velocities, flow)
+
+
+def mean_dissipation(moments: Tensor, grid: Grid) -> float:
+    """Gives the rate at which viscosity takes energy, for a flow with scalars."""
+    return float(_budgets(moments, grid)[0].dissipation[0])
 
 
 def wall_stress(moments: Tensor, grid: Grid, viscosity: float) -> tuple[Tensor, Tensor]:

@@ -32,12 +32,13 @@ def over_next_heights(grid: Grid) -> np.ndarray:
     return 1 / next_heights(grid)
 
 
-def evenly_spaced(grid: Grid) -> np.ndarray:
-    """Returns the row of edges that is nearest to each of some evenly spaced heights."""
+def evenly_spaced(grid: Grid, centred: bool = False) -> np.ndarray:
+    """Returns the row of edges, or of centres, that is nearest to each of some even heights."""
     if not grid.walls:
         return np.arange(grid.shape[1])
     y = (np.arange(2 * grid.shape[1]) + 0.5) * grid.spacing[1] / 2
-    return np.abs(grid.face_positions(1)[1:-1] - y[:, None]).argmin(1)
+    places = grid.centre_positions(1) if centred else grid.face_positions(1)[1:-1]
+    return np.abs(places - y[:, None]).argmin(1)
 
 
 def open_faces(grid: Grid) -> np.ndarray:
@@ -95,3 +96,10 @@ def times(field: Any, table: Table, grid: Grid) -> Any:
     if isinstance(field, Tensor):
         return field * column(table, grid, field)
     return field * field.program.table(_along_y(table, grid))
+
+
+def plus(field: Any, table: Table, grid: Grid) -> Any:
+    """A tensor or a symbolic term, plus a value per row."""
+    if isinstance(field, Tensor):
+        return field + column(table, grid, field)
+    return field + field.program.table(_along_y(table, grid))

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from ncl.solver import operators, volumes
+from ncl.solver import operators, transport, volumes
 from ncl.solver.grid import Grid
 from ncl.solver.operators import Vector
+from ncl.solver.scalars import Scalar
 
 Outputs: TypeAlias = list[Vector]
 # The weights of Wray's method in low-storage form.
@@ -18,11 +19,13 @@ WRAY_FIRST, WRAY_LATER = (8 / 15, 1 / 4), (5 / 12, 3 / 4)
 
 @dataclass(frozen=True)
 class Terms:
-    """The coefficients of the momentum equation."""
+    """The coefficients of the equations."""
 
     grid: Grid
     viscosity: float
     drag: float
+    scalars: tuple[Scalar, ...] = ()
+    rotation: tuple[float, ...] = (0, 0, 0)
 
     @property
     def are_constant(self) -> bool:
@@ -41,7 +44,10 @@ def force(terms: Terms, u: Vector, *pushes: Vector) -> Outputs:
 
 def _sealed_force(terms: Terms, u: Vector, *pushes: Vector) -> Outputs:
     """Each of the added forces may leave out its last components."""
-    result = terms.damp(operators.momentum(u, terms.grid, terms.viscosity), u)
+    grid, velocity = terms.grid, u[: terms.grid.dimension]
+    result = terms.damp(operators.momentum(velocity, grid, terms.viscosity), velocity)
+    result = transport.with_coriolis(result, velocity, terms.rotation, grid)
+    result = transport.with_scalars(result, u, terms.scalars, grid)
     for push in pushes:
         forced = [value + part for value, part in zip(result, push, strict=False)]
         result = [*forced, *result[len(forced) :]]
@@ -49,10 +55,13 @@ def _sealed_force(terms: Terms, u: Vector, *pushes: Vector) -> Outputs:
 
 
 def force_transpose(terms: Terms, u: Vector, gradient: Vector) -> Outputs:
-    grid = terms.grid
-    weight = volumes.divide(gradient, volumes.faces, grid)
-    adjoint = operators.momentum_adjoint(operators.seal(u, grid), weight, grid, terms.viscosity)
-    return [volumes.multiply(terms.damp(adjoint, weight), volumes.faces, grid)]
+    grid, backward = terms.grid, [-rate for rate in terms.rotation]
+    u, weight = operators.seal(u, grid), volumes.divide(gradient, volumes.faces, grid)
+    adjoint: Vector = operators.momentum_adjoint(u, weight, grid, terms.viscosity)
+    adjoint = terms.damp(adjoint, weight[: grid.dimension])
+    adjoint = transport.with_coriolis(adjoint, weight, backward, grid)
+    adjoint = transport.with_scalars_adjoint(adjoint, u, weight, terms.scalars, grid)
+    return [volumes.multiply(adjoint, volumes.faces, grid)]
 
 
 def divergence(grid: Grid, u: Vector) -> Outputs:

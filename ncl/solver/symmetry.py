@@ -7,7 +7,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from ncl.solver.grid import Grid
+from ncl.solver.equations import NavierStokes
 from ncl.solver.operators import shift
 
 
@@ -25,13 +25,28 @@ def swap(u: Tensor, a: int, b: int) -> Tensor:
     return torch.stack(components, 1)
 
 
-def generators(grid: Grid) -> list[Callable[[Tensor], Tensor]]:
-    """Maps whose products are all the rotations and reflections that keep the grid.
+def _can_reflect(flow: NavierStokes, axis: int) -> bool:
+    """In a channel, the direction of the flow is kept too."""
+    if any(rate for other, rate in enumerate(flow.rotation) if other != axis):
+        return False
+    if axis == 1:
+        is_mirrored = not flow.grid.walls or flow.grid.is_mirrored
+        return is_mirrored and all(scalar.parity == 1 for scalar in flow.scalars)
+    is_level = not any(scalar.gradient_along(axis) for scalar in flow.scalars)
+    return is_level and not (flow.grid.walls and axis == 0)
 
-    In a channel they also keep the direction of the flow, x.
-    """
-    if grid.walls:
-        return [partial(reflect, axis=a) for a in grid.axes[1:] if a == 2 or grid.is_mirrored]
-    axes = list(zip(grid.shape, grid.lengths, strict=True))
-    swaps = [partial(swap, a=a, b=b) for a, b in combinations(grid.axes, 2) if axes[a] == axes[b]]
-    return [*(partial(reflect, axis=axis) for axis in grid.axes), *swaps]
+
+def _can_swap(flow: NavierStokes, a: int, b: int) -> bool:
+    def traits(axis: int) -> list[float]:
+        slopes = (scalar.gradient_along(axis) for scalar in flow.scalars)
+        lifts = (scalar.buoyancy if axis == 1 else 0 for scalar in flow.scalars)
+        return [flow.grid.shape[axis], flow.grid.lengths[axis], *slopes, *lifts]
+
+    return traits(a) == traits(b) and not flow.grid.walls and not any(flow.rotation)
+
+
+def generators(flow: NavierStokes) -> list[Callable[[Tensor], Tensor]]:
+    """Maps whose products keep the grid and the equations, apart from the forcing."""
+    axes = flow.grid.axes
+    swaps = [partial(swap, a=a, b=b) for a, b in combinations(axes, 2) if _can_swap(flow, a, b)]
+    return [*(partial(reflect, axis=axis) for axis in axes if _can_reflect(flow, axis)), *swaps]

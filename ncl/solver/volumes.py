@@ -47,17 +47,18 @@ def divide(x: Vector, layout: Layout, grid: Grid | None) -> Vector:
     return _scale(x, layout, grid, rows.over_heights, rows.over_gaps)
 
 
-def _roots(grid: Grid) -> np.ndarray:
-    sizes = np.stack([(rows.gaps if faces(a, grid) else rows.heights)(grid) for a in grid.axes])
+def _roots(grid: Grid, components: int) -> np.ndarray:
+    tables = (rows.gaps if faces(a, grid) else rows.heights for a in range(components))
+    sizes = np.stack([table(grid) for table in tables])
     return (sizes / grid.spacing[1]).reshape(len(sizes), 1, -1, *[1] * (grid.dimension - 2)) ** 0.5
 
 
 def weighted(u: Tensor, grid: Grid | None) -> Tensor:
-    """A velocity or a force, scaled so that plain means of its products weigh by volume."""
+    """A state or a force, scaled so that plain means of its products weigh by volume."""
     if grid is None or not grid.walls:
         return u
-    grid.check_velocity(u)
-    return u * constant(_roots, grid, like=u)
+    grid.check_state(u)
+    return u * constant(_roots, grid, u.shape[1], like=u)
 
 
 def mean(field: Tensor, grid: Grid) -> Tensor:

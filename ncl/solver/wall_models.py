@@ -14,7 +14,8 @@ from ncl.kernels.constants import constant
 from ncl.solver import checks, rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.operators import Field, Vector, mean_down, mean_up
+from ncl.solver.operators import Field, Vector, mean_down, mean_up, total
+from ncl.solver.scalars import Scalar
 from ncl.solver.stencils import Outputs
 
 # It maps a velocity to the stress on both walls, which has the shape of `beside_walls(u)`.
@@ -28,6 +29,8 @@ _USUAL_HEIGHT = 0.1
 _SMALLEST_REYNOLDS = 0.01
 # They solve the law to about a hundred-thousandth.
 _NEWTON_STEPS = 2
+# The slope of Kader's law is this over Kármán's constant.
+_TURBULENT_PRANDTL = 0.87
 
 
 def beside_walls(u: Tensor) -> Tensor:
@@ -40,21 +43,48 @@ def _per_wall(values: np.ndarray, grid: Grid) -> np.ndarray:
     return values.reshape(1, -1, 1, 2, *[1] * (grid.dimension - 2))
 
 
-def _no_slip_rates(grid: Grid, viscosity: float) -> np.ndarray:
-    return _per_wall(viscosity * np.abs(rows.wall_slopes(grid)[[0, -1]]), grid)
+def _no_slip_rates(grid: Grid, viscosity: float, scalars: tuple[Scalar, ...]) -> np.ndarray:
+    friction = viscosity * np.abs(rows.wall_slopes(grid)[[0, -1]])
+    rates = [friction] * grid.dimension + [scalar.conductances(grid) for scalar in scalars]
+    return _per_wall(np.array(rates), grid)
 
 
-def _over_heights_along_walls(grid: Grid) -> np.ndarray:
-    is_along = np.array(grid.axes) != 1
-    return _per_wall(np.outer(is_along, rows.over_heights(grid)[[0, -1]]), grid)
+def _wall_values(grid: Grid, scalars: tuple[Scalar, ...]) -> np.ndarray:
+    values = [np.zeros(2)] * grid.dimension + [scalar.wall_values for scalar in scalars]
+    return _per_wall(np.array(values), grid)
+
+
+def _is_modelled(grid: Grid, scalars: tuple[Scalar, ...]) -> np.ndarray:
+    """Is 1 for the velocity along the walls, and for a scalar whose flux a wall does not state."""
+    marks = [[axis != 1] * 2 for axis in grid.axes] + [scalar.is_held for scalar in scalars]
+    return _per_wall(np.array(marks, float), grid)
+
+
+def _over_heights_where_modelled(grid: Grid, scalars: tuple[Scalar, ...]) -> np.ndarray:
+    return _is_modelled(grid, scalars) * _per_wall(rows.over_heights(grid)[[0, -1]], grid)
+
+
+def _relative_to_walls(at_walls: Tensor, grid: Grid, scalars: tuple[Scalar, ...]) -> Tensor:
+    return at_walls - constant(_wall_values, grid, scalars, like=at_walls) if scalars else at_walls
+
+
+def _excess(u: Tensor, stress: Tensor, flow: NavierStokes) -> Tensor:
+    grid, scalars = flow.grid, tuple(flow.scalars)
+    rates = constant(_no_slip_rates, grid, float(flow.viscosity), scalars, like=u)
+    return torch.addcmul(
+        stress, _relative_to_walls(beside_walls(u), grid, scalars), rates, value=-1
+    )
+
+
+def excess_at_walls(u: Tensor, stress: Tensor, flow: NavierStokes) -> Tensor:
+    """Returns how far `stress` exceeds that of no slip and of conduction, wherever it counts."""
+    return _excess(u, stress, flow) * constant(_is_modelled, flow.grid, tuple(flow.scalars), like=u)
 
 
 def add_wall_stress(force: Tensor, u: Tensor, stress: Tensor, flow: NavierStokes) -> Tensor:
     """Adds to a force, in place, what puts `stress` in the place of the stress of no slip."""
-    rates = constant(_no_slip_rates, flow.grid, float(flow.viscosity), like=u)
-    excess = torch.addcmul(stress, beside_walls(u), rates, value=-1)
-    over_heights = constant(_over_heights_along_walls, flow.grid, like=u)
-    beside_walls(force).addcmul_(excess, over_heights, value=-1)
+    over_heights = constant(_over_heights_where_modelled, flow.grid, tuple(flow.scalars), like=u)
+    beside_walls(force).addcmul_(_excess(u, stress, flow), over_heights, value=-1)
     return force
 
 
@@ -105,23 +135,46 @@ def _wall_distance(reynolds: Field, strength: Field) -> Field:
     return y
 
 
-def _stress(dimension: int, u: Vector, scales: Vector, shift: Vector) -> Outputs:
-    viscous, over_viscous, rough = scales
+def _kader(y: Field, prandtl: float) -> Field:
+    """Gives a scalar's difference from the wall at `y+`, in wall units."""
+    conducted = y * prandtl
+    blend = conducted**3 * (conducted / (conducted * (5 * prandtl**2) + 1)) * 0.01
+    intercept = (3.85 * math.cbrt(prandtl) - 1.3) ** 2 + 2.12 * math.log(prandtl)
+    logarithmic = (y + 1).log() * 2.12 + intercept
+    # The sum keeps the slope of the last factor finite where that factor has long vanished.
+    return conducted * (blend * -1).exp() + logarithmic * (-1 / (blend + 1e-6)).exp()
+
+
+def _stress(
+    setting: tuple[int, tuple[float, ...]], u: Vector, scales: Vector, shift: Vector
+) -> Outputs:
+    """The setting is the dimension, and each scalar's Prandtl number."""
+    (dimension, prandtls), (viscous, over_viscous, rough) = setting, scales
+
+    def law(square: Field) -> tuple[Field, Field, Field]:
+        """Gives the speed, its Reynolds number and `y+`, from the square of that speed."""
+        # The floor keeps every derivative finite at rest.
+        floor = viscous * _SMALLEST_REYNOLDS
+        speed = (square + floor * floor).sqrt()
+        reynolds = speed * over_viscous
+        return speed, reynolds, _wall_distance(reynolds, shift[0] + _REICHARDT)
 
     def along(a: int) -> Field:
         square = u[a] * u[a]
         if dimension == 3:
             other = mean_up(mean_down(u[2 - a], 2 - a), a)
             square = square + other * other
-        # The floor keeps every derivative finite at rest.
-        floor = viscous * _SMALLEST_REYNOLDS
-        speed = (square + floor * floor).sqrt()
-        reynolds = speed * over_viscous
-        y = _wall_distance(reynolds, shift[0] + _REICHARDT)
+        speed, reynolds, y = law(square)
         smooth = viscous * y * (y / reynolds)
         return u[a] * (smooth + (rough * speed - smooth).relu())
 
-    return [[u[a] * 0 if a == 1 else along(a) for a in range(dimension)]]
+    def flux(difference: Field, prandtl: float) -> Field:
+        speed, _, y = law(total(mean_down(u[a], a) ** 2 for a in range(0, dimension, 2)))
+        smooth = viscous * y / _kader(y, prandtl)
+        return difference * (smooth + (rough * speed * (1 / _TURBULENT_PRANDTL) - smooth).relu())
+
+    stress = [u[a] * 0 if a == 1 else along(a) for a in range(dimension)]
+    return [[*stress, *map(flux, u[dimension:], prandtls)]]
 
 
 class Equilibrium:
@@ -132,6 +185,9 @@ class Equilibrium:
     distance from the wall. By default it is a tenth of the half height, but it lies between the
     second and the third centre, so that the model becomes no slip on a fine grid. With a
     `roughness` length `z0`, the stress is at least that of `u+ = ln(y / z0) / 0.41`.
+
+    A scalar's flux follows Kader's law from its value at the same height, and becomes conduction on
+    a fine grid. That law is one of sheared flow, and knows nothing of buoyancy.
     """
 
     def __init__(
@@ -141,6 +197,8 @@ class Equilibrium:
         grid.check_walls("a wall model")
         if not flow.viscosity:
             raise InputError("the wall model equilibrium needs a viscosity above 0")
+        if not all(scalar.diffusivity for scalar in flow.scalars):
+            raise InputError("the wall model equilibrium needs each diffusivity to be above 0")
         if height is not None:
             checks.check_number("the height of a wall model", height)
             if not 0 < height <= grid.lengths[1] / 2:
@@ -157,20 +215,21 @@ class Equilibrium:
                 f"It is {roughness:g}, so raise the height."
             )
         self.grid, self.viscosity = grid, float(flow.viscosity)
-        self.height, self.roughness = height, roughness
+        self.height, self.roughness, self.scalars = height, roughness, tuple(flow.scalars)
 
     def __call__(self, u: Tensor, shift: Tensor | None = None) -> Tensor:
         """Returns the stress on both walls. `shift` is added to the smooth law's intercept."""
         grid, height = self.grid, self.height
-        grid.check_velocity(u)
+        grid.check_state(u, len(self.scalars))
         nearer, further = (
             u.index_select(3, constant(_matched_rows, grid, height, step, like=u))
             for step in (0, 1)
         )
+        matched = nearer.lerp(further, constant(_shares, grid, height, like=u))
         return per_cell(
             _stress,
-            grid.dimension,
-            nearer.lerp(further, constant(_shares, grid, height, like=u)),
+            (grid.dimension, tuple(self.viscosity / scalar.diffusivity for scalar in self.scalars)),
+            _relative_to_walls(matched, grid, self.scalars),
             constant(_scales, grid, height, self.viscosity, self.roughness, like=u),
             (constant(np.zeros, 1, like=u) if shift is None else shift).view([1] * u.ndim),
         )

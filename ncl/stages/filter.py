@@ -19,6 +19,7 @@ from ncl.runtime.recording import SPECTRUM_SAMPLES
 from ncl.solver import diagnostics
 from ncl.solver.diagnostics import norm
 from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import velocity_of
 from ncl.solver.profiles import stored_moments
 from ncl.store.files import write_json
 from ncl.store.layout import shape_label
@@ -52,9 +53,8 @@ def _shares(
     flow: NavierStokes, u: Tensor, commutator: Tensor | None, tendency: Tensor | None
 ) -> dict[str, Tensor]:
     def ratio(part: Tensor, whole: Tensor) -> Tensor:
-        return norm(part, flow.grid) / norm(whole, flow.grid).clamp_min(
-            torch.finfo(whole.dtype).tiny
-        )
+        size, of_whole = (norm(velocity_of(field), flow.grid) for field in (part, whole))
+        return size / of_whole.clamp_min(torch.finfo(whole.dtype).tiny)
 
     shares = {
         "divergence": diagnostics.relative_divergence(u, flow.grid),
@@ -83,11 +83,18 @@ def run(context: Context[Coarsen]) -> None:
 
     variables = ["u", "commutator"] if has_target else ["u"]
     times = source.times[snapshots.start : snapshots.stop]
-    writer = TrajectoryWriter(context.output / "data.zarr", times, shape, header.dtype, variables)
+    writer = TrajectoryWriter(
+        context.output / "data.zarr",
+        times,
+        shape,
+        header.dtype,
+        variables,
+        scalars=len(flow.scalars),
+    )
     sampled = spread(np.array(snapshots), SPECTRUM_SAMPLES)
     sums: dict[str, float] = defaultdict(float)
     spectra, moments, fine_moments = [], [], []
-    size = max(1, _BLOCK_BYTES // (len(shape) * math.prod(header.shape) * header.dtype.itemsize))
+    size = max(1, _BLOCK_BYTES // (math.prod(source.flow.state_shape) * header.dtype.itemsize))
     with Progress(context, len(snapshots)) as progress:
         for start in snapshots[::size]:
             block = slice(start, min(start + size, snapshots.stop))
@@ -100,11 +107,11 @@ def run(context: Context[Coarsen]) -> None:
             for snapshot in zip(*fields, strict=True):
                 writer.append(dict(zip(variables, snapshot, strict=True)))
 
-            moments.append(stored_moments(u, flow.grid).numpy())
+            moments.append(stored_moments(u, flow).numpy())
             if "dns_moments" in source:
                 fine_moments.append(source.read("dns_moments", block))
             elif unfiltered:
-                fine_moments.append(stored_moments(fine, source.flow.grid).numpy())
+                fine_moments.append(stored_moments(fine, source.flow).numpy())
             shares = _shares(flow, u, commutator, tendency)
             if unfiltered or "dns_energy" in source:
                 whole = (

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import nn
 
 from ncl.closures.classical import ConstantClosure
 from ncl.data.snapshots import Snapshots
+from ncl.evaluation.worth.classical import fit_from
 from ncl.flows.building import build_wall_model
 from ncl.jobs.training import FitConstant, ProfileTarget, TrainPosterior
 from ncl.learning.loop import History
@@ -140,6 +141,21 @@ def fit_constant(
     return errors
 
 
+@torch.no_grad()
+def fit_prandtl(closures: Sequence[Any], error: Callable[[], float]) -> None:
+    """Fits the turbulent Prandtl number of the closure of every case, at the fitted constant."""
+
+    def error_at(prandtl: float) -> float:
+        for closure in closures:
+            closure.set_prandtl(prandtl)
+        return error()
+
+    prandtl, _ = fit_from(closures[0].prandtl.item(), error_at)
+    for closure in closures:
+        closure.set_prandtl(prandtl)
+    log.info("Fitted the turbulent Prandtl number %.4g.", prandtl)
+
+
 def _train(context: Context[TrainPosterior], cases: list[_Case]) -> History:
     try:
         seed = context.settings.seed
@@ -159,6 +175,8 @@ def run(context: Context[Any]) -> None:
     if isinstance(closures[0], ConstantClosure) and isinstance(context.settings, FitConstant):
         error = partial(joint_error, [case.training_error() for case in cases])
         errors = fit_constant(context, closures[0], error)
+        if any(case.flow.scalars for case in cases) and not closures[0].states_prandtl:
+            fit_prandtl(closures, error)
         history = History(validation=list(enumerate(errors.values())))
         notes["constants"] = list(errors)
     else:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ncl.closures.building import build_closure, make_closure
 from ncl.closures.weights import load_closure
+from ncl.config.channel import FILTERED_DNS
 from ncl.config.closures import fitted_closures
 from ncl.config.parts import Part
 from ncl.data.loading import FlowData, open_data
@@ -188,7 +189,7 @@ def _on_profiles(
     name, reference = next(iter(references.items()))
     starts, times = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
     period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples, times)
-    ensemble = FreeRunEnsemble(flow, starts, reference, period)
+    ensemble = FreeRunEnsemble(flow, starts, reference, period, runs.reference == FILTERED_DNS)
     grids = {grid.shape: grid for grid in ensemble.grids(channels.dns_grid(context, "test"))}
     # Where the experiment has no slip, its classical rival may still take a wall model.
     wall_model = settings.wall_model or Part(kind="equilibrium", options={})

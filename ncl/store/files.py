@@ -14,7 +14,7 @@ from ncl.errors import InputError
 from ncl.store.ledger import Checksum, Damaged, ledger_over
 
 # `store` covers the JSON files of results; `plan` those in an experiment's `.jobs` folder.
-FORMAT_VERSIONS = {"trajectory": 2, "weights": 2, "checkpoint": 1, "store": 1, "plan": 2}
+FORMAT_VERSIONS = {"trajectory": 3, "weights": 3, "checkpoint": 1, "store": 1, "plan": 2}
 _RENAME_PAUSES = (0.01, 0.05, 0.2, 1.0, 3.0)
 
 

@@ -54,9 +54,10 @@ class TrajectoryWriter:
         dtype: Any,
         variables: Sequence[str],
         written: int = 0,
+        scalars: int = 0,
     ) -> None:
         self.path, self.written, self._variables = path, written, variables
-        self._dtype, self._field = np.dtype(dtype), (len(shape), *shape)
+        self._dtype, self._field = np.dtype(dtype), (len(shape) + scalars, *shape)
         self._size = math.prod(self._field) * self._dtype.itemsize
         self._chunk = min(len(times), max(1, _CHUNK_BYTES // self._size))
         self._count, self._ledger = len(times), ledger_over(path)

@@ -98,7 +98,7 @@ def violation(claim, closure, grid):
     if claim == "momentum":
         return float(force.flatten(2).sum(2).abs().max() / force.norm())
     if claim == "symmetry":
-        return max(distance(closure(g(u)), g(force)) for g in generators(grid))
+        return max(distance(closure(g(u)), g(force)) for g in generators(ncl.NavierStokes(grid, 0)))
     if claim == "galilean":
         return distance(closure(u + torch.randn(grid.dimension, *[1] * grid.dimension)), force)
     return float((u * force).flatten(1).sum(1).max() / (u.norm() * force.norm()))

@@ -80,7 +80,13 @@ def test_a_closure_does_not_depend_on_the_units(name):
     other.load_state_dict(closure.state_dict())
     assert distance(other(3 * u), 9 / 4 * closure(u)) < 1e-9
     if name not in SMALL:
-        assert max(distance(closure(g(u)), g(closure(u))) for g in generators(small)) < 1e-11
+        assert (
+            max(
+                distance(closure(g(u)), g(closure(u)))
+                for g in generators(ncl.NavierStokes(small, 0))
+            )
+            < 1e-11
+        )
 
 
 @torch.no_grad()

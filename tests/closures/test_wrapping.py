@@ -73,7 +73,7 @@ SOUND = {
 def test_a_stencil_that_wraps_is_refused(name, scale, shape):
     flow = channel(shape)
     with pytest.raises(InputError, match="wraps around in y"):
-        check_stencil(Function(flow, WRAPPING[name], scale), flow.grid, torch.float32)
+        check_stencil(Function(flow, WRAPPING[name], scale), flow, torch.float32)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -86,7 +86,7 @@ def test_what_reaches_the_far_wall_in_other_ways_passes(shape):
         if name == EDDY or (BUILT_INS[name].walls and len(shape) in BUILT_INS[name].dimensions)
     ]
     for closure in closures:
-        check_stencil(closure, flow.grid, torch.float32)
+        check_stencil(closure, flow, torch.float32)
 
 
 @pytest.mark.parametrize("rows", [4, 6, 8])
@@ -95,7 +95,7 @@ def test_what_reaches_the_far_wall_in_other_ways_passes(shape):
 def test_a_network_that_reaches_through_the_whole_channel_passes(name, rows, seed):
     torch.manual_seed(seed)
     flow = channel((8, rows))
-    check_stencil(ncl.make_closure(name, flow), flow.grid, torch.float32)
+    check_stencil(ncl.make_closure(name, flow), flow, torch.float32)
 
 
 @pytest.mark.parametrize("rows", [20, 32])
@@ -105,7 +105,7 @@ def test_a_deep_periodic_network_is_refused(rows, seed):
     periodic = ncl.make_closure("cnn", ncl.NavierStokes(ncl.Grid((16, rows)), 0.01))
     flow = channel((16, rows))
     with pytest.raises(InputError, match="wraps around"):
-        check_stencil(Function(flow, lambda u, _: periodic(u / 16)), flow.grid, torch.float32)
+        check_stencil(Function(flow, lambda u, _: periodic(u / 16)), flow, torch.float32)
 
 
 def test_make_closure_refuses_periodic_padding_between_walls_alone():

@@ -110,8 +110,10 @@ def test_the_symmetry_error_of_a_closure_that_prefers_an_axis():
     """It commutes with both reflections, and a swap turns its force at right angles."""
     along_x = torch.tensor([1.0, 0.0]).view(2, 1, 1)
     u = shear(1) + shear(1).transpose(2, 3).flip(1)
-    assert metrics.symmetry_error(lambda v: along_x * v, u, GRID) == pytest.approx(2**0.5 / 3)
-    assert metrics.symmetry_error(lambda v: v**3, u, GRID) == 0
+    assert metrics.symmetry_error(
+        lambda v: along_x * v, u, ncl.NavierStokes(GRID, 0)
+    ) == pytest.approx(2**0.5 / 3)
+    assert metrics.symmetry_error(lambda v: v**3, u, ncl.NavierStokes(GRID, 0)) == 0
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def untrained(folder, shape, closure, walls=False, **recipe):
     )
     module = build_closure(recipe, flow)
     save_closure(folder, module, recipe, {"physics": physics})
-    return trial_fields(flow.grid, torch.float32, 9)
+    return trial_fields(flow, torch.float32, 9)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,10 @@ def loaded(path):
 def test_shipped_weights_give_the_same_force_where_the_fluid_is_still(name, suffix, here):
     main(["export", name, "--out", f"model.{suffix}"])
     closure = ncl.load_pretrained(name, network_precision="float32")
-    from_file, u = loaded(here / f"model.{suffix}"), trial_fields(closure.grid, torch.float32, 7)
+    from_file, u = (
+        loaded(here / f"model.{suffix}"),
+        trial_fields(ncl.NavierStokes(closure.grid, 0), torch.float32, 7),
+    )
     u[:, :, 4:] = 0
     for scale in (1, 1e-7, 1e4):
         assert distance(from_file(scale * u), closure(scale * u)) < 1e-4
@@ -184,7 +187,7 @@ def test_a_failed_export_gives_its_cause(line, cause, suffix, here):
 
 
 GRID = ncl.Grid((12, 10))
-FIELDS = trial_fields(GRID, torch.float32, 0, 1, 2)
+FIELDS = trial_fields(ncl.NavierStokes(GRID, 0), torch.float32, 0, 1, 2)
 
 
 @pytest.mark.parametrize("fault", [lambda force: force + math.nan, lambda force: 2 * force + 1e-3])

@@ -208,6 +208,31 @@ def test_the_best_weights_are_kept_or_else_the_last_with_a_finite_score(keep, in
     assert torch.equal(weights(model), seen[index])
 
 
+def test_the_average_is_that_of_the_weights_in_the_second_half(device):
+    model, loss = regression(device)
+    seen = []
+
+    def watched(iteration):
+        seen.append(weights(model))
+        return batches(iteration)
+
+    start = copy.deepcopy(model.state_dict())
+    ncl.fit(model, loss, watched, iterations=9, learning_rate=0.1)
+    later = torch.stack([*seen[5:], weights(model)])
+    model.load_state_dict(start)
+    scored = []
+    ncl.fit(
+        *(model, loss, batches),
+        validate=lambda: scored.append(weights(model)) or len(scored),
+        iterations=9,
+        learning_rate=0.1,
+        keep="average",
+        cuda_graph=True,
+    )
+    assert torch.allclose(weights(model), later.mean(0), atol=1e-6)
+    assert torch.equal(weights(model), scored[-1])
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "lbfgs"])
 def test_a_parameter_without_a_gradient_is_named(optimizer):
     model, loss = regression()
@@ -222,11 +247,16 @@ def test_a_misspelt_setting_is_refused():
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon", "lbfgs"])
-def test_training_interrupted_again_and_again_ends_on_the_same_bits(optimizer, device, tmp_path):
+@pytest.mark.parametrize("keep", ["best", "average"])
+def test_training_interrupted_again_and_again_ends_on_the_same_bits(
+    optimizer, keep, device, tmp_path
+):
     def run(checkpoints):
         torch.manual_seed(0)
         model, loss = regression(device)
-        settings = Optimisation(optimizer=optimizer, iterations=11, validate_every=3, history=4)
+        settings = Optimisation(
+            optimizer=optimizer, iterations=11, validate_every=3, history=4, keep=keep
+        )
         loop = Loop(model, loss, settings, True, lambda: loss(batches(99).to(device)))
         return loop.run(batches, checkpoints), weights(model)
 

@@ -154,7 +154,7 @@ def test_initial_spectrum_and_its_independence_of_the_grid():
 @pytest.mark.parametrize("grid", [PLANE, ncl.Grid((6, 6, 6))], ids=str)
 def test_unforced_flow_commutes_with_the_grid_symmetries(grid):
     flow, u = ncl.NavierStokes(grid, 0.01), solenoidal(grid)
-    for transform in generators(grid):
+    for transform in generators(ncl.NavierStokes(grid, 0)):
         moved = ncl.advance(flow, transform(u), 1e-3, 3)
         assert distance(moved, transform(ncl.advance(flow, u, 1e-3, 3))) < 1e-13
 

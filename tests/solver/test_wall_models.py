@@ -123,7 +123,7 @@ def test_the_modelled_stress_is_that_of_an_added_viscosity():
     y = EVEN.points(0)[1]
     flow, other = ncl.NavierStokes(EVEN, 0), ncl.NavierStokes(EVEN, 0.3)
     les = ncl.LES(flow, lambda u: other.force(u) - flow.force(u))
-    found = profiles(moments_of_a_run(parallel(EVEN, y * (2 - y)), les), EVEN)
+    found = profiles(moments_of_a_run(parallel(EVEN, y * (2 - y)), les), les.flow)
     assert distance(found["modelled_stress"][1:], 0.3 * (2 - 2 * found["y"][1:])) < 1e-12
 
 

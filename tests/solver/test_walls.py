@@ -188,8 +188,12 @@ def test_the_centred_gradient_counts_the_shear_at_the_walls():
 def test_a_driven_channel_commutes_with_its_symmetries(shape):
     grid = channel(shape, (2.0, 2.0, 2.0))
     flow, u = ncl.NavierStokes(grid, 0.01, ncl.PressureGradient(3)), solenoidal(grid)
-    assert len(generators(grid)) == grid.dimension - 1 == len(generators(DUCT)) + len(shape) - 2
-    for transform in generators(grid):
+    assert (
+        len(generators(ncl.NavierStokes(grid, 0)))
+        == grid.dimension - 1
+        == len(generators(ncl.NavierStokes(DUCT, 0))) + len(shape) - 2
+    )
+    for transform in generators(ncl.NavierStokes(grid, 0)):
         moved = ncl.advance(flow, transform(u), 1e-3, 3)
         assert distance(moved, transform(ncl.advance(flow, u, 1e-3, 3))) < 1e-13
 
@@ -232,7 +236,7 @@ def test_profiles_of_a_known_field(cells):
     u[:, 1] = (math.pi * y1).sin() * -x1.cos() + y1 * (2 - y1) * x1.sin()
     u[:, 2] = 7 + y0 * z.sin()
     moments = plane_moments(u, grid)
-    found = profiles(moments, grid)
+    found = profiles(moments, ncl.NavierStokes(grid, 0))
     y = found["y"]
     truths = {
         "U": 3.25 * y * (2 - y),
@@ -279,7 +283,10 @@ def test_the_start_has_the_stated_bulk_velocity_and_noise(grid, device):
         (lambda: ncl.face_average(noise(SLIT), SLIT), "pass grid="),
         (lambda: ncl.face_average(noise(SLIT), channel((6, 2), (3, 0.7)), SLIT), "y = 0.35"),
         (lambda: ncl.face_average(noise(SLIT), PLANE, SLIT), "box and the walls"),
-        (lambda: profiles(plane_moments(noise(SLIT), SLIT), SLIT), "symmetric"),
+        (
+            lambda: profiles(plane_moments(noise(SLIT), SLIT), ncl.NavierStokes(SLIT, 0)),
+            "symmetric",
+        ),
         (lambda: plane_moments(noise(PLANE), PLANE), "with walls"),
     ],
 )

@@ -1,12 +1,11 @@
 """Channels from the config to the report."""
 
-import csv
 import re
 
 import numpy as np
 import pytest
 import torch
-from experiments import compute, computed, output, result, run, snakemake
+from experiments import compute, computed, interrupted, output, result, run, snakemake, table
 from support import ROOT
 
 import ncl
@@ -17,7 +16,6 @@ from ncl.export.exporting import export_closure
 from ncl.pipeline.upgrade import wrong_trainings
 from ncl.planning.plan import plan
 from ncl.solver import diagnostics
-from ncl.store.checkpoint import Checkpoints, Interrupted
 from ncl.store.weights import read_description
 
 STRESS = {"name": "stress", "closure": "stress", "options": {"channels": 4, "blocks": 1}}
@@ -49,11 +47,6 @@ def miniature(*overrides):
     for override in overrides:
         values = merge(values, override)
     return load_config([ROOT / "config" / f"{n}.yaml" for n in ("config", "channel_small")], values)
-
-
-def table(experiment, name, **wanted):
-    with (output(experiment, "plots") / f"{name}.csv").open() as file:
-        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
 
 
 def column(rows, name):
@@ -127,25 +120,6 @@ def test_a_trained_closure_exports_with_its_walls(finished, suffix, tmp_path):
     assert "Wrote" in export_closure(model, tmp_path / f"closure{suffix}")
     assert len(read_description(model)["physics"]["faces"]) == 7
     assert read_description(model)["format_version"] == 2
-
-
-def interrupted(job, monkeypatch):
-    """Runs a job that is stopped at its third checkpoint, and then goes on."""
-    save, saved = Checkpoints.save, []
-
-    def save_and_stop(self, state):
-        save(self, state)
-        saved.append(state)
-        if len(saved) == 3:
-            raise Interrupted
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", save_and_stop)
-        patch.setattr(Checkpoints, "due", lambda self: True)
-        with pytest.raises(Interrupted):
-            run(job)
-    run(job)
-    return job.artifact().output
 
 
 @pytest.mark.parametrize(

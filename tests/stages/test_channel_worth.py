@@ -40,7 +40,7 @@ def test_a_rung_has_no_needlessly_thin_cells(thinnest):
 
 def test_profiles_move_to_the_closures_rows():
     y = np.linspace(0.1, 1, 7)
-    moved = on_rows_of(GRID, y, {"U": 3 * y, "state": "short"})
+    moved = on_rows_of(ncl.NavierStokes(GRID, 0), y, {"U": 3 * y, "state": "short"})
     assert moved["U"] == pytest.approx(3 * GRID.centre_positions(1)[:8])
     assert moved["height"] == pytest.approx(heights(GRID)[:8])
 

@@ -62,12 +62,22 @@ def stated_points(lines: Sequence[np.ndarray], grid: Grid) -> np.ndarray:
     return centres
 
 
-def onto_rows(grid: Grid, y: np.ndarray, staggering: str, is_normal: bool) -> np.ndarray:
-    """The matrix from collocated values at `y` to the upper faces, or to the cells' means."""
-    faces, units = grid.face_positions(1), np.eye(len(y))
+def chebyshev_lines(rows: int, height: float) -> list[np.ndarray]:
+    """Gives the faces that lie between Gauss's points, and those points."""
+    angles = np.arange(2 * rows + 1) * np.pi / (2 * rows)
+    places = (1 - np.cos(angles)) * height / 2
+    return [places[::2], places[1::2]]
+
+
+def onto_rows(grid: Grid, y: np.ndarray, staggering: str, component: int | None) -> np.ndarray:
+    """The matrix from collocated values at `y` to the upper faces, or to the cells' means.
+
+    A component of the velocity vanishes on the walls, and a scalar, which is None, need not.
+    """
+    faces, units, is_normal = grid.face_positions(1), np.eye(len(y)), component == 1
     if staggering == "averaged":
         return np.linalg.inv((units + np.eye(len(y), k=-1)) / 2) if is_normal else units
-    if staggering != "nodes":
+    if staggering != "nodes" and component is not None:
         y, units = np.array([0, *y, faces[-1]]), np.pad(units, [(1, 1), (0, 0)])
     spline = make_interp_spline(y, units)
     if is_normal:

@@ -31,7 +31,10 @@ class ChannelReading(Reading):
     def _wall_lines(self) -> list[np.ndarray]:
         axis, label = self.space[1], self._label(self.space[1])
         stated = [*self.recording.said.lines_along(label), self.recording.coordinates.get(label)]
-        return [self._positions(axis, line) for line in stated if line]
+        lines = [self._positions(axis, line) for line in stated if line]
+        if self.on_gauss_points and lines:
+            return channel_layout.chebyshev_lines(self.size(axis), lines[-1][0] + lines[-1][-1])
+        return lines
 
     def _length(self, axis: str, cells: int) -> float | None:
         if axis != self.space[1]:
@@ -69,9 +72,10 @@ class ChannelReading(Reading):
 
     def describe_boundaries(self) -> list[str]:
         heights = f"{self.grid.heights.min():.4g} to {self.grid.heights.max():.4g}"
-        return [f"walls normal to {self.space[1]}, with cells from {heights} high"]
+        points = ", around Chebyshev's Gauss points" if self.on_gauss_points else ""
+        return [f"walls normal to {self.space[1]}, with cells from {heights} high{points}"]
 
-    def _across_rows(self, field: Tensor, component: int) -> Tensor:
+    def _across_rows(self, field: Tensor, component: int | None) -> Tensor:
         """It takes a cubic spline through the values."""
-        matrix = channel_layout.onto_rows(self.grid, self._rows, self.staggering, component == 1)
+        matrix = channel_layout.onto_rows(self.grid, self._rows, self.staggering, component)
         return (field.double().movedim(1, -1) @ torch.from_numpy(matrix).T).movedim(-1, 1)

@@ -8,6 +8,7 @@ import torch
 
 from ncl.config.importing import ImportSettings
 from ncl.data.importing.axes import SMALLEST_SIDE, UNUSED, fitted, listed, possible_axes
+from ncl.data.importing.carried import is_convection_of_the_well
 from ncl.data.importing.channel_reading import ChannelReading
 from ncl.data.importing.gathering import Stack
 from ncl.data.importing.reading import LARGEST_DIVERGENCE, NOT_FINITE, Reading, collocated
@@ -134,7 +135,11 @@ def settle(recording: Recording, flags: ImportSettings) -> Reading:
         places = [staggering] if staggering else kind.staggerings(recording)
         if staggering == "centres":
             places.append("averaged")
-        return _least_divergent([kind(recording, a, p, flags) for a in layouts for p in places])
+        readings = [kind(recording, a, p, flags) for a in layouts for p in places]
+        # Its files state even rows, both where they have those and where they do not.
+        if is_convection_of_the_well(recording.said):
+            readings.append(kind(recording, layouts[0], "centres", flags, on_gauss_points=True))
+        return _least_divergent(readings)
     if stated.is_velocity and not staggering:
         raise InputError("the divergence cannot tell where the values lie. Give --staggering.")
     if not stated.is_velocity and stated.staggering not in COLLOCATED:

@@ -20,6 +20,7 @@ from ncl.solver.grid import Grid
 # Of |div u| / |grad u|. Swapped axes give about one, and the right reading gives round-off.
 LARGEST_DIVERGENCE = 0.01
 _BLOCK_BYTES = 2**23
+SCALARS = "scalars"
 NOT_FINITE = "NaN or infinite values, or fill values that mark it as missing or never written."
 
 
@@ -39,6 +40,8 @@ class Reading:
     axes: tuple[str, ...]
     staggering: str
     flags: ImportSettings
+    # Between walls: whether the rows lie at Chebyshev's Gauss points, whatever their coordinates.
+    on_gauss_points: bool = False
 
     # The axes that are not periodic.
     bounded_axes: ClassVar[tuple[int, ...]] = ()
@@ -114,12 +117,14 @@ class Reading:
     @lru_cache(maxsize=2)  # noqa: B019
     def _read(self, variable: str, sample: int, start: int, count: int) -> np.ndarray:
         """`(time, component, x, y[, z])`, with any halo. A start of -1 is the initial snapshot."""
-        arrays, axes = self.recording.variables[variable], self.axes
+        arrays, axes = self.recording.variables.get(variable, []), self.axes
+        if variable == SCALARS:
+            arrays, axes = self.recording.scalar_arrays, tuple(a for a in axes if a != "component")
         if self.recording.initial and start < 0:
             arrays, axes = [self.recording.initial], axes[:-1]
         index: dict[str, Any] = {"sample": sample, "time": slice(start, start + count), UNUSED: 0}
         parts = [array.read(tuple(index.get(a, slice(None)) for a in axes)) for array in arrays]
-        for place, array in enumerate(arrays):
+        for place, array in enumerate(arrays if variable != SCALARS else []):
             factor = self.recording.system.factor(array.units, units.VELOCITY, units.VORTICITY)
             parts[place] = parts[place] if factor == 1 else parts[place] * float(factor)
         kept = [axis for axis in axes if axis not in ("sample", UNUSED)]
@@ -128,7 +133,8 @@ class Reading:
         whole = (part.reshape(*part.shape, *[1] * (len(kept) - part.ndim)) for part in parts)
         block = np.concatenate([p.transpose([kept.index(a) for a in order]) for p in whole], 1)
         for components in (self.recording.component_order, self._file_order):
-            if len(components) == block.shape[1] and list(components) != sorted(components):
+            is_shuffled = variable != SCALARS and list(components) != sorted(components)
+            if len(components) == block.shape[1] and is_shuffled:
                 block = block[:, components]
         falling = tuple(order.index(axis) for axis in self.space if self._falls(axis))
         return np.ascontiguousarray(np.flip(block, falling), self.dtype)
@@ -144,7 +150,7 @@ class Reading:
         index -= bool(self.recording.initial)
         count = max(1, _BLOCK_BYTES // (8 * self.grid.dimension * self.grid.cells))
         place = index % count if index >= 0 else 0
-        names = self.recording.variables
+        names = [*self.recording.variables, *([SCALARS] if self.recording.scalars else [])]
         return {name: self._read(name, sample, index - place, count)[place] for name in names}
 
     @cached_property
@@ -207,8 +213,8 @@ class Reading:
     def describe_boundaries(self) -> list[str]:
         return []
 
-    def _across_rows(self, field: Tensor, component: int) -> Tensor:
-        """Moves collocated values along y, where no transform can."""
+    def _across_rows(self, field: Tensor, component: int | None) -> Tensor:
+        """Moves collocated values along y, where no transform can. A scalar is no component."""
         return field
 
     def start(self, axis: int) -> float:
@@ -217,6 +223,23 @@ class Reading:
         if line is None or not np.allclose(np.diff(line), self.grid.spacing[axis], 0.01, 0):
             return 0
         return line[0] / np.diff(line).mean() - staggering.COLLOCATED.get(self.staggering, 0.5)
+
+    def check_scalars(self) -> None:
+        recording = self.recording
+        shape = tuple(
+            n for n, a in zip(recording.arrays[0].shape, self.axes, strict=True) if a != "component"
+        )
+        for scalar, array in zip(recording.scalars, recording.scalar_arrays, strict=True):
+            if array.shape != shape:
+                raise InputError(
+                    f"the scalar {scalar.name} has the shape {array.shape}, and a component of the "
+                    f"velocity has {shape}."
+                )
+
+    def in_cells(self, values: np.ndarray) -> Tensor:
+        """One snapshot's scalars, as the file has them, as means over the cells."""
+        fields = torch.from_numpy(self.inside(values))
+        return staggering.scalars_in_cells(fields, self.grid, self.staggering, self._across_rows)
 
     def on_faces(self, values: np.ndarray) -> Tensor:
         """One snapshot, as the file has it, as a velocity `(1, component, *grid)`."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncl.config.fields import suggestion
 from ncl.config.importing import ImportSettings
-from ncl.data.importing import channel_layout, units
+from ncl.data.importing import carried, channel_layout, units
 from ncl.data.importing.arrays import Array, Container, as_written, group_of
 from ncl.data.importing.axes import SPACE
 from ncl.data.importing.file_metadata import Statements
@@ -50,6 +50,18 @@ class Recording:
         self.initial: Array | None = None
         if len(names) == 1:
             self._recognise_source()
+        self.scalars = carried.wanted_scalars(said, flags)
+        self.scalar_arrays = [self._beside_velocity(scalar.name) for scalar in self.scalars]
+
+    def _beside_velocity(self, name: str) -> Array:
+        """Gives a scalar's array, with its axes in the order of the velocity's."""
+        if self.initial or "commutator" in self.variables:
+            raise InputError(f"this layout has no place for a scalar such as {name}.")
+        array = carried.find_array(self.said, name)
+        own, wanted = self.said.labels(array), [a for a in self.labels if a != "component"]
+        if all(own) and sorted(own) == sorted(wanted) and len(set(own)) == len(own):
+            return replace(array, order=tuple(map(own.index, wanted)))
+        return array
 
     def _aligned(self, arrays: list[Array]) -> list[Array]:
         """The arrays with their axes in one order, and without a last face that is the first."""

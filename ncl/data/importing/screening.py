@@ -6,6 +6,7 @@ import torch
 from ncl.data.importing.inference import divergence_of
 from ncl.data.importing.reading import LARGEST_DIVERGENCE, Reading
 from ncl.errors import InputError
+from ncl.solver.grid import scalars_of, velocity_of
 
 
 def _has_hole(component: np.ndarray) -> bool:
@@ -23,15 +24,17 @@ class Screen:
 
     def __init__(self, may_start_at_rest: bool, is_divergence_free: bool) -> None:
         self._may_rest, self._is_divergence_free = may_start_at_rest, is_divergence_free
-        self._spreads = np.zeros(0)
+        self._spreads, self._was_filled = np.zeros(0), torch.tensor(False)
         self._doubts: dict[str, list[str]] = {}
 
     def check(self, reading: Reading, label: str, values: np.ndarray, u: torch.Tensor) -> None:
-        """`values` are as the file has them, and `u` is on the faces."""
+        """`values` are the velocity as the file has it, and `u` is the whole state as ncl does."""
         suspicion = reading.recording.suspicion()
         spreads, before = np.ptp(values.reshape(len(values), -1), axis=1), self._spreads
         is_comparable = len(before) == len(spreads)
-        if is_comparable and ((spreads == 0) & (before > 1e-3 * before.max())).any():
+        is_lost = is_comparable and ((spreads == 0) & (before > 1e-3 * before.max())).any()
+        is_filled = scalars_of(u)[0].flatten(1).any(1)
+        if is_lost or (self._was_filled & ~is_filled).any():
             raise InputError(
                 f"{label} is blank in a field that was not, so it was never written. "
                 f"Cut the file off before it.{suspicion}"
@@ -41,6 +44,7 @@ class Screen:
                 raise InputError(f"{label} {doubt}.{suspicion}")
             self._doubts.setdefault(doubt, []).append(label)
         self._spreads, self._may_rest = spreads, False
+        self._was_filled = is_filled
 
     def _doubt(self, reading: Reading, values: np.ndarray, u: torch.Tensor, has_gaps: bool) -> str:
         if not values.any():
@@ -55,7 +59,7 @@ class Screen:
         if (is_exact or has_gaps) and any(map(_has_hole, inside)):
             return "is zero over a part of the box"
         is_checked = self._is_divergence_free and reading.is_velocity
-        if is_checked and divergence_of(u, reading.grid) > 10 * LARGEST_DIVERGENCE:
+        if is_checked and divergence_of(velocity_of(u), reading.grid) > 10 * LARGEST_DIVERGENCE:
             return "is not divergence-free"
         return ""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from ncl.solver import operators
 from ncl.solver.grid import Grid
 
-AcrossRows = Callable[[Tensor, int], Tensor]
+AcrossRows = Callable[[Tensor, int | None], Tensor]
 STAGGERINGS = {
     "upper": "on the upper faces",
     "lower": "on the lower faces",
@@ -65,6 +65,19 @@ def velocity_on_faces(u: Tensor, grid: Grid, staggering: str, across_rows: Acros
     elif staggering in COLLOCATED:
         u = _from_collocated(u, grid, staggering, across_rows)
     return torch.stack(operators.seal(u.unbind(1), grid), 1)
+
+
+def scalars_in_cells(
+    fields: Tensor, grid: Grid, staggering: str, across_rows: AcrossRows
+) -> Tensor:
+    """Point values become means over the cells. Those of a staggered solver stay as they are."""
+    if staggering not in COLLOCATED or staggering == "averaged":
+        return fields[None]
+    cells, gain = [0.5 - COLLOCATED[staggering]] * grid.dimension, torch.ones(())
+    for phase in _phases(grid):
+        gain = gain * torch.sinc(phase / (2 * math.pi))
+    means = [_moved(across_rows(field, None), grid, cells, gain) for field in fields]
+    return torch.stack(means)[None].to(fields.dtype)
 
 
 def velocity_from_vorticity(vorticity: Tensor, grid: Grid, staggering: str) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
@@ -14,11 +15,11 @@ from tqdm import tqdm
 
 from ncl.config.identity import identity
 from ncl.config.parts import Part
-from ncl.data.importing import units, verification
-from ncl.data.importing.axes import listed
+from ncl.data.importing import carried, units, verification
+from ncl.data.importing.axes import SPACE, listed
 from ncl.data.importing.containers import blaming
 from ncl.data.importing.inference import divergence_share
-from ncl.data.importing.reading import NOT_FINITE, Reading
+from ncl.data.importing.reading import NOT_FINITE, SCALARS, Reading
 from ncl.data.importing.screening import Screen
 from ncl.data.importing.staggering import COLLOCATED, STAGGERINGS
 from ncl.data.importing.timeline import stated_times, surviving
@@ -27,7 +28,7 @@ from ncl.errors import InputError
 from ncl.flows.building import build_flow, check_forcing
 from ncl.parts.describing import describe_forcing
 from ncl.parts.loading import blamed
-from ncl.solver.equations import NavierStokes
+from ncl.solver import differentiable
 from ncl.store.layout import shape_label, stated_physics
 from ncl.store.provenance import software
 from ncl.store.trajectory import TrajectoryWriter
@@ -49,18 +50,51 @@ class Series:
         self.shifts = [0] * self.grid.dimension
         with blaming(recording.paths):
             self._check_parts()
+            self._settle_viscosity()
             kept, self.times = self._timeline()
             self.places = [self.places[place] for place in kept]
             if len(kept) > 1 and not 0 < (self.viscosity or 0) < math.inf:
                 raise InputError("the file does not state the viscosity. Give --reynolds.")
             if "commutator" in self.variables and self.filter == "none":
                 raise InputError("it has a commutator, so it is filtered. Change --filter.")
+            viscosity = self.viscosity if len(kept) > 1 else None
+            self.scalars = [
+                carried.physics_of(recording.said, scalar, viscosity, self.grid)
+                for scalar in recording.scalars
+            ]
             self.forcing = describe_forcing(self.flags.forcing, "--forcing")
             self._verify()
-        field = self.grid.dimension * self.grid.cells * np.dtype(self.reading.dtype).itemsize
+        components = self.grid.dimension + len(self.scalars)
+        field = components * self.grid.cells * np.dtype(self.reading.dtype).itemsize
         self.size = len(self.times) * len(self.variables) * field
 
+    def _settle_viscosity(self) -> None:
+        recording, rayleigh = self.reading.recording, self.flags.rayleigh
+        if not (rayleigh or self.viscosity) and any(s.buoyancy for s in recording.scalars):
+            rayleigh = carried.stated_number(recording.said, "rayleigh", "ra")
+        if rayleigh:
+            said, scalars = recording.said, recording.scalars
+            self.viscosity = carried.viscosity_at(rayleigh, said, scalars, self.grid)
+
+    def _in_own_axes(self, vector: Sequence[float]) -> list[float]:
+        """Takes a vector from the axes of the file to those of the store."""
+        if len(vector) not in (self.grid.dimension, 3):
+            return list(vector)
+        own = [*self.reading.space, *(axis for axis in SPACE if axis not in self.reading.space)]
+        names = own[: len(vector)]
+        return [vector[sorted(names).index(axis)] for axis in names]
+
+    def _rotation(self) -> list[float]:
+        """To swap two axes mirrors the flow, which then turns the other way."""
+        if not (stated := self.flags.rotation) or not any(stated):
+            return []
+        is_mirrored = self._in_own_axes([0, 1, 2]) in ([1, 0, 2], [0, 2, 1], [2, 1, 0])
+        return [0.0 - rate if is_mirrored else rate for rate in self._in_own_axes(stated)]
+
     def _check_parts(self) -> None:
+        for part in self.parts:
+            part.check_scalars()
+
         def traits(reading: Reading) -> dict[str, Any]:
             viscosity = None if self.flags.reynolds else reading.recording.viscosity
             return {
@@ -68,6 +102,7 @@ class Series:
                 "number of samples": reading.size("sample"),
                 "system of units": reading.recording.system,
                 "set of variables": list(reading.recording.variables),
+                "set of scalars": reading.recording.scalars,
                 "viscosity": viscosity and f"{viscosity:.5g}",
             }
 
@@ -100,16 +135,26 @@ class Series:
         stored = part.snapshot(self.sample, index)
         if not all(np.isfinite(part.inside(values)).all() for values in stored.values()):
             raise InputError(f"{label} holds {NOT_FINITE}{part.recording.suspicion()}")
-        fields = {name: part.on_faces(values) for name, values in stored.items()}
+        fields = {name: part.on_faces(stored[name]) for name in self.variables}
+        if SCALARS in stored:
+            fields["u"] = torch.cat(
+                [fields["u"], part.in_cells(stored[SCALARS]).to(fields["u"])], 1
+            )
         if screen:
             screen.check(part, label, part.inside(stored["u"]), fields["u"])
         if part.staggering in COLLOCATED and self.filter != "volume":
-            fields["u"] = NavierStokes(self.grid, 0).project(fields["u"])
+            fields["u"] = differentiable.project(fields["u"], self.grid)
         axes = [2 + axis for axis in self.grid.axes]
         return {name: field.roll(self.shifts, axes).double() for name, field in fields.items()}
 
     def _attributes(self) -> dict[str, Any]:
+        scalars = [
+            scalar.model_copy(update={"mean_gradient": self._in_own_axes(scalar.mean_gradient)})
+            for scalar in self.scalars
+        ]
+        further = {"scalars": identity(scalars), "rotation": self._rotation()}
         return {
+            **{name: value for name, value in further.items() if value},
             "lengths": list(self.grid.lengths),
             "viscosity": self.viscosity,
             "forcing": identity(self.forcing),
@@ -132,6 +177,8 @@ class Series:
         self.fit = verification.Fit(flow, self.times, self._read) if is_series else None
         is_closed = self.filter == "none" or "commutator" in self.variables
         self.warnings = self.fit.check() if self.fit and is_closed else []
+        for index in range(len(self.scalars) if is_series and is_closed else 0):
+            self.warnings += verification.ScalarFit(flow, self.times, self._read, index).check()
         texts = {text for part in self.parts for text in part.recording.units}
         for text in sorted(filter(units.is_unknown, texts)):
             self.warnings.append(f"The unit '{text}' is not known, so it was not converted.")
@@ -144,8 +191,11 @@ class Series:
         attributes = self._attributes()
         content = hashlib.sha256(json.dumps([grid.shape, attributes]).encode())
         content.update(self.times.tobytes())
-        writer = TrajectoryWriter(store, self.times, grid.shape, reading.dtype, self.variables)
-        may_rest = len(self.times) == 1 or isinstance(forcing, Part) or bool(forcing.amplitude)
+        writer = TrajectoryWriter(
+            store, self.times, grid.shape, reading.dtype, self.variables, scalars=len(self.scalars)
+        )
+        is_pushed = isinstance(forcing, Part) or bool(forcing.amplitude)
+        may_rest = len(self.times) == 1 or is_pushed or any(s.buoyancy for s in self.scalars)
         screen = Screen(may_rest, self.filter != "volume")
         for place, (part, _) in enumerate(tqdm(self.places, store.name, disable=None, leave=False)):
             with blaming(part.recording.paths):
@@ -201,6 +251,7 @@ class Series:
         lines = [
             f"{len(self.times)} snapshots from t = {self.times[0]:g} to {self.times[-1]:g}",
             f"viscosity {self.viscosity:g}, forcing {forced}",
+            *(f"scalar {json.dumps(scalar)}" for scalar in self._attributes().get("scalars", [])),
             f"on this grid an LES needs about les.substeps: {self.fit.substeps}",
             f"the stated equations leave a residual of {self.fit.residual:.2g} of du/dt",
         ]

@@ -14,7 +14,8 @@ from ncl.data.snapshots import spread
 from ncl.errors import InputError
 from ncl.solver import diagnostics, volumes
 from ncl.solver.equations import NavierStokes
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, velocity_of
+from ncl.solver.scalars import Scalar
 
 _REACH, _PLACES = 3, 4
 _LARGEST_RESIDUAL, _LARGEST_CHANGE = 0.2, 0.3
@@ -34,7 +35,7 @@ Snapshot = dict[str, Tensor]
 def held_bulk_velocity(fields: Sequence[Tensor], grid: Grid, stated: float | None) -> float:
     """The stated bulk velocity or else that of the data, if all snapshots have it to 1%."""
     found = np.array([float(diagnostics.bulk_velocity(u, grid)) for u in fields])
-    speed = float(volumes.weighted(fields[-1], grid).square().sum(1).mean().sqrt())
+    speed = float(volumes.weighted(velocity_of(fields[-1]), grid).square().sum(1).mean().sqrt())
     wanted = float(f"{found[0]:.5g}") if stated is None else stated
     if np.abs(found - wanted).max() > 0.01 * speed:
         raise InputError(
@@ -66,7 +67,14 @@ def _terms(flow: NavierStokes, snapshot: Snapshot, rate: Tensor, t: float) -> di
     """The terms of the stated equations, and what they leave of the measured `rate`, du/dt."""
     u, along_x = snapshot["u"], torch.zeros_like(rate)
     along_x[:, 0] = 1
-    stages = (NavierStokes(flow.grid, 0), replace(flow, viscosity=0), flow)
+    carried = [Scalar(scalar.name, 0) for scalar in flow.scalars]
+    # A wall's stated flux is no part of the diffusion, so it does not scale with the diffusivity.
+    undiffused = [Scalar(**{**vars(scalar), "diffusivity": 0}) for scalar in flow.scalars]
+    stages = (
+        NavierStokes(flow.grid, 0, scalars=carried),
+        replace(flow, viscosity=0, scalars=undiffused),
+        flow,
+    )
     convective, inviscid, whole = (flow.project(stage.force(u, t)) for stage in stages)
     residual = rate - whole - snapshot.get("commutator", 0)
     return {
@@ -81,7 +89,7 @@ def _terms(flow: NavierStokes, snapshot: Snapshot, rate: Tensor, t: float) -> di
 
 
 class Fit:
-    """The stated equations, tried at a few snapshots. `read` gives one by its index."""
+    """The stated momentum equation, tried at a few snapshots. `read` gives one by its index."""
 
     def __init__(self, flow: NavierStokes, times: np.ndarray, read: Callable[[int], Snapshot]):
         # The inner products of all terms, summed over the snapshots.
@@ -100,13 +108,16 @@ class Fit:
         rate = sum((w * read(i)["u"] for w, i in zip(weights, near, strict=True)), 0 * u)
         terms = {"u": u, "rate": rate, "change": change, "bend": change / interval - rate}
         terms |= _terms(flow, snapshot, rate, float(times[index]))
-        terms = {name: volumes.weighted(term, flow.grid).flatten() for name, term in terms.items()}
+        terms = {name: self._part(term).flatten() for name, term in terms.items()}
         for a, b in product(terms, terms):
             self._products[a, b] += float(terms[a] @ terms[b])
         step = flow.stable_step(
             flow.measure_speeds(u, float(times[index])).add(1e-300).tolist(), 0.5
         )
         self.substeps = max(self.substeps, math.ceil(interval / step))
+
+    def _part(self, term: Tensor) -> Tensor:
+        return velocity_of(volumes.weighted(term, self._flow.grid))
 
     def _size(self, name: str) -> float:
         return max(self._products[name, name], 1e-300) ** 0.5
@@ -151,4 +162,53 @@ class Fit:
             return ["The snapshots lie too far apart to check its physics."]
         if self.residual > _LARGEST_RESIDUAL:
             return [f"It does not satisfy its stated equations. Check all flags, {_OR_FILTER}"]
+        return []
+
+
+class ScalarFit(Fit):
+    """The stated equation of one scalar."""
+
+    def __init__(
+        self, flow: NavierStokes, times: np.ndarray, read: Callable[[int], Snapshot], index: int
+    ) -> None:
+        self._scalar, self._component = flow.scalars[index], flow.grid.dimension + index
+        self._last = read(len(times) - 1)["u"][:, self._component]
+        super().__init__(flow, times, read)
+
+    def _part(self, term: Tensor) -> Tensor:
+        return volumes.weighted(term, self._flow.grid)[:, self._component]
+
+    def _check_walls(self) -> None:
+        """Extends the means of the two nearest rows to each wall that is said to hold a value."""
+        grid, scalar = self._flow.grid, self._scalar
+        means = self._last.transpose(1, 2).flatten(2).mean(2)[0].numpy()
+        y, spread = grid.centre_positions(1), float(self._last.max() - self._last.min())
+        for stated, rows, wall in zip(
+            scalar.walls, ([0, 1], [-1, -2]), (0, grid.lengths[1]), strict=True
+        ):
+            (near, far), (to_near, to_far) = means[rows], np.abs(y[rows] - wall)
+            found = near + (near - far) * to_near / (to_far - to_near)
+            # Rows that do not resolve the layer fall short of the wall's value by this much.
+            allowed = 0.1 * spread + abs(near - far)
+            if stated is not None and abs(found - stated) > allowed:
+                raise InputError(
+                    f"the data contradict the walls of {scalar.name}: it comes to {found:.3g} at "
+                    f"y = {wall:g}, and not to {stated:g}. Check --scalar, {_OR_FILTER}"
+                )
+
+    def check(self) -> list[str]:
+        name = self._scalar.name
+        if self._scalar.is_held.any():
+            self._check_walls()
+        if not self._reach or self._size("bend") > _LARGEST_CHANGE * self._size("rate"):
+            return [f"The snapshots lie too far apart to check the physics of {name}."]
+        left, factor = self._refitted(["viscous"])
+        is_wrong = abs(factor - 1) > 0.1 + self._size("bend") / self._size("rate")
+        if is_wrong and factor > 0 and self.residual > 1e-3 and left < self._size("residual") / 3:
+            raise InputError(
+                f"the data contradict the diffusivity of {name}: theirs is {factor:.3g} times as "
+                f"large. Check its prandtl, {_OR_FILTER}"
+            )
+        if self.residual > _LARGEST_RESIDUAL:
+            return [f"{name} does not satisfy its stated equation. Check --scalar, {_OR_FILTER}"]
         return []

@@ -24,6 +24,8 @@ class Description(Observer):
         found = {"parameters": sum(parameter.numel() for parameter in parameters)}
         if hasattr(closure, "largest_constant"):
             found |= {"constant": closure.constant.item(), "c_s": closure.c_s()}
+        if self.assessment.flow.scalars and hasattr(closure, "set_prandtl"):
+            found["turbulent_prandtl"] = closure.prandtl.item()
         return found
 
 
@@ -45,7 +47,7 @@ class APriori(Observer):
         # Rollouts use tensor cores, as training does. Here that would show as a lost symmetry.
         with exact_convolutions():
             transfer = metrics.energy_transfer(u, force(u), grid)
-            found["symmetry_error"] = metrics.symmetry_error(force, u, grid)
+            found["symmetry_error"] = metrics.symmetry_error(force, u, assessment.flow)
             if "commutator" in data:
                 snapshots = np.unique(assessment.windows[assessment.first_windows])
                 errors = metrics.prior_errors(force, data.flow, data, snapshots)
@@ -88,6 +90,13 @@ MEASURES = [
             "The equivalent constant of Smagorinsky's model as the literature states it, for "
             "a width of one cell."
         ),
+    ),
+    Measure(
+        "turbulent_prandtl",
+        "scalars",
+        Description,
+        column=13.1,
+        meaning="The number by which an eddy viscosity mixes scalars, fitted or as it is stated.",
     ),
     # The training knows this one, so the stage fills it in.
     Measure(

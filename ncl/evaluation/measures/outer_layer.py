@@ -25,9 +25,14 @@ class OuterLayer(Observer):
     def results(self) -> Results:
         flow, found = self.assessment.flow, self.assessment.results["statistics"]
         reference = next(iter(self.assessment.references.values()), None)
-        if reference is None:
-            wall = self._unresolved_wall(found["friction_reynolds"])
-            return {"outer_error_samples": {}, "unresolved_wall": wall, "reference_reynolds": None}
+        if reference is None or not found["has_mean_flow"]:
+            wall = self._unresolved_wall(found["friction_reynolds"]) if not reference else None
+            blanks: Results = {
+                "outer_error_samples": {},
+                "reference_reynolds": None,
+                "over_rows": False,
+            }
+            return {**blanks, "unresolved_wall": wall}
         errors = outer_errors(found, reference, flow)
         return {
             **{name: error for name, error in errors.items() if not math.isnan(error)},

@@ -19,18 +19,24 @@ _SLICE_HEIGHT = 15
 def wall_slice(u: Tensor, flow: NavierStokes, statistics: Mapping[str, Any]) -> Results:
     """Cuts the first field's streamwise fluctuation near the wall, in wall units.
 
-    In 2D it gives the whole field.
+    In free convection it cuts the first buoyant scalar's where that is strongest, in halves of its
+    rms there. In 2D it gives the whole field.
     """
-    grid, velocity = flow.grid, statistics["friction_velocity"] or np.nan
-    field = u[0, 0].double().cpu().numpy()
-    heights = grid.centre_positions(1) * velocity / flow.viscosity
+    grid, unit, component = flow.grid, statistics["friction_velocity"] or np.nan, 0
+    heights = grid.centre_positions(1) * unit / flow.viscosity
     row = int(np.nan_to_num(np.abs(heights - _SLICE_HEIGHT)).argmin())
+    if flow.is_free_convection:
+        index, scalar = next(pair for pair in enumerate(flow.scalars) if pair[1].buoyancy)
+        rms = np.nan_to_num(statistics[f"rms:{scalar.name}"])
+        component, row, unit = grid.dimension + index, int(rms.argmax()), rms.max() / 2
+        heights = grid.centre_positions(1)
+    field = u[0, component].double().cpu().numpy()
     with np.errstate(all="ignore"):
-        field = (field - field.mean(tuple(grid.axes[::2]), keepdims=True)) / velocity
+        field = (field - field.mean(tuple(grid.axes[::2]), keepdims=True)) / unit
     return {
         "values": (field[:, row] if grid.dimension == 3 else field).round(2).tolist(),
         "faces": [grid.face_positions(axis).tolist() for axis in (0, grid.dimension - 1)],
-        "y_plus": heights[row] if grid.dimension == 3 else None,
+        "height": heights[row] if grid.dimension == 3 else None,
     }
 
 
@@ -53,13 +59,16 @@ class MeanProfiles(Observer):
         found["errors"] = {name: other.errors(found, flow) for name, other in references.items()}
         found["slice"] = wall_slice(self.last_sampled, flow, found)
         name, ranking = next(iter(found["errors"].items()), (None, [None, None]))
+        friction = {
+            "friction_reynolds": found["friction_reynolds"],
+            "friction_reynolds_error": found["sampling_errors"]["friction_reynolds"],
+        }
         return {
             "profile_error": ranking[0],
             "profile_error_weighted": ranking[1],
             "profile_reference": name,
             "profile_error_samples": name and references[name].error_samples(found, flow),
-            "friction_reynolds": found["friction_reynolds"],
-            "friction_reynolds_error": found["sampling_errors"]["friction_reynolds"],
+            **(friction if found["has_mean_flow"] else {}),
             "flow_state": found["state"],
             "statistics": found,
         }
@@ -74,7 +83,9 @@ MEASURES = [
         meaning=(
             "The distance of a free run's profiles from the reference. For the mean velocity, "
             "each rms and uv, it takes the difference over the reference's peak, and averages "
-            "its square over the cells. It then adds the five."
+            "its square over the cells. It then adds the five. A scalar adds the same for its "
+            "mean, rms and flux, and the squared relative error of its Nusselt number. Free "
+            "convection leaves out the mean velocity and uv."
         ),
     ),
     Measure(

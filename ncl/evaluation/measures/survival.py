@@ -7,6 +7,7 @@ from ncl.columns import Measure
 from ncl.data.snapshots import spread
 from ncl.evaluation.assessment import Observer, Results
 from ncl.evaluation.forecast import relative_error
+from ncl.evaluation.run import watched_energy
 from ncl.evaluation.stability import step_too_long, step_too_long_for
 from ncl.evaluation.statistics import on_host
 from ncl.solver.diagnostics import energy, relative_divergence
@@ -27,7 +28,7 @@ class Survival(Observer):
     def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
         self.series["error"].append(relative_error(v, u, self.grid))
         self.series["divergence"].append(relative_divergence(v, self.grid))
-        self.series["energy"].append(energy(v, self.grid))
+        self.series["energy"].append(watched_energy(v, self.grid))
         self.series["reference_energy"].append(energy(u, self.grid))
 
     def results(self) -> Results:

@@ -11,7 +11,10 @@ from ncl.evaluation.forecast import window_means
 class WindowError(Observer):
     def results(self) -> Results:
         assessment, data, windows = self.assessment, self.assessment.data, self.assessment.windows
-        errors, times = assessment.forecaster.errors(windows, assessment.tick), data.times[windows]
+        by_field = assessment.forecaster.errors_by_field(windows, assessment.tick)
+        errors, times = by_field.mean(-1), data.times[windows]
+        names = [scalar.name for scalar in assessment.flow.scalars]
+        fields = zip(["velocity", *names], np.moveaxis(by_field, -1, 0), strict=True)
         means, elapsed = window_means(errors, times), times[:, 1:] - times[:, :1]
         shown = np.unique(elapsed[0])
         curves = [
@@ -21,6 +24,9 @@ class WindowError(Observer):
         return {
             "error_first_window": float(means[assessment.first_windows].mean()),
             "error_mean": float(means.mean()),
+            "field_errors": {
+                name: float(window_means(own, times).mean()) for name, own in fields if names
+            },
             "window_means": means.tolist(),
             "error_samples": data.trajectory_means(means, windows[:, 0]),
             "window_times": [0.0, *shown.tolist()],
@@ -64,7 +70,9 @@ MEASURES = [
         meaning=(
             "The forecast error, by which models are ranked. The LES v starts from a snapshot "
             "of the filtered DNS u, and |v - u| / |u| is averaged over a window of time. This "
-            "is the mean over windows spread along the test trajectories."
+            "is the mean over windows spread along the test trajectories. With scalars it is "
+            "the mean of that error for the velocity and for each scalar, whose size is that of "
+            "its departure from its mean."
         ),
     ),
 ]

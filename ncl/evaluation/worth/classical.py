@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -15,6 +15,8 @@ from ncl.solver.les import LES
 log = logging.getLogger(__name__)
 # Neighbouring constants on trial differ by this factor, and a search takes so many steps at most.
 _FACTOR, _MOST_MOVES = 1.5, 6
+# By their columns in worth.csv.
+Constants: TypeAlias = Mapping[str, float]
 
 
 def fit_from(start: float, error: Callable[[float], float]) -> tuple[float, float]:
@@ -62,12 +64,23 @@ class ClassicalLadder(NamedTuple):
     most_fitted_cells: float = math.inf
 
     @torch.no_grad()
-    def fit(self, kind: Kind, shape: Shape, start: float | None) -> dict[str, Any] | None:
-        """Fits the constant on the tuning runs, and gives None if no run on that grid lasts."""
+    def _with(self, kind: Kind, shape: Shape, constants: Constants) -> Any:
+        les = self.equation(kind, shape)
+        usual = les.closure.largest_constant / 3
+        les.closure.constant.fill_(constants.get("classical_constant", usual))
+        if "classical_prandtl" in constants:
+            les.closure.set_prandtl(constants["classical_prandtl"])
+        return les
+
+    @torch.no_grad()
+    def fit(self, kind: Kind, shape: Shape, earlier: Constants) -> dict[str, Any] | None:
+        """Fits the constant on the tuning runs, and then any turbulent Prandtl number.
+
+        It gives None if no run on that grid lasts.
+        """
         try:
-            les = self.equation(kind, shape)
-            start = start or les.closure.largest_constant / 3
-            les.closure.constant.fill_(start)
+            les = self._with(kind, shape, earlier)
+            start = earlier.get("classical_constant", les.closure.largest_constant / 3)
             rung = self.rung(les)
         except InputError as error:
             log.info("The classical ladder skips %s: %s", shape, error)
@@ -77,15 +90,22 @@ class ClassicalLadder(NamedTuple):
             les.closure.constant.fill_(constant)
             return rung.tuning_error()
 
+        def error_at(prandtl: float) -> float:
+            les.closure.set_prandtl(prandtl)
+            return rung.tuning_error()
+
         constant, lowest = fit_from(start, error_with)
         name = " with ".join(filter(None, kind))
         log.info("%s on %s: error %.4g with the constant %.4g.", name, shape, lowest, constant)
-        return {"classical_constant": constant, "fit_error": lowest} if lowest < math.inf else None
+        found: dict[str, Any] = {"classical_constant": constant}
+        if les.flow.scalars and lowest < math.inf:
+            les.closure.constant.fill_(constant)
+            found["classical_prandtl"], lowest = fit_from(les.closure.prandtl.item(), error_at)
+        return {**found, "fit_error": lowest} if lowest < math.inf else None
 
     @torch.no_grad()
-    def price(self, kind: Kind, shape: Shape, constant: float) -> dict[str, Any] | None:
-        les = self.equation(kind, shape)
-        les.closure.constant.fill_(constant)
+    def price(self, kind: Kind, shape: Shape, constants: Constants) -> dict[str, Any] | None:
+        les = self._with(kind, shape, constants)
         try:
             return self.rung(les).price()
         except InputError as error:
@@ -93,14 +113,14 @@ class ClassicalLadder(NamedTuple):
             return None
 
     def _ranked(
-        self, starts: Mapping[Kind, float | None], shape: Shape, kept: Callable[..., Any]
-    ) -> list[tuple[Kind, float]]:
-        """Gives each kind that lasts on this grid with its constant, the best first."""
+        self, starts: Mapping[Kind, Constants], shape: Shape, kept: Callable[..., Any]
+    ) -> list[tuple[Kind, Constants]]:
+        """Gives each kind that lasts on this grid with its constants, the best first."""
         if math.prod(shape) > self.most_fitted_cells and all(starts.values()):
-            return [(kind, start) for kind, start in starts.items() if start]
+            return list(starts.items())
         fits = {k: kept(f"fit {k} {shape}", self.fit, k, shape, c) for k, c in starts.items()}
         lasting = sorted(filter(fits.get, fits), key=lambda kind: fits[kind]["fit_error"])
-        return [(kind, fits[kind]["classical_constant"]) for kind in lasting]
+        return [(k, {n: c for n, c in fits[k].items() if n != "fit_error"}) for k in lasting]
 
     def prices(self, shapes: Sequence[Shape], kept: Callable[..., Any]) -> Iterator[dict[str, Any]]:
         """Yields the rungs. The first one chooses the closure, and each fit starts from the last.
@@ -108,17 +128,17 @@ class ClassicalLadder(NamedTuple):
         A closure that blows up when it is priced gives way to the next best.
         `kept(name, function, *arguments)` gives the function's result, or remembers it.
         """
-        starts: dict[Kind, float | None] = dict.fromkeys(self.kinds)
+        starts: dict[Kind, Constants] = {kind: {} for kind in self.kinds}
         for shape in shapes:
-            for kind, constant in self._ranked(starts, shape, kept):
-                found = kept(f"classical {kind} {shape}", self.price, kind, shape, constant)
+            for kind, constants in self._ranked(starts, shape, kept):
+                found = kept(f"classical {kind} {shape}", self.price, kind, shape, constants)
                 if found and found["error_mean"] < math.inf:
-                    starts = {kind: constant}
+                    starts = {kind: constants}
                     yield {
                         "shape": shape,
                         "classical_closure": kind.closure,
                         "classical_wall_model": kind.wall_model,
-                        "classical_constant": constant,
+                        **constants,
                         **found,
                     }
                     break

@@ -14,7 +14,7 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.references import POWERS, Reference
+from ncl.evaluation.references import POWERS, Reference, is_nusselt, is_profile
 from ncl.evaluation.worth.ladder import Rung, safe_step
 from ncl.evaluation.worth.pricing import (
     TOLERANCE,
@@ -26,6 +26,7 @@ from ncl.evaluation.worth.pricing import (
 )
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
+from ncl.solver.profiles import profile_faces
 from ncl.solver.simulation import Simulation
 
 log = logging.getLogger(__name__)
@@ -81,17 +82,21 @@ def _spread_over(u: Tensor, coarse: Grid, flow: NavierStokes) -> Tensor:
     return flow.project(u)
 
 
-def on_rows_of(grid: Grid, y: Sequence[float], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Moves profiles from the heights `y` to a grid's lower half. They vanish on the wall."""
-    half = (grid.shape[1] + 1) // 2
-    centres, faces = grid.centre_positions(1)[:half], grid.face_positions(1)[: half + 1]
+def on_rows_of(
+    flow: NavierStokes, y: Sequence[float], columns: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Moves profiles from the heights `y` to a flow's rows, and keeps the Nusselt numbers."""
+    faces = profile_faces(flow)
+    centres = flow.grid.centre_positions(1)[: len(faces) - 1]
 
-    def interpolated(profile: np.ndarray) -> np.ndarray:
-        return np.interp(centres, [0, *y], [0, *profile])
+    def interpolated(profile: np.ndarray, name: str) -> np.ndarray:
+        on_the_wall = 0 if name in POWERS else profile[0]
+        return np.interp(centres, [0, *y], [on_the_wall, *profile])
 
-    names = [name for name in POWERS if name in columns]
-    moved = {name: np.apply_along_axis(interpolated, -1, columns[name]) for name in names}
-    return {**moved, "height": np.diff(np.minimum(faces, grid.lengths[1] / 2))}
+    names = filter(is_profile, columns)
+    moved = {name: np.apply_along_axis(interpolated, -1, columns[name], name) for name in names}
+    kept = {name: columns[name] for name in filter(is_nusselt, columns)}
+    return {**moved, **kept, "height": np.diff(faces)}
 
 
 def _stable(error: Callable[[TimeStep], float], trials: Sequence[TimeStep]) -> list[TimeStep]:
@@ -109,12 +114,16 @@ def longest_free_step(
 
 
 class FreeRunEnsemble(NamedTuple):
-    """Prices free runs from `starts`, and scores them all on the rows of the grid of `flow`."""
+    """Prices free runs from `starts`, and scores them all on the rows of the grid of `flow`.
+
+    If the reference `is_filtered`, a finer run is scored by its face average on that grid.
+    """
 
     flow: NavierStokes
     starts: Tensor
     reference: Reference
     period: AveragingPeriod
+    is_filtered: bool = False
 
     def _runs(
         self, equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod
@@ -122,12 +131,13 @@ class FreeRunEnsemble(NamedTuple):
         """Gives the score of the runs from `starts` at any step, and remembers it."""
         reference = self.reference
         # Averages over rows are compared on the run's own rows, since no interpolation keeps them.
-        rows = flow if reference.over_rows else self.flow
+        rows = flow if reference.over_rows and not self.is_filtered else self.flow
+        coarse = self.flow if self.is_filtered and flow.grid != self.flow.grid else None
 
         @cache
         def scored(step: TimeStep) -> _Score:
-            found, ends = averaged_run(equation, flow, starts, period, step.steps)
-            moved = partial(on_rows_of, rows.grid, found["y"])
+            found, ends = averaged_run(equation, flow, starts, period, step.steps, coarse)
+            moved = partial(on_rows_of, rows, found["y"])
             profiles = {**moved(found), "samples": moved(found["samples"])}
             error = reference.errors(profiles, rows)[0]
             log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, step.steps, error)

@@ -39,6 +39,6 @@ def task(
         )
         return float(total / len(held_out))
 
-    batches = partial(prior_batch, train, flow.grid, training, seed)
+    batches = partial(prior_batch, train, training, seed)
     plain = Task(closure, partial(loss, training), batches, validate)
     return with_noise(plain, flow, training.noise, seed)

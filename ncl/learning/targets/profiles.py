@@ -17,7 +17,7 @@ from ncl.jobs.training import ProfileTarget
 from ncl.learning.rollout import integrate
 from ncl.solver.clock import Time, as_time, later
 from ncl.solver.equations import Equation, NavierStokes
-from ncl.solver.profiles import friction_reynolds, moments_of_a_run, profiles
+from ncl.solver.profiles import friction_reynolds, moments_of_a_run, nusselt_numbers, profiles
 from ncl.solver.stepping import advance
 
 # Per peak, the mean velocity's gaps are small beside the stresses', and it would drift unchecked.
@@ -51,7 +51,12 @@ def scorer(
         # The profiles alone barely see the friction, which lies in their first cell.
         stress = statistics["friction_reynolds"] / reference.friction_reynolds
         friction = target.friction_weight * (stress * stress - 1) ** 2
-        found = sum(reference.errors(statistics, flow)) / 2 + friction
+        found = sum(reference.errors(statistics, flow)) / 2
+        found += friction if reference.has_mean_flow else 0
+        # The errors already hold each of these once.
+        found += (target.friction_weight - 1) * sum(
+            g * g for g in reference.nusselt_gaps(statistics)
+        )
         if reference.over_rows and "U" in reference.curves:
             mean = outer_errors(statistics, reference, flow)["mean_velocity_error"]
             found += (_OUTER_MEAN_GAIN**2 - 1) * mean * mean
@@ -96,14 +101,17 @@ class ProfileLoss:
 
     def _gaps(self, moments: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the mean flow, and those of the stresses. Their squares sum to the loss."""
-        found = profiles(moments, self.flow.grid)
+        found = profiles(moments, self.flow)
         shares = (found["height"] / found["height"].sum() + 1 / len(found["height"])) / 2
         gaps = {name: g * shares.sqrt() for name, g in self.target.gaps(found, self.flow).items()}
         reynolds = friction_reynolds(moments, self.flow.grid, self.flow.viscosity)
-        friction = (reynolds[None] / self.target.friction_reynolds).square() - 1
+        at_walls = self.target.nusselt_gaps(nusselt_numbers(moments, self.flow))
+        if self.target.has_mean_flow:
+            at_walls.append((reynolds / self.target.friction_reynolds).square() - 1)
+        friction = torch.stack(at_walls) if at_walls else shares[:0]
         gain = _OUTER_MEAN_GAIN if self.target.over_rows else _MEAN_GAIN
-        mean = gain * gaps.pop("U", shares[:0])
-        slow = torch.cat([self.matching.friction_weight**0.5 * friction, mean])
+        means = [gain * gaps.pop(name) for name in list(gaps) if name.startswith(("U", "mean:"))]
+        slow = torch.cat([self.matching.friction_weight**0.5 * friction, *means])
         return slow, torch.cat([shares[:0], *gaps.values()])
 
     def __call__(self) -> Tensor:

@@ -20,10 +20,16 @@ GAINS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def _factors(modes: Modes, kind: str, axis: int, cells: int, inverse: bool) -> np.ndarray:
+def _factors(
+    modes: Modes, kind: str, components: int, axis: int, cells: int, inverse: bool
+) -> np.ndarray:
+    """No axis is normal to a scalar, so its face average is the mean over the cell."""
     waves, dimension = modes.waves(axis) / cells, modes.grid.dimension
-    normal = (np.arange(dimension) == axis).reshape(-1, *[1] * dimension)
+    normal = (np.arange(components) == axis).reshape(-1, *[1] * dimension)
     factors = GAINS[kind](waves, normal) * np.exp(2j * np.pi * waves * np.where(normal, 1, 0.5))
+    if kind == "gaussian":
+        # The cells would take these waves for a part of a scalar's mean.
+        factors[dimension:] *= (waves % 1 != 0) | (waves == 0)
     factors = 1 / factors if inverse else factors
     return np.stack([factors.real, factors.imag], -1)
 
@@ -34,7 +40,9 @@ def _transfer(
     if kind not in GAINS:
         raise InputError(f"the filter must be one of {', '.join(GAINS)}, not {kind!r}")
     for axis, cells in enumerate(shape):
-        factors = constant(_factors, modes, kind, axis, cells, inverse, like=block.real)
+        factors = constant(
+            _factors, modes, kind, block.shape[1], axis, cells, inverse, like=block.real
+        )
         block = block * torch.view_as_complex(factors)
     return block
 

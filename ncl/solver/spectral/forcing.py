@@ -19,7 +19,8 @@ from ncl.solver.spectral.modes import Modes
 class ModalForcing:
     """The force `growth * u`, plus one on the modes of up to `reach` waves per side.
 
-    That one is `steady`, or `varying(u)`. Both they and this `u` hold those modes alone.
+    That one is `steady`, or `varying(u)`. Both they and this `u` hold those modes alone. `u` is
+    the whole state, whereas the growth acts on the velocity, and the force may leave out scalars.
     `rate(u)`, of one element, is how fast a varying force acts, and limits the step.
     """
 
@@ -70,7 +71,8 @@ def modal_forcing(flow: NavierStokes, modes: Modes, like: Tensor, clock: Clock) 
 
     def sampled(block: Tensor) -> Tensor:
         u = to_faces(block, modes, modes.grid.shape)
-        return from_faces(flow.applied_force(u, clock.now).expand_as(u), modes)
+        force = flow.applied_force(u, clock.now)
+        return from_faces(force.expand(len(u), -1, *u.shape[2:]), modes)
 
     def rate(block: Tensor) -> Tensor:
         return flow.measure_speeds(to_faces(block, modes, modes.grid.shape), clock.now)[-1:]

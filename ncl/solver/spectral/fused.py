@@ -6,6 +6,7 @@ from ncl.kernels.graphs import Graphed
 from ncl.kernels.spectral import LOAD, TENDENCY
 from ncl.kernels.spectral.stages import Stages
 from ncl.solver.clock import Clock
+from ncl.solver.equations import NavierStokes
 from ncl.solver.spectral.forcing import ModalForcing
 from ncl.solver.spectral.modes import Modes
 
@@ -39,10 +40,10 @@ class FusedScheme:
     """Steps its own `state` in place."""
 
     def __init__(
-        self, state: Tensor, modes: Modes, viscosity: float, forcing: ModalForcing, clock: Clock
+        self, state: Tensor, modes: Modes, flow: NavierStokes, forcing: ModalForcing, clock: Clock
     ) -> None:
         # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
-        self._work = _Workspace(state, modes, viscosity, forcing, clock)
+        self._work = _Workspace(state, modes, flow.viscosity, forcing, clock)
         self.state = self._work.stages.state
         self._step = Graphed(self._work.step, state.device)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ncl.kernels.constants import constant
-from ncl.solver.grid import Grid
+from ncl.solver.grid import Grid, velocity_of
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,24 @@ class Modes:
         """Two for a mode that stands for its conjugate too, and otherwise one."""
         return constant(_multiplicity, self, like=like.real)
 
+    def mean_of(self, block: Tensor) -> Tensor:
+        """Views the mode without waves, as `(batch, component)`."""
+        for count in (*self.reach[:-1], 0):
+            block = block.select(2, count)
+        return block
+
     def mean_square(self, block: Tensor, weight: Tensor | float = 1.0) -> Tensor:
         """The mean of `|u|^2` over the box, per member, with each mode's part weighted."""
-        power = torch.view_as_real(block).square().sum((1, -1))
+        power = torch.view_as_real(velocity_of(block)).square().sum((1, -1))
         return (power * (weight * self.multiplicity(block))).flatten(1).sum(1)
 
     def project(self, block: Tensor) -> Tensor:
-        """The divergence-free part."""
+        """The divergence-free part, and any scalars as they are."""
         wavenumbers = self.wavenumbers(block)
         divergence = sum(k * block[:, axis] for axis, k in enumerate(wavenumbers))
         pressure = divergence * constant(_inverse_squares, self, like=block.real)
-        return block - torch.stack([k * pressure for k in wavenumbers], 1)
+        gradient = torch.stack([k * pressure for k in wavenumbers], 1)
+        return block - with_components(gradient, block.shape[1])
 
     def analyse(self, field: Tensor) -> Tensor:
         """The kept modes of values at the points `i L / n`."""
@@ -100,6 +107,12 @@ class Modes:
             return torch.fft.irfftn(block, shape, axes, norm="forward")
         block = _fold(block * self.multiplicity(block), axes[-1], shape[-1])
         return torch.fft.ifftn(block, dim=axes, norm="forward").real.contiguous()
+
+
+def with_components(block: Tensor, count: int) -> Tensor:
+    """Appends components of zeros, so that a force on the velocity fits a whole state."""
+    missing = count - block.shape[1]
+    return functional.pad(block, [0, 0] * (block.ndim - 2) + [0, missing]) if missing else block
 
 
 def _fold(block: Tensor, dim: int, points: int) -> Tensor:

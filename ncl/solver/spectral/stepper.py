@@ -11,10 +11,12 @@ from torch import Tensor
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.kernels.graphs import Graphed
-from ncl.solver import diagnostics
+from ncl.solver import diagnostics, limits
 from ncl.solver.clock import Clock, Time
 from ncl.solver.equations import NavierStokes, hold_flux
+from ncl.solver.grid import scalars_of, velocity_of
 from ncl.solver.operators import total
+from ncl.solver.scalars import Scalar
 from ncl.solver.spectral.faces import from_faces, to_faces
 from ncl.solver.spectral.forcing import modal_forcing
 from ncl.solver.spectral.fused import FusedScheme
@@ -30,20 +32,24 @@ def _first_state(start: Tensor, flow: NavierStokes, start_filter: str) -> Tensor
     if start.dtype not in (torch.float32, torch.float64):
         raise InputError(f"the spectral scheme needs float32 or float64, not {start.dtype}")
     if start.ndim != modes.grid.dimension + 3:
-        modes.grid.check_velocity(start)
+        flow.check_state(start)
         block = from_faces(hold_flux(flow, start), modes, start_filter)
         return modes.make_real(modes.project(block))
-    if start.shape[1:] != (modes.grid.dimension, *modes.shape, 2):
+    if start.shape[1:] != (flow.state_shape[0], *modes.shape, 2):
         raise InputError(
             f"a state of shape {tuple(start.shape)} is not from the grid {modes.grid.shape}"
         )
     return torch.view_as_complex(start.clone(memory_format=torch.contiguous_format))
 
 
-def _speeds(values: Callable[[], Tensor], modes: Modes) -> Tensor:
-    speeds = values().abs().transpose(0, 1)
+def _speeds(values: Callable[[], Tensor], modes: Modes, scalars: Sequence[Scalar]) -> Tensor:
+    state = values()
+    speeds = velocity_of(state).abs().transpose(0, 1)
     frequency = total(speed * k for speed, k in zip(speeds, modes.cutoffs, strict=True))
-    return torch.stack([field.max() for field in (*speeds, frequency)])
+    found = [field.max() for field in (*speeds, frequency)]
+    if scalars:
+        found.append(limits.buoyancy_rate(scalars_of(state), scalars, min(modes.grid.spacing)))
+    return torch.stack(found)
 
 
 class SpectralStepper:
@@ -68,11 +74,15 @@ class SpectralStepper:
         self._forcing = modal_forcing(flow, self.modes, block, self.clock)
         steady = self._forcing.steady
         self._push = 0.0 if steady is None else 2 * steady.abs().max().item()
-        fused = kernels.path_name(block.real) == "triton"
+        # The kernels know a velocity alone.
+        is_plain = not (flow.scalars or any(flow.rotation))
+        fused = is_plain and kernels.path_name(block.real) == "triton"
         scheme = FusedScheme if fused else ReferenceScheme
-        self._scheme = scheme(block, self.modes, flow.viscosity, self._forcing, self.clock)
+        self._scheme = scheme(block, self.modes, flow, self._forcing, self.clock)
         self._block = self._scheme.state
-        self._speeds = Graphed(partial(_speeds, self._scheme.values, self.modes), start.device)
+        self._speeds = Graphed(
+            partial(_speeds, self._scheme.values, self.modes, flow.scalars), start.device
+        )
 
     @property
     def state(self) -> Tensor:
@@ -85,7 +95,7 @@ class SpectralStepper:
         self._scheme.advance(dt, steps)
 
     def measure_speeds(self) -> Tensor:
-        """Each axis's top speed, the top frequency of a carried wave, then a forcing's rate."""
+        """Each axis's top speed, the top frequency of a carried wave, then any other rates."""
         speeds, rate = self._speeds(), self._forcing.rate
         return torch.cat([speeds, rate(self._forcing.window(self._block))]) if rate else speeds
 
@@ -94,9 +104,11 @@ class SpectralStepper:
         frequency, *forced = speeds[self.flow.grid.dimension :]
         convection = frequency * self.courant_limit / _STABILITY
         # These bound the error, where the flow is too slow for convection to do so.
-        damping = self.flow.viscosity * max(self.modes.cutoffs) ** 2 / 4
+        damping = self.flow.largest_diffusivity * max(self.modes.cutoffs) ** 2 / 4
         acceleration = math.sqrt(self._push / self.flow.grid.spacing[0])
-        fastest = max(convection, damping, 4 * abs(self._forcing.growth), acceleration, *forced)
+        waves = limits.wave_rate(self.flow.scalars, self.flow.rotation)
+        growth = 4 * abs(self._forcing.growth)
+        fastest = max(convection, damping, waves, growth, acceleration, *forced)
         return cfl / max(fastest, sys.float_info.epsilon)
 
     @property
