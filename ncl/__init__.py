@@ -20,6 +20,9 @@ _MODULES = {
     "advance": "solver.stepping",
     "random_field": "flows.initial",
     "channel_start": "flows.channel",
+    "periodic_hill": "flows.shapes",
+    "cylinder": "flows.shapes",
+    "rib": "flows.shapes",
     "face_average": "solver.filters",
     "volume_average": "solver.filters",
     "spectrum": "solver.diagnostics",
@@ -43,6 +46,7 @@ __all__ = [
     "Scalar",
     "advance",
     "channel_start",
+    "cylinder",
     "evaluate",
     "face_average",
     "fit",
@@ -52,7 +56,9 @@ __all__ = [
     "make_closure",
     "open_data",
     "operators",
+    "periodic_hill",
     "random_field",
+    "rib",
     "rollout",
     "spectrum",
     "volume_average",
@@ -67,6 +73,7 @@ if TYPE_CHECKING:
     from ncl.evaluation.standalone import evaluate
     from ncl.flows.channel import channel_start
     from ncl.flows.initial import random_field
+    from ncl.flows.shapes import cylinder, periodic_hill, rib
     from ncl.learning.loop import fit
     from ncl.learning.rollout import rollout
     from ncl.solver.diagnostics import spectrum

@@ -15,11 +15,12 @@ LABELS = ("model", "stage", "resolution", "filter", "formulation", "seed", "test
 TRAINED_ON = "trained_on"
 
 # What an evaluation has: forecasts beside test data; such forecasts in a periodic box; a run with
-# no data beside it; such a run in a periodic box; time averages of profiles between walls; and
-# forecasts, or such averages, of a flow with scalars.
+# no data beside it; such a run in a periodic box; time averages of profiles; those between
+# plane walls; those around a body; and forecasts, or a channel's averages, of a flow with scalars.
 Feature: TypeAlias = Literal[
-    "always", "data", "periodic", "free_run", "long_run", "profiles", "scalars", "scalar_profiles"
-]
+    "always", "data", "periodic", "free_run", "long_run", "profiles", "channel", "body", "scalars",
+    "scalar_profiles",
+]  # fmt: skip
 
 
 class Measure(NamedTuple):

@@ -8,6 +8,9 @@ the centres, so that entries can be combined.
 Between walls, no flux passes through a wall. The layout on the edges has no place for the shear on
 the walls, and holds 0 in its last row along y. With `centred=True`, the gradient in the cells
 beside a wall does include that shear.
+
+Around a solid, the velocity is read as 0 within it. Each edge that touches it holds 0 too, and a
+centred gradient is one-sided there. So nothing is read through a body.
 """
 
 import torch
@@ -15,7 +18,7 @@ from torch import Tensor
 
 from ncl.closures import tensors
 from ncl.errors import InputError
-from ncl.solver import differentiable, operators
+from ncl.solver import differentiable, operators, transport
 from ncl.solver.grid import Grid
 
 __all__ = [
@@ -45,7 +48,7 @@ def to_faces(centred: Tensor, grid: Grid) -> Tensor:
 def divergence(u: Tensor, grid: Grid) -> Tensor:
     """Returns `div u` as a scalar `(batch, *shape)`, in 1 / time for a velocity."""
     grid.check_velocity(u)
-    return operators.divergence(u.unbind(1), grid)
+    return operators.divergence(operators.outside_body(u.unbind(1), grid), grid)
 
 
 def gradient(field: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
@@ -55,7 +58,7 @@ def gradient(field: Tensor, grid: Grid, *, centred: bool = False) -> Tensor:
     """
     if field.ndim == 1 + grid.dimension:
         grid.check_field(field, "a scalar", rank=0)
-        slopes = torch.stack([operators.slope_up(field, a, grid) for a in grid.axes], 1)
+        slopes = torch.stack([transport.whole_slope(field, (), a, grid) for a in grid.axes], 1)
         return to_centres(slopes, grid) if centred else slopes
     grid.check_velocity(field)
     if centred:

@@ -20,6 +20,26 @@ each_channel = pytest.mark.parametrize("grid", [SLIT, DUCT], ids=["2d walls", "3
 each_kind_of_grid = pytest.mark.parametrize(
     "grid", [PLANE, BOX, SLIT, DUCT], ids=["2d", "3d", "2d walls", "3d walls"]
 )
+
+
+def disc(x, y):
+    return torch.hypot(x - 1.13, y - 0.41) - 0.23
+
+
+# Bodies that lie across the cells at no special angle.
+POSTS = ncl.Grid((20, 14), (2.0, 1.0), solid=disc)
+HILL = ncl.Grid(
+    (18, 11, 5),
+    (6.0, 2.0, 0.7),
+    walls=True,
+    faces=2 * torch.linspace(0, 1, 12) ** 1.2,
+    solid=ncl.periodic_hill((6.0, 2.0), 0.9),
+)
+RODS = ncl.Grid((15, 12, 4), (2.0, 1.0, 0.7), solid=disc)
+RIB = ncl.Grid((16, 9), (3.0, 0.7), walls=True, solid=ncl.rib((3.0, 0.7), 0.3, 0.8))
+each_body = pytest.mark.parametrize(
+    "grid", [POSTS, RODS, RIB, HILL], ids=["2d disc", "3d disc", "2d rib", "3d hill"]
+)
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 ROUND_OFF = {torch.float32: 2e-5, torch.float64: 1e-12}
 
@@ -34,6 +54,8 @@ def heated_flow(grid, forcing=None):
     slope = (0.3, -0.7, 0.2)[: grid.dimension]
     held = {"walls": (0.5, -1.5)} if grid.walls else {}
     mixed = {"walls": (None, 2), "wall_fluxes": (0.1, None)} if grid.walls else {}
+    if grid.body:
+        held["solid"] = 0.8
     scalars = [
         ncl.Scalar("T", 5e-3, buoyancy=1.3, mean_gradient=slope, **held),
         ncl.Scalar("salt", 1e-3, buoyancy=-0.4, source=0.2, **mixed),

@@ -101,6 +101,17 @@ def test_the_closure_of_the_convection_tutorial_carries_about_the_right_heat(tmp
 
 
 @pytest.mark.slow
+def test_the_closure_of_the_cylinder_tutorial_makes_the_flow_separate(tmp_path):
+    tutorial.follow("cylinders", tmp_path)
+    with (tmp_path / "results" / "cylinders_small" / "summary.csv").open() as file:
+        rows = {(row["model"], row["stage"]): row for row in csv.DictReader(file)}
+    learned, plain = rows["local", "posterior"], rows["none", "none"]
+    assert float(learned["error_mean"]) < 0.5 * float(plain["error_mean"])
+    assert 1.5 < float(learned["separation"]) < 1.75
+    assert_pictures_are_made("cylinders", tmp_path)
+
+
+@pytest.mark.slow
 def test_the_wall_modelled_closure_of_its_tutorial_helps_on_an_unseen_flow(tmp_path):
     tutorial.follow("modelled-channel", tmp_path)
     with (tmp_path / "results" / "channel_modelled_small" / "summary.csv").open() as file:

@@ -17,7 +17,7 @@ _BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL
 NAMES = {
     "Flows": (
         *("Grid", "NavierStokes", "Kolmogorov", "PressureGradient", "ConstantFlux", "LES"),
-        *("Scalar", "Equilibrium"),
+        *("Scalar", "Equilibrium", "periodic_hill", "cylinder", "rib"),
         *("advance", "random_field", "channel_start", "face_average", "volume_average", "spectrum"),
     ),
     "Closures": ("make_closure", "load_closure", "load_pretrained"),
@@ -37,6 +37,7 @@ EXPERIMENTS = {
     ),
     "Channels": ("channel_180", "channel_550", "channel_modelled"),
     "Heat": ("convection_small", "convection", "heated_channel"),
+    "Obstacles": ("cylinders_small", "hills_2800", "hills"),
     "To compare closures": ("leaderboard", "stability", "robust_3d"),
     "To train the shipped weights": ("generalisation", "generalisation_3d"),
     "To check ncl against a published study": (
@@ -49,7 +50,9 @@ _APPLIES = {
     "periodic": "in a box",
     "free_run": "with a free run",
     "long_run": "in a box, with `until`",
-    "profiles": "between walls",
+    "profiles": "with walls or a solid",
+    "channel": "between walls",
+    "body": "with a solid",
     "scalars": "with scalars and test data",
     "scalar_profiles": "with scalars between walls",
 }

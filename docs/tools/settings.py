@@ -12,6 +12,7 @@ from ncl.config.fields import Section
 from ncl.config.flows import FORCINGS, STARTS
 from ncl.config.parts import BuiltIn
 from ncl.config.schema import Config, Runtime, Stored
+from ncl.config.solid import SOLIDS
 from ncl.config.training import Posterior, Prior, Training
 
 
@@ -111,5 +112,6 @@ def blocks() -> dict[str, str]:
             key for key in staged if key.name.split(".")[1] not in Training.model_fields
         ),
         "options of forcings and starts": _options({**FORCINGS, **STARTS}),
+        "options of solids": _options(SOLIDS),
         "options of closures": _options(BUILT_INS),
     }

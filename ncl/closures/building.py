@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ncl.closures.wrapping import check_stencil
-from ncl.config.closures import BUILT_INS, check_boundaries, check_scalars
+from ncl.config.closures import BUILT_INS, check_body, check_boundaries, check_scalars
 from ncl.config.loading import validate
 from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.schema import Model
@@ -34,6 +34,8 @@ def _in_bfloat16(kind: type[nn.Module]) -> type[nn.Module]:
 
 
 def build_closure(recipe: Recipe, flow: NavierStokes, folder: Path | None = None) -> nn.Module:
+    if flow.grid.body:
+        check_body(recipe, flow.grid.dimension)
     check_boundaries(recipe, flow.grid.walls)
     if flow.scalars:
         check_scalars(recipe)

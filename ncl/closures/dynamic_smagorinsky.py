@@ -18,8 +18,8 @@ from ncl.solver.operators import Field, Vector, mean_down, mean_up
 from ncl.solver.stencils import Outputs
 
 
-def _periodic_axes(grid: Grid) -> list[int]:
-    return [axis for axis in grid.axes if grid.is_periodic(axis)]
+def _homogeneous_axes(grid: Grid) -> list[int]:
+    return [axis for axis in grid.axes if grid.is_homogeneous(axis)]
 
 
 def _magnitude(strain: Matrix) -> Field:
@@ -42,7 +42,7 @@ def _products(grid: Grid, u: Vector, centred: Vector) -> Outputs:
 
 def _test_filter(grid: Grid, scalar: Vector) -> Outputs:
     [field] = scalar
-    for axis in _periodic_axes(grid):
+    for axis in _homogeneous_axes(grid):
         field = mean_down(mean_up(field, axis), axis)
     return [[field]]
 
@@ -54,7 +54,7 @@ def _fit(setting: tuple[Grid, str, float], smooth: Vector) -> Outputs:
     products, strain, stress = (unpacked(size, smooth[size + k * half :]) for k in range(3))
     leonard = tabulate_symmetric(size, lambda a, b: products[a][b] - smooth[a] * smooth[b])
     # Twice the squared ratio of the filters' widths.
-    gain = 2 * test_width ** (2 * len(_periodic_axes(grid)) / size)
+    gain = 2 * test_width ** (2 * len(_homogeneous_axes(grid)) / size)
     rate = gain * _magnitude(strain)
     modelled = tabulate_symmetric(size, lambda a, b: 2 * stress[a][b] - rate * strain[a][b])
     overlap = contract(leonard, modelled)
@@ -67,9 +67,9 @@ def _viscosity(u: Vector, coefficient: Field, grid: Grid) -> Field:
 
 
 class DynamicSmagorinsky(Mixing):
-    """The coefficient is a least-squares fit over the box, or over each plane between walls.
+    """The coefficient is a least-squares fit along the axes in which the flow is homogeneous.
 
-    It is never negative.
+    Those are all axes in a box, x and z between walls, and z around a body. It is never negative.
     """
 
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
@@ -79,8 +79,8 @@ class DynamicSmagorinsky(Mixing):
 
     def _coefficient(self, u: Tensor, grid: Grid) -> Tensor:
         """The eddy viscosity per unit of strain."""
-        centred = to_centres(velocity_of(u))
-        box = tuple(2 + axis for axis in _periodic_axes(grid))
+        centred = to_centres(velocity_of(u), grid if grid.body else None)
+        box = tuple(2 + axis for axis in _homogeneous_axes(grid))
         # Without the mean flow, which would only cancel at a loss of digits.
         [fine] = run_fastest(_products, grid, u, centred - centred.mean(box, keepdim=True))
         [smooth] = run_fastest(_test_filter, grid, fine.flatten(0, 1)[:, None])

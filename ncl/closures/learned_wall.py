@@ -26,10 +26,17 @@ class LearnedEquilibrium(nn.Module):
 
     def __init__(self, flow: NavierStokes) -> None:
         super().__init__()
-        self.equilibrium = Equilibrium(flow) if flow.grid.walls else None
+        self.equilibrium = Equilibrium(flow) if flow.grid.is_bounded else None
         self.intercept = nn.Parameter(torch.zeros(flow.grid.dimension + 1))
+
+    def _shift(self, grid: Grid, like: Tensor) -> Tensor:
+        shift = self.intercept @ constant(_features, grid, like=like)
+        return _LARGEST_SHIFT * (shift / _LARGEST_SHIFT).tanh()
 
     def forward(self, u: Tensor) -> Tensor:
         assert self.equilibrium
-        shift = self.intercept @ constant(_features, self.equilibrium.grid, like=u)
-        return self.equilibrium(u, _LARGEST_SHIFT * (shift / _LARGEST_SHIFT).tanh())
+        return self.equilibrium(u, self._shift(self.equilibrium.grid, u))
+
+    def on_body(self, state: Tensor, distance: Tensor) -> Tensor:
+        assert self.equilibrium
+        return self.equilibrium.on_body(state, distance, self._shift(self.equilibrium.grid, state))

@@ -23,6 +23,7 @@ from ncl.closures.local_stencil import (
     diffusion_rates,
     diffusive_roots,
     dispersion_flux,
+    if_connected,
     read,
     stays_inside,
 )
@@ -31,11 +32,12 @@ from ncl.closures.walls import cube_sides, grid_beside
 from ncl.config.closures import LocalOptions
 from ncl.kernels import dense, pack, per_cell, product_precision, unpack
 from ncl.kernels.constants import constant
-from ncl.solver import rows
+from ncl.solver import bodies, rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.les import flux_divergence
 from ncl.solver.operators import Field, Vector, seal, total
+from ncl.solver.outline import CENTRES, unit
 from ncl.solver.stencils import Outputs
 
 # The network sees the differences at these places along each flux's direction.
@@ -63,12 +65,24 @@ def _features(grid: Grid, viscosity: float) -> np.ndarray:
     viscous = diffusive_roots(grid, viscosity)
     shape = 2 * (sides - width) / (sides + width)
     everywhere = np.vstack([viscous, shape, np.ones(count)])
-    if not grid.walls:
+    if not grid.is_bounded:
         return by_row(everywhere, grid)
-    lower, upper = 1 / np.array([1 + np.arange(count), count - np.arange(count)])
+    lower, upper = grid.walls / np.array([1 + np.arange(count), count - np.arange(count)])
     direction = np.zeros_like(sides)
     direction[1] = lower - upper
-    return by_row(np.vstack([everywhere, lower + upper, direction]), grid)
+    found = by_row(np.vstack([everywhere, lower + upper, direction]), grid)
+    return found + _of_body(grid, len(everywhere)) if grid.body else found
+
+
+def _of_body(grid: Grid, first: int) -> np.ndarray:
+    """Gives what a body adds to the features: its nearness at the `first`, then its direction."""
+    body = bodies.body_of(grid)
+    normal = unit(body.slopes[:, CENTRES])
+    side = np.hypot(*(normal * cell_sides(grid)[:2, None])).clip(min=1e-30)
+    nearness = 1 / (body.distances[CENTRES].clip(min=0) / side + 0.5).clip(min=1)
+    found = np.zeros((first + 1 + grid.dimension, *grid.shape[:2]))
+    found[first : first + 3] = nearness, *(nearness * normal)
+    return found.reshape(1, *found.shape, *[1] * (grid.dimension - 2))
 
 
 def _areas(grid: Grid) -> np.ndarray:
@@ -84,9 +98,20 @@ def _areas(grid: Grid) -> np.ndarray:
     return by_row(areas / areas.max(0), grid)
 
 
+def _within_the_fluid(difference: Field, grid: Grid, place: int, a: int, b: int) -> Field:
+    """Zeroes a difference that touches a body's edge, or that lies beyond the body."""
+    if a == b:
+        gate, places = partial(bodies.outside, component=a, grid=grid), range(*sorted((0, place)))
+        return if_connected(difference, gate, b, places)
+    gate = partial(bodies.on_clear_edges, a=a, b=b, grid=grid)
+    return if_connected(difference, gate, b, range(min(0, place), max(0, place) + 1))
+
+
 def _difference(u: Vector, grid: Grid, place: int, a: int, b: int) -> Field:
     below = place - (a == b)
     difference = read(u[a], b, below + 1, grid) - read(u[a], b, below, grid)
+    if grid.body:
+        difference = _within_the_fluid(difference, grid, place, a, b)
     if grid.has_modelled_walls and a != b == 1:
         # The jump to a modelled wall grows with the Reynolds number, and no eddy has it.
         return rows.times(difference, stays_inside(below, below + 1), grid)

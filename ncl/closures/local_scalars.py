@@ -6,7 +6,7 @@ cells. The matrix is a skew-symmetric part, a diagonal and a square, so no varia
 the diagonal may be negative.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
 
@@ -21,10 +21,12 @@ from ncl.closures.local_stencil import (
     diffusion_rates,
     diffusive_roots,
     dispersion_flux,
+    if_connected,
+    path_to,
     read,
 )
 from ncl.closures.tensors import safe_divide
-from ncl.solver import differentiable, rows, stencils
+from ncl.solver import bodies, differentiable, rows, stencils
 from ncl.solver.grid import Grid
 from ncl.solver.operators import Field, Vector, off_wall, shift, slope_down, total
 from ncl.solver.stencils import Outputs
@@ -74,6 +76,12 @@ def _difference(field: Field, mean_gradient: Sequence[float], b: int, grid: Grid
     return slope * grid.spacing[b] if grid.is_periodic(b) else rows.times(slope, rows.gaps, grid)
 
 
+def _along_the_fluid(difference: Callable[[int], Field], b: int, grid: Grid, place: int) -> Field:
+    """Gives the difference at a place, unless a body lies between here and there."""
+    gate = partial(bodies.between_cells, axis=b, grid=grid)
+    return if_connected(difference(place), gate, b, path_to(place) if grid.body else range(0))
+
+
 def flux_of_scalars(
     u: Vector,
     entries: Vector,
@@ -98,7 +106,8 @@ def flux_of_scalars(
         mixed = _times_matrix(entries, scaled, backscatter)
         # The share falls from 1 to 0 with the cell's Péclet number.
         speed = root * root * safe_divide(root, diffusive + root) * -_FLUX_GAIN
-        for b, along in enumerate(differences):
+        for b, difference in enumerate(differences):
+            along = partial(_along_the_fluid, difference, b, grid)
             corrections = dispersion_flux(u[b] * 2, along, dispersion, grid, b, is_on_faces=True)
             corrections = corrections + diffusion_flux(along, rates[b])
             scale = speed / tables[b]
@@ -106,12 +115,16 @@ def flux_of_scalars(
     return fluxes
 
 
+def _passed(flux: Field, b: int, grid: Grid) -> Field:
+    return bodies.between_cells(off_wall(flux, b, grid), b, grid)
+
+
 def _inflows(grid: Grid, flux: Vector) -> Outputs:
     of_momentum, faces = grid.dimension**2, 2 * grid.dimension
     [force] = stencils.linear((stencils.INFLOW, grid), flux[:of_momentum])
 
     def inflow(own: Vector) -> Field:
-        whole = (off_wall(own[2 * b] + shift(own[2 * b + 1], b, 1), b, grid) for b in grid.axes)
+        whole = (_passed(own[2 * b] + shift(own[2 * b + 1], b, 1), b, grid) for b in grid.axes)
         return total(slope_down(each, b, grid) for b, each in enumerate(whole)) * -1.0
 
     return [[*force, *(inflow(flux[k : k + faces]) for k in range(of_momentum, len(flux), faces))]]
@@ -126,7 +139,7 @@ def _inflows_transpose(grid: Grid, gradient: Vector) -> Outputs:
                 per_length = field * (1 / grid.spacing[b])
             else:
                 per_length = rows.times(field, rows.over_heights, grid)
-            upper = off_wall(shift(per_length, b, 1) - per_length, b, grid)
+            upper = _passed(shift(per_length, b, 1) - per_length, b, grid)
             found += [upper, shift(upper, b, -1)]
     return [found]
 

@@ -59,6 +59,18 @@ def read(field: Field, axis: int, cells: int, grid: Grid) -> Field:
     return moved if grid.is_periodic(axis) else rows.times(moved, stays_inside(cells), grid)
 
 
+def if_connected(field: Field, gate: Callable[[Field], Field], axis: int, places: range) -> Field:
+    """Zeroes a field wherever the `gate` of a body is shut at any of these places along an axis."""
+    for place in places:
+        field = shift(gate(shift(field, axis, -place)), axis, place)
+    return field
+
+
+def path_to(place: int) -> range:
+    """Gives the places from here to another, without that one."""
+    return range(place + 1, 1) if place < 0 else range(place)
+
+
 def dispersion_flux(
     twice_the_speed: Field,
     difference: Callable[[int], Field],

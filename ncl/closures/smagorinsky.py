@@ -17,28 +17,29 @@ from ncl.solver.operators import Field, Vector
 class Smagorinsky(EddyViscosity):
     """`nu = (constant * width)^2 sqrt(2 S:S)`, where the width is the cell's diagonal.
 
-    Between walls it is that of a cube of the cell's volume, with van Driest's damping.
+    Between walls or around a body it is that of a cube of the cell's volume, with van Driest's
+    damping.
     """
 
     def __init__(self, flow: NavierStokes, **options: Any) -> None:
         super().__init__(flow, **options)
-        self.units = WallUnits(flow) if flow.grid.walls else None
+        self.units = WallUnits(flow) if flow.grid.is_bounded else None
 
     def c_s(self) -> float:
         grid = self.grid
         side = math.prod(grid.spacing) ** (1 / grid.dimension)
-        width_per_side = grid.dimension**0.5 if grid.walls else math.hypot(*grid.spacing) / side
+        width_per_side = grid.dimension**0.5 if self.units else math.hypot(*grid.spacing) / side
         return self.constant.item() * width_per_side
 
     def local_constant(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         constant = super().local_constant(u)
         if self.units is None:
             return constant
-        return constant * (1 - self.units.nearness(self.units.velocity(u, wall_stress)))[:, None]
+        return constant * self.units.damping(u, wall_stress)
 
     @staticmethod
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
-        if grid.walls:
+        if grid.is_bounded:
             length = rows.times(constant * grid.dimension**0.5, cube_sides, grid)
         else:
             length = constant * math.hypot(*grid.spacing)

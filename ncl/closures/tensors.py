@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.compiler.backends import run_fastest
-from ncl.solver import rows
+from ncl.solver import bodies, rows
 from ncl.solver.grid import Grid
 from ncl.solver.operators import (
     Field,
     Vector,
+    edges_to_centres,
     mean_down,
     mean_up,
     slope_at_walls,
@@ -49,11 +50,6 @@ def tabulate_symmetric(size: int, entry: Callable[[int, int], Field]) -> Matrix:
     return unpacked(size, packed(size, entry))
 
 
-def at_centres(field: Field, a: int, b: int) -> Field:
-    """Move a field from where entry `[a][b]` lies."""
-    return field if a == b else mean_down(mean_down(field, a), b)
-
-
 def strain_rate(u: Vector, grid: Grid) -> Matrix:
     """Staggered."""
     gradient = velocity_gradient(u, grid)
@@ -68,11 +64,11 @@ def centred_strain(u: Vector, grid: Grid, power: int = 1) -> Matrix:
     strain = strain_rate(u, grid)
 
     def entry(a: int, b: int) -> Field:
-        inside = at_centres(strain[a][b] ** power, a, b)
+        inside = edges_to_centres(strain[a][b] ** power, a, b, grid)
         if grid.is_periodic(a) == grid.is_periodic(b):
             return inside
         along = a + b - 1
-        on_wall = slope_at_walls(u[along], grid) * 0.5
+        on_wall = slope_at_walls(bodies.outside(u[along], along, grid), grid) * 0.5
         return inside + mean_down(on_wall**power, along) * 0.5
 
     return tabulate_symmetric(grid.dimension, entry)

@@ -16,12 +16,13 @@ from ncl.errors import InputError
 from ncl.kernels import working_dtype
 from ncl.kernels.compiler.backends import run_fastest
 from ncl.kernels.constants import constant
-from ncl.solver import rows
+from ncl.solver import bodies, rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid, velocity_of
-from ncl.solver.operators import Vector, mean_down, total
+from ncl.solver.operators import Field, Vector, mean_down, to_centres, total
+from ncl.solver.outline import CENTRES
 from ncl.solver.stencils import Outputs
-from ncl.solver.wall_models import beside_walls
+from ncl.solver.wall_models import beside_walls, rough_guess
 
 FEATURES = 5
 # Van Driest's length, in wall units.
@@ -41,6 +42,20 @@ def cube_sides(grid: Grid) -> np.ndarray:
 def centre_distances(grid: Grid) -> np.ndarray:
     y = grid.centre_positions(1)
     return np.minimum(y, grid.lengths[1] - y)
+
+
+def _distances_around_body(grid: Grid) -> np.ndarray:
+    to_body = bodies.body_of(grid).distances[CENTRES].clip(min=0)
+    return np.minimum(to_body, centre_distances(grid)) if grid.walls else to_body
+
+
+def _damping(setting: tuple[Grid, float], u: Vector) -> Outputs:
+    grid, viscosity = setting
+    speed = safe_sqrt(total(part * part for part in to_centres(u, grid)[: grid.dimension]))
+    reynolds: Field = bodies.times(speed * (1 / viscosity), _distances_around_body, grid)
+    # The floor keeps the slope finite at rest and within the body.
+    y_plus = rough_guess(reynolds + 1e-6).sqrt()
+    return [[(y_plus * (-1 / DAMPING_LENGTH)).exp() * -1 + 1]]
 
 
 def face_distances(grid: Grid) -> np.ndarray:
@@ -104,6 +119,16 @@ class WallUnits:
         """`exp(-y+ / length)`."""
         rate = velocity / (-length * self.viscosity)
         return (rate * rows.column(distances, self.grid, velocity)).exp()
+
+    def damping(self, u: Tensor, wall_stress: Tensor | None) -> Tensor:
+        """Van Driest's `1 - exp(-y+ / 25)`, with an axis for the component.
+
+        Around a body the friction varies from place to place, so each cell takes the `y+` at which
+        the law of the wall has its own speed.
+        """
+        if self.grid.body:
+            return run_fastest(_damping, (self.grid, float(self.viscosity)), u)[0]
+        return (1 - self.nearness(self.velocity(u, wall_stress)))[:, None]
 
     def features(self, velocity: Tensor) -> Tensor:
         """`FEATURES` channels for each row, all bounded: where it lies, and how flat it is."""

@@ -30,20 +30,23 @@ _STARTS = _Periodic(("random", "taylor_green", "spectrum"), "channel, rest, snap
 
 def check_flow(flow: Flow, scheme: str) -> None:
     """Refuses a forcing, a start or a DNS's scheme that does not fit the flow's boundaries."""
-    if scheme == "none" and not flow.walls:
+    if scheme == "none" and not flow.is_bounded:
         raise InputError(
-            "dns.scheme: none leaves only profiles to learn from, which need flow.walls."
+            "dns.scheme: none leaves only profiles to learn from, which need flow.walls or "
+            "flow.solid."
         )
-    _FORCINGS.check(flow.forcing.kind, flow.walls, "flow.forcing.kind")
-    _SCHEMES.check(scheme, flow.walls, "dns.scheme")
+    _FORCINGS.check(flow.forcing.kind, flow.is_bounded, "flow.forcing.kind")
+    _SCHEMES.check(scheme, flow.is_bounded, "dns.scheme")
     start = flow.initial.kind
     if not (start == "random" and flow.initial.snapshot):
         _STARTS.check(start, flow.walls, "flow.initial.kind")
-    if start == "channel" and not flow.walls:
-        raise InputError("flow.initial.kind: channel needs flow.walls.")
+    if start == "channel" and not flow.is_bounded:
+        raise InputError("flow.initial.kind: channel needs flow.walls or flow.solid.")
 
 
 def check_filter(kind: str, physics: Physics, key: str) -> None:
+    if physics.solid and kind in ("volume", *_FILTERS.choices):
+        raise InputError(f"{key}: {kind} cannot handle a solid. Use face.")
     _FILTERS.check(kind, physics.faces, key)
 
 

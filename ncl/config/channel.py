@@ -26,6 +26,9 @@ DNS, FILTERED_DNS = "dns", "filtered_dns"
 PLACES = ("y", "y_plus")
 VARIANCES = {"uu": "u_rms", "vv": "v_rms", "ww": "w_rms"}
 QUANTITIES = ("U", *VARIANCES.values(), "uv")
+WALL_STRESS = "wall_stress"
+# What only a table of a flow past a body may have.
+_PAST_A_BODY = ("x", "V", WALL_STRESS)
 Stretching = Annotated[NonNegative, Field(le=8)]
 
 
@@ -149,7 +152,9 @@ class Matching(Averaging):
     the loss and in validation.
     """
     lookahead: NonNegative = 1
-    """The turnovers by which the gradient extrapolates the mean flow."""
+    """The turnovers by which the gradient extrapolates the mean flow. Around a solid, they are the
+    passes through the box over which the loss averages the flow.
+    """
 
 
 class _Column(Section):
@@ -165,9 +170,9 @@ def _column(value: Any) -> Any:
 
 
 class GivenProfiles(Section):
-    """One table in wall units. Each column is a number, counted from 1, or the values.
+    """One table. Each column is a number, counted from 1, or the values.
 
-    `first_line` chooses among the tables of one file.
+    It is in wall units for a channel, and in the flow's own for a flow past a body.
     """
 
     name: Name
@@ -180,6 +185,8 @@ class GivenProfiles(Section):
     """For each quantity, its column in the file. Without a `path`, it is the list of its values."""
     friction_reynolds: Positive | None = None
     """Their Re_tau. It is needed unless both `y` and `y_plus` are given."""
+    station: Number | None = None
+    """Around a solid: the x at which the profile stands, unless the table has a column `x`."""
     first_line: Count | None = None
     """The line from which to read, in a file of several tables."""
 
@@ -188,13 +195,28 @@ class GivenProfiles(Section):
         """The columns that are read from the file, counted from 0."""
         return {name: n - 1 for name, n in self.columns.items() if isinstance(n, int)}
 
+    @property
+    def is_past_a_body(self) -> bool:
+        return self.station is not None or "x" in self.columns
+
+    def _check_places(self) -> None:
+        columns, places = self.columns.keys(), {*PLACES, "x"}
+        if not self.is_past_a_body and not columns.isdisjoint(_PAST_A_BODY):
+            raise ValueError("V and wall_stress go with a solid, and need a station or a column x.")
+        if self.is_past_a_body and ("y_plus" in columns or self.friction_reynolds):
+            raise ValueError("a station is in the flow's own units, and has no wall units.")
+        if self.station is not None and "x" in columns:
+            raise ValueError("give a station or a column x, and not both.")
+        needs_height = columns - places - {WALL_STRESS}
+        if (needs_height and columns.isdisjoint(PLACES)) or columns <= places:
+            raise ValueError("columns needs y or y_plus, and at least one quantity.")
+
     @model_validator(mode="after")
     def _is_a_table(self) -> Self:
-        known, columns = (*PLACES, *QUANTITIES, *VARIANCES), self.columns
+        known, columns = (*PLACES, *QUANTITIES, *VARIANCES, *_PAST_A_BODY), self.columns
         for name in columns.keys() - known:
             raise ValueError(f"columns: unknown quantity '{name}'. {suggestion(name, known)}")
-        if columns.keys().isdisjoint(PLACES) or columns.keys() <= {*PLACES}:
-            raise ValueError("columns needs y or y_plus, and at least one quantity.")
+        self._check_places()
         if any(isinstance(column, list) == bool(self.path) for column in columns.values()):
             raise ValueError("give a path and each column's number, or no path and their values.")
         if not self.path and len({len(c) for c in columns.values() if isinstance(c, list)}) > 1:

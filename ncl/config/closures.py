@@ -167,10 +167,11 @@ class Closure(BuiltIn):
     dimensions: tuple[int, ...] = (2, 3)
     walls: bool = False
     scalars: bool = False
+    bodies: bool = False
 
 
 def _eddy_viscosity(path: str, options: type[Section] = EddyOptions, **traits: Any) -> Closure:
-    traits = {"training": "fitted", "walls": True, "scalars": True, **traits}
+    traits = {"training": "fitted", "walls": True, "scalars": True, "bodies": True, **traits}
     return Closure(f"ncl.closures.{path}", options, **traits)
 
 
@@ -179,8 +180,10 @@ BUILT_INS = {
     "dynamic_smagorinsky": _eddy_viscosity(
         "dynamic_smagorinsky:DynamicSmagorinsky", DynamicOptions, training="fixed"
     ),
-    "leith": _eddy_viscosity("leith:Leith", dimensions=(2,), walls=False),
-    "clark": Closure("ncl.closures.clark:Clark", ConstantOptions, training="fitted", walls=True),
+    "leith": _eddy_viscosity("leith:Leith", dimensions=(2,), walls=False, bodies=False),
+    "clark": Closure(
+        "ncl.closures.clark:Clark", ConstantOptions, training="fitted", walls=True, bodies=True
+    ),
     "vreman": _eddy_viscosity("vreman:Vreman"),
     "wale": _eddy_viscosity("wale:WALE", WALEOptions),
     # On square cells in 2D it vanishes.
@@ -193,7 +196,9 @@ BUILT_INS = {
     "tensor_basis": Closure("ncl.closures.tensor_basis:TensorBasis", TensorBasisOptions),
     "skew_symmetric": Closure("ncl.closures.skew_symmetric:SkewSymmetric", CNNOptions),
     "stress": Closure("ncl.closures.stress:Stress", StressOptions, walls=True),
-    "local": Closure("ncl.closures.local:Local", LocalOptions, version=2, walls=True, scalars=True),
+    "local": Closure(
+        "ncl.closures.local:Local", LocalOptions, version=2, walls=True, scalars=True, bodies=True
+    ),
 }
 
 
@@ -205,7 +210,21 @@ def fitted_closures(physics: Physics) -> list[str]:
         and len(physics.shape) in closure.dimensions
         and (closure.walls or not physics.faces)
         and (closure.scalars or not physics.scalars)
+        and (closure.bodies or not physics.solid)
     ]
+
+
+def check_body(closure: Part, dimension: int) -> None:
+    """Refuses a closure for a flow with a solid, unless it reads nothing through that."""
+    if closure.kind in BUILT_INS and not BUILT_INS[closure.kind].bodies:
+        able = ", ".join(name for name, built_in in BUILT_INS.items() if built_in.bodies)
+        raise InputError(
+            f"the closure {closure.kind} would read through a solid. Use {able} or your own."
+        )
+    if closure.kind == "dynamic_smagorinsky" and dimension == 2:
+        raise InputError(
+            "around a solid, the closure dynamic_smagorinsky averages along z, so it needs 3D."
+        )
 
 
 def check_boundaries(closure: Part, walls: bool) -> None:

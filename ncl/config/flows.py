@@ -20,6 +20,7 @@ from ncl.config.fields import (
 from ncl.config.parts import BuiltIn, built_in_or_own
 from ncl.config.physics import NO_RAYLEIGH_NUMBER, Sinusoid
 from ncl.config.scalars import StatedScalar
+from ncl.config.solid import ATTACHED, Solid
 
 
 def _multiple_of_pi(value: Any) -> Any:
@@ -178,9 +179,15 @@ class Flow(Section):
     initial: Initial = Field(default_factory=Initial)
     walls: Walls | None = None
     """Puts no-slip walls at both ends of y. With `true`, the cells between them are even."""
+    solid: Solid | None = None
     scalars: Listed[StatedScalar] = []
     rotation: Annotated[list[Number], Field(min_length=3, max_length=3)] | None = None
     """The angular velocity about x, y and z. It adds the force `-2 rotation x u`."""
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the fluid meets any wall, be it a plane one or that of a body."""
+        return bool(self.walls or self.solid)
 
     @property
     def viscosity(self) -> float:
@@ -196,11 +203,17 @@ class Flow(Section):
         if len(set(names)) < len(names):
             raise ValueError("scalars: two have the same name. Rename one.")
         for scalar in self.scalars:
-            scalar.check_fits(self.dimension, self.walls is not None)
+            scalar.check_fits(self.dimension, self.walls is not None, self.solid is not None)
         if self.rayleigh and not next((s.lift for s in self.scalars if s.buoyancy), 0) > 0:
             raise ValueError(NO_RAYLEIGH_NUMBER)
         if self.dimension == 2 and any((self.rotation or ())[:2]):
             raise ValueError("rotation about x or y would turn a 2D flow out of its plane.")
+        return self
+
+    @model_validator(mode="after")
+    def _solid_has_its_wall(self) -> Self:
+        if self.solid and self.solid.kind in ATTACHED and not self.walls:
+            raise ValueError(f"solid: a {self.solid.kind} stands on a wall. Set flow.walls: true.")
         return self
 
     def faces(self, cells: int, height: float, key: str) -> tuple[float, ...] | None:

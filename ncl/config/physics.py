@@ -61,6 +61,9 @@ class ScalarTerms(Section):
     """A slope that is kept up, with one number for each axis. It adds the source `-u . gradient`.
     """
 
+    solid: Number | None = None
+    """Its value on the flow's solid. Without one, the solid lets nothing through."""
+
     @model_validator(mode="after")
     def _one_condition_a_wall(self) -> Self:
         pairs = zip(self.walls or (), self.wall_fluxes or (), strict=False)
@@ -112,6 +115,12 @@ class Physics(Record):
     scalars: tuple[ScalarPhysics, ...] = ()
     # The angular velocity about x, y and z, if there is any.
     rotation: tuple[float, ...] = ()
+    solid: Part | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the fluid meets any wall, be it a plane one or that of a body."""
+        return bool(self.faces or self.solid)
 
     @property
     def components(self) -> int:
@@ -140,6 +149,8 @@ class Physics(Record):
         """Names all of the flow that the shapes of a closure's weights may depend on."""
         cells, count = "x".join(map(str, self.shape)), len(self.scalars)
         parts = ["walls"] if self.faces else []
+        if self.solid:
+            parts.append("a solid")
         if count:
             parts.append(f"{count} scalar{'s' if count > 1 else ''}")
         return f"{cells} with {' and '.join(parts)}" if parts else cells
@@ -151,6 +162,6 @@ class Physics(Record):
     @property
     def format_version(self) -> int:
         """Of the data and weights that state it: the earliest that can, so more readers do."""
-        if self.scalars or self.rotation:
+        if self.scalars or self.rotation or self.solid:
             return 3
         return 1 if isinstance(self.forcing, Sinusoid) and not self.faces else 2

@@ -13,6 +13,8 @@ class ScalarStart(Record):
     lower: float
     upper: float
     noise: float
+    # Its value within a body.
+    solid: float = 0
 
 
 class StatedScalar(ScalarTerms):
@@ -27,7 +29,11 @@ class StatedScalar(ScalarTerms):
     between the walls, or 1 if there is none.
     """
 
-    def check_fits(self, dimension: int, has_walls: bool) -> None:
+    def check_fits(self, dimension: int, has_walls: bool, has_solid: bool) -> None:
+        if self.solid is not None and not has_solid:
+            raise ValueError(
+                f"scalars: {self.name} has a value on a solid, which needs flow.solid."
+            )
         if (self.walls or self.wall_fluxes) and not has_walls:
             raise ValueError(f"scalars: {self.name} states its walls, which needs flow.walls.")
         if len(self.mean_gradient) not in (0, dimension):
@@ -41,4 +47,4 @@ class StatedScalar(ScalarTerms):
         noise = (_USUAL_NOISE * abs(lower - upper) or 1) if self.noise is None else self.noise
         if self.start is not None:
             lower = upper = self.start
-        return ScalarStart(lower=lower, upper=upper, noise=noise)
+        return ScalarStart(lower=lower, upper=upper, noise=noise, solid=self.solid or 0)

@@ -26,7 +26,8 @@ class FlowData(Trajectory):
         stated = self.header.attributes
         if "dns_shape" not in stated:
             return None
-        return build_grid(stated["dns_shape"], stated["lengths"], stated.get("dns_faces"))
+        fine = {"shape": stated["dns_shape"], "faces": stated.get("dns_faces")}
+        return build_grid(self.header.geometry.model_copy(update=fine))
 
     @property
     def time(self) -> Tensor:

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ncl.config.channel import GivenProfiles
-from ncl.data.wall_units import check_column, profiles_of
+from ncl.data import stations, wall_units
 from ncl.errors import InputError
-from ncl.jobs.common import Profiles
+from ncl.jobs.common import Published
 
 # A spreadsheet's `#DIV/0!` or `#N/A` is a bad value, and no comment.
 _COMMENT = r"(?:^|\s+)(?!#[A-Z/0]+[!?]|#N/A)(?:[%#!]|//).*"
@@ -43,7 +43,7 @@ def _tables(text: str, table: GivenProfiles) -> list[Rows]:
     """A table ends at a gap after which y turns back, or the number of columns changes."""
     rows: Rows = {}
     y, start = [], table.first_line or 1
-    place = table.numbers["y" if "y" in table.numbers else "y_plus"]
+    place = next(table.numbers[name] for name in ("x", "y", "y_plus") if name in table.numbers)
     for line, words in enumerate(map(_words, text.splitlines()[start - 1 :]), start):
         numbers, distance = _numbers(words), _numbers(words[place : place + 1])
         is_numeric = 2 * len(numbers) > sum(map(bool, words))
@@ -80,7 +80,7 @@ def _checked_columns(rows: Rows, table: GivenProfiles) -> Columns:
                 )
             columns[name] += value
     for name, values in columns.items():
-        check_column(name, np.array(values))
+        (stations if table.is_past_a_body else wall_units).check_column(name, np.array(values))
     return columns
 
 
@@ -124,7 +124,10 @@ def _read_columns(table: GivenProfiles, path: Path) -> Columns:
     return first[0]
 
 
-def read_profiles(tables: Sequence[GivenProfiles]) -> Profiles:
+def read_profiles(tables: Sequence[GivenProfiles]) -> Published:
     """Tables of one name are the parts of one set of profiles."""
     read = [_read_columns(t, Path(t.path)) if t.path else t.columns for t in tables]
-    return profiles_of(tables, [{name: np.array(c[name]) for name in c} for c in read])
+    values = [{name: np.array(columns[name]) for name in columns} for columns in read]
+    if tables[0].is_past_a_body:
+        return stations.stations_of(tables, values)
+    return wall_units.profiles_of(tables, values)

@@ -19,7 +19,7 @@ from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.forecast import Forecaster, batch_limit
 from ncl.evaluation.metrics import Closure
-from ncl.evaluation.references import Reference
+from ncl.evaluation.references import AnyReference
 from ncl.evaluation.run import BlowUpWatch, run, stepped_together
 from ncl.evaluation.statistics import on_host
 from ncl.solver.equations import NavierStokes
@@ -80,7 +80,7 @@ class Assessment:
         self.late = spread(indices[3 * len(indices) // 4 :], LATE_SAMPLES).tolist()
         batches = math.ceil(len(self.windows) / batch_limit(data))
         self.ticks += batches * (self.windows.shape[1] - 1) + len(indices)
-        self.features |= {"data"} if self.flow.grid.walls else {"data", "periodic"}
+        self.features |= {"data"} if self.flow.grid.is_bounded else {"data", "periodic"}
         if self.flow.scalars:
             self.features.add("scalars")
         if until and "periodic" not in self.features:
@@ -94,14 +94,18 @@ class Assessment:
             self.features |= {"free_run", "long_run"}
 
     def add_profiles(
-        self, starts: Tensor, period: AveragingPeriod, total: int, references: dict[str, Reference]
+        self,
+        starts: Tensor,
+        period: AveragingPeriod,
+        total: int,
+        references: dict[str, AnyReference],
     ) -> None:
         """Adds free runs of `total` intervals. The first reference ranks their profiles."""
         self.starts, self.period, self.references = starts, period, references
         self.free_times = period.interval * np.arange(total + 1)
         self.ticks += total + 1
-        self.features |= {"free_run", "profiles"}
-        if self.flow.scalars:
+        self.features |= {"free_run", "profiles", "body" if self.flow.grid.body else "channel"}
+        if self.flow.scalars and "channel" in self.features:
             self.features.add("scalar_profiles")
 
     @torch.no_grad()

@@ -1,4 +1,4 @@
-"""Time averages of a channel that runs with no data beside it."""
+"""Time averages of a flow with walls or a body, which runs with no data beside it."""
 
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.evaluation import channel
+from ncl.evaluation import bodies, channel
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.run import BlowUpWatch, run, stepped_together
 from ncl.kernels.graphs import Graphed
@@ -15,6 +15,9 @@ from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.filters import face_average_onto
 from ncl.solver.profiles import moments_of_a_run
 from ncl.solver.steppers import can_replay
+
+# The moments around a body are whole fields, so its samples are summed in so many blocks of time.
+_MOST_FIELDS = 128
 
 
 class AveragingPeriod(NamedTuple):
@@ -34,24 +37,42 @@ class AveragingPeriod(NamedTuple):
 
 
 class TimeAverage:
-    """An observer that gathers the moments of each plane. After a blow-up they are NaN."""
+    """An observer that gathers the moments of a run. After a blow-up they are NaN."""
 
     def __init__(
         self, equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod
     ) -> None:
+        def moments(v: Tensor, *t: Tensor) -> Tensor:
+            return moments_of_a_run(v, equation, *t)
+
         self.flow, self.period = flow, period
-        moments = partial(moments_of_a_run, equation=equation)
-        self._plane_moments = Graphed(moments, starts.device, can_replay(moments, starts))
-        shape = (period.samples, len(starts), *moments_of_a_run(starts[:1], flow).shape[1:])
+        self._of_state = Graphed(moments, starts.device, can_replay(moments, starts))
+        count = min(period.samples, _MOST_FIELDS) if flow.grid.body else period.samples
+        self._blocks = np.arange(period.samples) * count // period.samples
+        shape = (count, len(starts), *moments_of_a_run(starts[:1], flow).shape[1:])
         self._moments = starts.new_full(shape, torch.nan, dtype=torch.float64)
 
     def __call__(self, index: int, v: Tensor) -> None:
         if 0 <= (sample := index - self.period.burn_in - 1) < self.period.samples:
-            self._moments[sample] = self._plane_moments(v)
+            t = self.period.start_times + index * self.period.interval
+            times = (
+                [torch.tensor(t, dtype=torch.float64, device=v.device)]
+                if self.flow.is_timed
+                else []
+            )
+            block, found = self._blocks[sample], self._of_state(v, *times)
+            if earlier := sample - self._blocks.searchsorted(block):
+                found = self._moments[block].lerp(found, 1 / (earlier + 1))
+            self._moments[block] = found
 
-    def statistics(self, unfiltered: dict[str, Any] | None = None) -> dict[str, Any]:
+    def statistics(self, unfiltered: Self | None = None) -> dict[str, Any]:
+        """A filter hides what passes the walls, so that is taken from the `unfiltered` runs."""
         duration = self.period.samples * self.period.interval
-        return channel.statistics(self._moments, self.flow, duration, unfiltered)
+        if self.flow.grid.body:
+            whole = unfiltered._moments.cpu() if unfiltered else None
+            return bodies.statistics(self._moments, self.flow, duration, whole)
+        found = unfiltered.statistics() if unfiltered else None
+        return channel.statistics(self._moments, self.flow, duration, found)
 
 
 def averaged_run(
@@ -78,4 +99,4 @@ def averaged_run(
     coarsened = partial(face_average_onto, fine=flow.grid, coarse=filtered_to.grid)
     coarse = TimeAverage(filtered_to, filtered_to, coarsened(starts), period)
     ends = run(stepped, starts, times, [average, lambda i, v: coarse(i, coarsened(v)), watch])
-    return coarse.statistics(average.statistics()), ends
+    return coarse.statistics(average), ends

@@ -8,22 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncl.evaluation.sampling import independent_spans
+from ncl.evaluation.sampling import (
+    BLOCKS,
+    SHORTEST,
+    differs,
+    drift,
+    independent_spans,
+    standard_error,
+)
 from ncl.solver.budgets import Budget
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.profiles import folds, friction_reynolds, nusselt_numbers, profiles, wall_stress
 
-# A run is cut into so many blocks to see whether it drifts, and into no more independent spans.
-_BLOCKS = 8
-# In turnovers `h / u_tau`. A shorter run does not hold two independent spans.
-_SHORTEST = 4
 # The peak of `-uv` in wall units. Turbulence has about 0.5 even at the lowest Reynolds numbers.
 _LAMINAR_STRESS = 0.05
 # A convecting flow whose energy varies by less than this share is steady.
 _STEADY = 1e-4
-# A drift counts if it exceeds both this share, and this many sampling errors.
-_DRIFT, _SIGNIFICANCE = 0.02, 3
 _SCALARS = {
     "friction_reynolds": "friction Reynolds number",
     "bulk_velocity": "bulk velocity",
@@ -45,11 +46,6 @@ def _means(moments: Tensor, flow: NavierStokes) -> dict[str, np.ndarray]:
     return {name: values.numpy() for name, values in found.items()}
 
 
-def _error(blocks: Sequence[dict[str, np.ndarray]], name: str) -> np.ndarray:
-    values = np.array([block[name] for block in blocks])
-    return values.std(0, ddof=1) / math.sqrt(len(blocks)) if len(blocks) > 1 else values[0] * np.nan
-
-
 def _velocity_scale(means: dict[str, np.ndarray], flow: NavierStokes) -> float:
     """It is the friction velocity, or in free convection the rms of the vertical velocity."""
     if flow.is_free_convection:
@@ -68,23 +64,20 @@ def _is_laminar(moments: Tensor, flow: NavierStokes) -> bool:
 
 
 def _drift(blocks: Sequence[dict[str, np.ndarray]], flow: NavierStokes) -> str | None:
-    halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
     watched = {} if flow.is_free_convection else dict(_SCALARS)
     watched |= {name: "Nusselt number" for name in blocks[0] if name.startswith("nusselt:")}
     for name, words in watched.items():
-        early, late = (np.mean([block[name] for block in half]) for half in halves)
-        error = math.hypot(*(_error(half, name) for half in halves))
         # A mean velocity that is only round-off does not drift.
-        size = max(abs(late), blocks[-1]["u_rms"].max() if name.endswith("velocity") else 0)
-        if abs(late - early) > max(_DRIFT * size, _SIGNIFICANCE * error):
-            return f"its {words} goes from {early:.4g} in the first half to {late:.4g} in the last"
+        least_size = blocks[-1]["u_rms"].max() if name.endswith("velocity") else 0
+        if change := drift(blocks, name, words, least_size):
+            return change
     if flow.drive.mean:
         # The bulk velocity creeps for tens of turnovers, which only this balance shows.
         half_height = flow.grid.lengths[1] / 2
         steady = math.sqrt(abs(flow.drive.mean) * half_height**3) / flow.viscosity
         found = np.mean([block["friction_reynolds"] for block in blocks])
-        error = float(_error(blocks, "friction_reynolds"))
-        if abs(found - steady) > max(_DRIFT * steady, _SIGNIFICANCE * error):
+        error = float(standard_error(blocks, "friction_reynolds"))
+        if differs(found - steady, steady, error):
             return f"its friction Reynolds number is {found:.4g}, and the force needs {steady:.4g}"
     return None
 
@@ -94,12 +87,12 @@ def _verdict(
 ) -> tuple[str, str | None]:
     if any(_is_laminar(run, flow) for run in last.unbind(1)):
         return "laminar", "went laminar."
-    if len(blocks) == _BLOCKS and (drift := _drift(blocks, flow)):
-        return "unsettled", f"has not settled: {drift}. Lengthen its burn_in."
-    if turnovers < _SHORTEST or len(blocks) < _BLOCKS:
+    if len(blocks) == BLOCKS and (change := _drift(blocks, flow)):
+        return "unsettled", f"has not settled: {change}. Lengthen its burn_in."
+    if turnovers < SHORTEST or len(blocks) < BLOCKS:
         return "short", (
             f"is too short to tell whether it has settled, or how large its sampling errors are. "
-            f"That takes {_SHORTEST} turnovers and {_BLOCKS} samples."
+            f"That takes {SHORTEST} turnovers and {BLOCKS} samples."
         )
     return "turbulent", None
 
@@ -113,13 +106,13 @@ def _beside_a_wall(moments: Tensor, flow: NavierStokes) -> list[Tensor]:
 def _span_count(moments: Tensor, flow: NavierStokes, turnovers: float) -> int:
     """Counts the spans in each run that outlast the memory of its slowest quantities."""
     count = 1
-    if turnovers >= _SHORTEST and len(moments) >= _BLOCKS:
+    if turnovers >= SHORTEST and len(moments) >= BLOCKS:
         velocity, normal_variance = moments[:, :, 0], moments[:, :, flow.grid.dimension + 1]
         friction, centre = velocity[..., [0, -1]].mean(-1), velocity[..., flow.grid.shape[1] // 2]
         slow = [] if flow.is_free_convection else [friction, centre]
         slow += [normal_variance.mean(-1), *_beside_a_wall(moments, flow)]
         count = independent_spans(
-            torch.stack(slow, -1).numpy(), int(min(_BLOCKS, 2 * turnovers / _SHORTEST))
+            torch.stack(slow, -1).numpy(), int(min(BLOCKS, 2 * turnovers / SHORTEST))
         )
     return count
 
@@ -139,7 +132,7 @@ def statistics(
     is taken from the statistics of the `unfiltered` runs, if there are any.
     """
     moments = moments.cpu()
-    parts = moments.tensor_split(min(_BLOCKS, len(moments)))
+    parts = moments.tensor_split(min(BLOCKS, len(moments)))
     means, blocks = _means(moments, flow), [_means(part, flow) for part in parts]
     velocity, half_height = _velocity_scale(means, flow), flow.grid.lengths[1] / 2
     turnovers = duration * velocity / half_height
@@ -153,8 +146,8 @@ def statistics(
     found = {
         **{name: values.tolist() for name, values in means.items()},
         "samples": {name: [sample[name].tolist() for sample in samples] for name in sampled},
-        "sampling_errors": {name: _error(samples, name).tolist() for name in sampled},
-        "scatter": {name: _error(blocks, name).tolist() for name in sampled},
+        "sampling_errors": {name: standard_error(samples, name).tolist() for name in sampled},
+        "scatter": {name: standard_error(blocks, name).tolist() for name in sampled},
         "friction_velocity": velocity,
         "has_mean_flow": not flow.is_free_convection,
         "viscosity": flow.viscosity,

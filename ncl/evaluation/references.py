@@ -1,17 +1,20 @@
 """Profiles to compare a channel with, and the distance from them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ncl.evaluation.sampling import jackknife
+from ncl.evaluation.stations import Stations
 from ncl.kernels.constants import constant
 from ncl.solver.equations import NavierStokes
-from ncl.solver.profiles import folds, profile_faces
+from ncl.solver.profiles import folds, friction_reynolds, nusselt_numbers, profile_faces, profiles
 from ncl.solver.stencils import Terms
 
 # Of the friction velocity, in each quantity.
@@ -19,10 +22,15 @@ POWERS = {"U": 1, "u_rms": 1, "v_rms": 1, "w_rms": 1, "uv": 2}
 _OF_A_SCALAR, _OF_A_MEAN_FLOW = ("mean", "rms", "flux"), ("U", "uv")
 # A table reaches the wall if it starts within so many wall units, and its end within this `y / h`.
 _AT_THE_WALL, _AT_THE_END = 5, 0.1
+_RMS = ("u_rms", "v_rms", "w_rms")
 _TINY = 1e-30
 # Nearer to the wall than this `y / h`, an LES with a wall model is not meant to be right.
 _OUTER_LAYER = 0.1
 _POINTS_IN_A_ROW = 256
+# Per peak, the mean velocity's gaps are small beside the stresses', and it would drift unchecked.
+_MEAN_GAIN = 4.0
+# In the outer layer, an error of 1% in the mean velocity then weighs as 7% in all three rms do.
+_OUTER_MEAN_GAIN = 12.0
 
 
 def is_profile(name: str) -> bool:
@@ -37,6 +45,23 @@ def is_nusselt(name: str) -> bool:
 def _end(flow: NavierStokes | Terms) -> float:
     """Gives the `y / h` from which a table counts as covering all rows beyond it."""
     return (1 if folds(flow) else 2) - _AT_THE_END
+
+
+def on_rows_of(
+    flow: NavierStokes, y: Sequence[float], columns: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Moves profiles from the heights `y` to a flow's rows, and keeps the Nusselt numbers."""
+    faces = profile_faces(flow)
+    centres = flow.grid.centre_positions(1)[: len(faces) - 1]
+
+    def interpolated(profile: np.ndarray, name: str) -> np.ndarray:
+        on_the_wall = 0 if name in POWERS else profile[0]
+        return np.interp(centres, [0, *y], [on_the_wall, *profile])
+
+    names = filter(is_profile, columns)
+    moved = {name: np.apply_along_axis(interpolated, -1, columns[name], name) for name in names}
+    kept = {name: columns[name] for name in filter(is_nusselt, columns)}
+    return {**moved, **kept, "height": np.diff(faces)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +79,7 @@ class Reference:
     over_rows: bool = False
     nusselt: Mapping[str, float] = field(default_factory=dict)
     has_mean_flow: bool = True
+    needs_memory: ClassVar[bool] = False
 
     @classmethod
     def of(cls, statistics: Mapping[str, Any]) -> Self:
@@ -72,6 +98,9 @@ class Reference:
 
     def friction_velocity(self, flow: NavierStokes | Terms) -> float:
         return max(self.friction_reynolds * flow.viscosity / (flow.grid.lengths[1] / 2), _TINY)
+
+    def turnover(self, flow: NavierStokes) -> float:
+        return flow.grid.lengths[1] / 2 / self.friction_velocity(flow)
 
     def _curve(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """A velocity that starts near the wall is continued to 0 on it."""
@@ -166,3 +195,91 @@ class Reference:
             return self.errors({**means, "height": statistics["height"]}, flow)[0]
 
         return jackknife(error, len(samples["U"]))
+
+    @np.errstate(all="ignore")
+    def outer_errors(self, statistics: Mapping[str, Any], flow: NavierStokes) -> dict[str, float]:
+        """Gives the errors of the friction and the outer flow, by which wall models are judged.
+
+        It compares in units of the bulk velocity, or in the flow's own if the reference has none.
+        An error is NaN if the reference lacks its profiles.
+        """
+        unit, bulk = self.friction_velocity(flow), self.bulk_velocity()
+        if np.isfinite(bulk):
+            unit = statistics["bulk_velocity"] / np.float64(bulk)
+        friction = statistics["friction_reynolds"] * flow.viscosity / (flow.grid.lengths[1] / 2)
+
+        def distance(name: str) -> float:
+            wanted = self.outer_averages(name, flow) * (unit if name == "U" else abs(unit))
+            covered = np.isfinite(wanted)
+            gap = np.subtract(statistics[name], wanted)
+            return float(np.linalg.norm(gap[covered]) / np.linalg.norm(wanted[covered]))
+
+        rms = [distance(name) for name in _RMS if name in self.curves and name in statistics]
+        return {
+            "friction_error": float(np.square(friction / unit) - 1),
+            "mean_velocity_error": distance("U") if "U" in self.curves else np.nan,
+            "rms_error": float(np.mean(rms)) if rms else np.nan,
+        }
+
+    def outer_error_samples(
+        self, statistics: Mapping[str, Any], flow: NavierStokes
+    ) -> dict[str, list[float]]:
+        """Returns values for each error that scatter as independent samples of it would."""
+        samples = {name: np.array(values) for name, values in statistics["samples"].items()}
+
+        def samples_of(name: str) -> list[float]:
+            def error(spans: np.ndarray) -> float:
+                means = {quantity: values[spans].mean(0) for quantity, values in samples.items()}
+                return self.outer_errors(means, flow)[name]
+
+            return jackknife(error, len(samples["U"]))
+
+        return {name: samples_of(name) for name in self.outer_errors(statistics, flow)}
+
+    def priced(
+        self, statistics: Mapping[str, Any], flow: NavierStokes, coarse: NavierStokes
+    ) -> tuple[float, float, list[float]]:
+        """Gives the plain error of a run on the rows of `coarse`, its noise, and its samples."""
+        # Averages over rows are compared on the run's own rows, since no interpolation keeps them.
+        rows = flow if self.over_rows else coarse
+        moved = partial(on_rows_of, rows, statistics["y"])
+        found = {**moved(statistics), "samples": moved(statistics["samples"])}
+        noise = self.noise(moved(statistics["scatter"]), rows)
+        return self.errors(found, rows)[0], noise, self.error_samples(found, rows)
+
+    def score(
+        self, statistics: Mapping[str, Any], flow: NavierStokes, friction_weight: float
+    ) -> float:
+        """Gives the error by which a training chooses its weights."""
+        found = sum(self.errors(statistics, flow)) / 2
+        if self.has_mean_flow:
+            # The profiles alone barely see the friction, which lies in their first cell.
+            stress = statistics["friction_reynolds"] / self.friction_reynolds
+            found += friction_weight * (stress * stress - 1) ** 2
+        # The errors already hold each of these once.
+        found += (friction_weight - 1) * sum(gap * gap for gap in self.nusselt_gaps(statistics))
+        if self.over_rows and "U" in self.curves:
+            mean = self.outer_errors(statistics, flow)["mean_velocity_error"]
+            found += (_OUTER_MEAN_GAIN**2 - 1) * mean * mean
+        return found if math.isfinite(found) else math.inf
+
+    def loss_gaps(
+        self, moments: Tensor, flow: NavierStokes, friction_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """Gives those of the mean flow, and of the stresses. Their squares sum to the loss."""
+        found = profiles(moments, flow)
+        shares = (found["height"] / found["height"].sum() + 1 / len(found["height"])) / 2
+        gaps = {name: gap * shares.sqrt() for name, gap in self.gaps(found, flow).items()}
+        reynolds = friction_reynolds(moments, flow.grid, flow.viscosity)
+        at_walls = self.nusselt_gaps(nusselt_numbers(moments, flow))
+        if self.has_mean_flow:
+            at_walls.append((reynolds / self.friction_reynolds).square() - 1)
+        friction = torch.stack(at_walls) if at_walls else shares[:0]
+        gain = _OUTER_MEAN_GAIN if self.over_rows else _MEAN_GAIN
+        means = [gain * gaps.pop(name) for name in list(gaps) if name.startswith(("U", "mean:"))]
+        slow = torch.cat([friction_weight**0.5 * friction, *means])
+        return slow, torch.cat([shares[:0], *gaps.values()])
+
+
+# What the runs of a flow with walls or a body are held against.
+AnyReference: TypeAlias = Reference | Stations

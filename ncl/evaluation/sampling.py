@@ -1,12 +1,39 @@
 """Independent samples of a measure, from which the report takes its confidence intervals."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 # Means over spans of so many correlation times are as good as independent.
 _MEMORIES_PER_SPAN = 5
+# A run is cut into so many blocks to see whether it drifts, and into no more independent spans.
+BLOCKS = 8
+# In turnovers. A shorter run does not hold two independent spans.
+SHORTEST = 4
+# A drift counts if it exceeds both this share, and this many sampling errors.
+_DRIFT, _SIGNIFICANCE = 0.02, 3
+
+
+def standard_error(blocks: Sequence[Mapping[str, np.ndarray]], name: str) -> np.ndarray:
+    values = np.array([block[name] for block in blocks])
+    return values.std(0, ddof=1) / math.sqrt(len(blocks)) if len(blocks) > 1 else values[0] * np.nan
+
+
+def differs(gap: float, size: float, error: float) -> bool:
+    return abs(gap) > max(_DRIFT * size, _SIGNIFICANCE * error)
+
+
+def drift(
+    blocks: Sequence[Mapping[str, np.ndarray]], name: str, words: str, least_size: float = 0
+) -> str | None:
+    """Says how a quantity changes from the first half of the blocks to the last, if it does."""
+    halves = blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
+    early, late = (float(np.mean([block[name] for block in half])) for half in halves)
+    error = math.hypot(*(standard_error(half, name) for half in halves))
+    if not differs(late - early, max(abs(late), least_size), error):
+        return None
+    return f"its {words} goes from {early:.4g} in the first half to {late:.4g} in the last"
 
 
 def jackknife(measure: Callable[[np.ndarray], float], count: int) -> list[float]:

@@ -14,6 +14,7 @@ from ncl.config.flows import FORCINGS
 from ncl.config.parts import Part
 from ncl.config.physics import Physics
 from ncl.config.scalars import ScalarStart
+from ncl.config.solid import SOLIDS
 from ncl.errors import InputError
 from ncl.flows.channel import channel_start, unit_noise
 from ncl.flows.initial import random_field
@@ -25,6 +26,7 @@ from ncl.solver.clock import takes_time
 from ncl.solver.equations import NavierStokes
 from ncl.solver.forcings import Kolmogorov
 from ncl.solver.grid import Grid
+from ncl.solver.outline import Solid
 from ncl.solver.scalars import Scalar
 from ncl.solver.wall_models import WallModel
 
@@ -51,10 +53,18 @@ class _OwnFunction:
         self.__name__, self._forcing = name, forcing
         self._copies: dict[tuple[torch.device, torch.dtype], Callable[..., Tensor]] = {}
 
-    def __call__(self, u: Tensor, **time: Tensor) -> Tensor:
+    def _beside(self, u: Tensor) -> Any:
         if (place := (u.device, u.dtype)) not in self._copies:
             self._copies[place] = _moved(self._forcing, u)
-        return self._copies[place](u, **time)
+        return self._copies[place]
+
+    def __call__(self, u: Tensor, **time: Tensor) -> Tensor:
+        return self._beside(u)(u, **time)
+
+
+class _OwnBodyModel(_OwnFunction):
+    def on_body(self, state: Tensor, distance: Tensor) -> Tensor:
+        return self._beside(state).on_body(state, distance)
 
 
 class _OwnTimedForcing(_OwnFunction):
@@ -78,12 +88,22 @@ def _forcing(part: Part, grid: Grid) -> Callable[..., Tensor]:
     return (_OwnTimedForcing if takes_time(forcing) else _OwnFunction)(part.kind, forcing)
 
 
-def build_grid(shape: Sequence[int], lengths: Sequence[float], faces: Any) -> Grid:
-    return Grid(shape, lengths, bool(faces), faces)
+def _solid(physics: Physics) -> Solid | None:
+    if not (part := physics.solid):
+        return None
+    shape = load(part, SOLIDS)
+    if part.kind not in SOLIDS:
+        return partial(shape, **part.options)
+    walls = {"walls": bool(physics.faces)} if part.kind == "cylinder" else {}
+    return shape(physics.lengths, **part.options, **walls)
+
+
+def build_grid(physics: Physics) -> Grid:
+    return Grid(physics.shape, physics.lengths, bool(physics.faces), physics.faces, _solid(physics))
 
 
 def build_flow(physics: Physics) -> NavierStokes:
-    grid, stated = build_grid(physics.shape, physics.lengths, physics.faces), physics.forcing
+    grid, stated = build_grid(physics), physics.forcing
     forcing = (
         _forcing(stated, grid)
         if isinstance(stated, Part)
@@ -94,16 +114,18 @@ def build_flow(physics: Physics) -> NavierStokes:
 
 
 def build_wall_model(part: Part | None, flow: NavierStokes) -> WallModel | None:
-    """A flow without walls has none."""
-    if part is None or not flow.grid.walls:
+    """A flow without walls or a body has none."""
+    if part is None or not flow.grid.is_bounded:
         return None
     model: WallModel = load(part, WALL_MODELS)(flow, **part.options)
-    return model if part.kind in WALL_MODELS else _OwnFunction(part.kind, model)
+    if part.kind in WALL_MODELS:
+        return model
+    return (_OwnBodyModel if hasattr(model, "on_body") else _OwnFunction)(part.kind, model)
 
 
 def trial_fields(flow: NavierStokes, dtype: torch.dtype, *seeds: int) -> Tensor:
     """A batch of plausible states, to try a part on."""
-    grid, start = flow.grid, channel_start if flow.grid.walls else random_field
+    grid, start = flow.grid, channel_start if flow.grid.is_bounded else random_field
     ends = (scalar.wall_values for scalar in flow.scalars)
     scalars = [ScalarStart(lower=low, upper=up, noise=abs(up - low) / 10 or 1) for low, up in ends]
     return torch.cat(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver import checks, diagnostics, differentiable
+from ncl.solver import checks, diagnostics, differentiable, through_flow
 from ncl.solver.forcings import ConstantFlux, PressureGradient
 from ncl.solver.grid import Grid, check_grid
 
@@ -67,19 +67,24 @@ def channel_start(
 
     It is the blunt profile `1 - (y / h - 1)^8`, scaled to `bulk_velocity`, plus divergence-free
     noise whose rms is the share `noise` of that. A seed gives the same flow on every device, and on
-    every grid that resolves the noise.
+    every grid that resolves the noise. It flows around any solid, and without walls it is uniform.
     """
     check_grid(grid)
     checks.check_dtype(dtype)
-    grid.check_walls("a channel's start")
+    grid.check_bounded("a channel's start")
     if not (math.isfinite(bulk_velocity) and 0 <= noise < math.inf):
         raise InputError(
             "bulk_velocity and noise must be finite, and noise not negative, "
             f"not {bulk_velocity} and {noise}"
         )
     u = unit_noise(grid, checks.seeded(seed), torch.empty(0, dtype=dtype, device=device))
-    profile = 1 - (2 * grid.points(0)[1] / grid.lengths[1] - 1) ** 8
+    height = 2 * grid.points(0)[1] / grid.lengths[1] - 1
+    profile = torch.ones_like(height) if grid.is_periodic(1) else 1 - height**8
     profile *= grid.lengths[1] / (profile * grid.heights).sum()
     u *= noise
     u[:, 0] += profile.to(u)
+    if grid.body:
+        u = differentiable.project(u, grid)
+        if not through_flow.is_blocked(grid):
+            u = through_flow.with_bulk_velocity(u, grid, 1)
     return u.mul_(bulk_velocity)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver import checks
+from ncl.solver import checks, differentiable
 from ncl.solver.grid import Grid, check_grid
 from ncl.solver.operators import total
 
@@ -34,7 +34,8 @@ def random_field(
 
     Its phases are random, and a mode with `k` waves across the box has an energy in proportion to
     `k^4 exp(-2 pi (k / peak_wavenumber)^2)`. `energy` is the mean of half the squared speed. A seed
-    gives the same flow on every device, and on every grid that resolves it.
+    gives the same flow on every device, and on every grid that resolves it. Around a solid it is
+    projected, which takes some of that energy.
     """
     _check_periodic(grid, "random_field")
     checks.check_dtype(dtype)
@@ -55,7 +56,7 @@ def random_field(
         full = u.new_zeros(*grid.shape[:-1], grid.shape[-1] // 2 + 1, dtype=dtype.to_complex())
         full[index] = torch.tensor(coefficients).to(full)
         u[0, axis] = torch.fft.irfftn(full, s=grid.shape, norm="forward")
-    return u
+    return differentiable.project(u, grid) if grid.body else u
 
 
 def _random_modes(

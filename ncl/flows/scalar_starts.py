@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ncl.config.scalars import ScalarStart
 from ncl.flows.channel import smooth_noise
-from ncl.solver import volumes
+from ncl.solver import bodies, volumes
 from ncl.solver.grid import Grid
 
 # Joined with a trajectory's seed, this keeps a scalar's noise apart from the velocity's.
@@ -34,4 +34,8 @@ def with_scalars(
         + start.noise * _noise(grid, [*seed, _OWN_STREAM + index], u)
         for index, start in enumerate(starts)
     ]
+    if grid.body:
+        # A body that holds no value never changes or reads what its dry cells hold.
+        is_wet = bodies.field_of(bodies.wet_cells, grid, like=u) > 0
+        fields = [field.where(is_wet, s.solid) for field, s in zip(fields, starts, strict=True)]
     return torch.cat([u, torch.stack(fields, 1)], 1)

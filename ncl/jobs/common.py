@@ -29,8 +29,15 @@ class Profiles(Record):
     curves: dict[str, tuple[list[float], list[float]]]
 
 
+class GivenStations(Record):
+    """Each curve is the x, the y and the values of its points, in the flow's own units."""
+
+    curves: dict[str, tuple[list[float], list[float], list[float]]]
+
+
+Published: TypeAlias = Profiles | GivenStations
 # Published profiles by name. The first ranks the runs, and a key ignores the order of a dict.
-Given: TypeAlias = list[tuple[str, Profiles]]
+Given: TypeAlias = list[tuple[str, Published]]
 
 
 class SpinUp(Record):

@@ -50,7 +50,7 @@ class Simulate(Record):
     @property
     def start_shape(self) -> Shape | None:
         """A held-out trajectory keeps a few fields on this finer grid, to start ladders from."""
-        if self.physics.faces or (self.seed and SPLITS[self.seed[1]] == "train"):
+        if self.physics.is_bounded or (self.seed and SPLITS[self.seed[1]] == "train"):
             return None
 
         def fits(shape: Shape) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ncl.config.fields import Record
-from ncl.jobs.common import Profiles
+from ncl.jobs.common import Published
 
 
 class Labels(Record):
@@ -51,4 +51,4 @@ class Report(Record):
     # By model.
     swept: dict[str, Swept] = {}
     # By flow and name.
-    given: dict[str, dict[str, Profiles]] = {}
+    given: dict[str, dict[str, Published]] = {}

@@ -8,7 +8,7 @@ from ncl.config.fields import Record
 from ncl.config.parts import Part, Recipe
 from ncl.config.physics import Physics
 from ncl.config.training import Posterior, Prior
-from ncl.jobs.common import FreeRuns, OnDevice, Profiles, Rollouts
+from ncl.jobs.common import FreeRuns, OnDevice, Published, Rollouts
 
 # With several flows or grids: how many trajectories of each lie in each input, in order.
 Mix: TypeAlias = list[dict[str, int]]
@@ -18,7 +18,7 @@ class ProfileTarget(Record):
     """The profiles to train on: given ones, or else those of the data that have this name."""
 
     name: str
-    given: Profiles | None
+    given: Published | None
     friction_weight: float
     runs: FreeRuns
 

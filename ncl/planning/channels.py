@@ -11,14 +11,14 @@ from ncl.config.channel import (
     Statistics,
     WallModel,
 )
-from ncl.config.closures import check_boundaries, check_scalars
+from ncl.config.closures import check_body, check_boundaries, check_scalars
 from ncl.config.fields import suggestion
 from ncl.config.parts import Part, Recipe
 from ncl.config.sweeps import Member
 from ncl.config.training import Posterior, Training
 from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
-from ncl.jobs.common import FreeRuns, Profiles, Shape, SpinUp
+from ncl.jobs.common import FreeRuns, Profiles, Published, Shape, SpinUp
 from ncl.jobs.training import ProfileTarget
 from ncl.parts.describing import describe
 from ncl.planning.cases import Case
@@ -66,6 +66,8 @@ class Channels:
     def check_closure(self, closure: Recipe, key: str) -> None:
         """Every closure is tested on every flow."""
         try:
+            if self.splits.with_bodies:
+                check_body(closure, self.splits.dimension)
             for flow in self.splits.test_flows:
                 check_boundaries(closure, flow in self.splits.channels)
             if self.splits.with_scalars:
@@ -79,7 +81,7 @@ class Channels:
         if training.noise and training.iterations and self.splits.with_scalars.intersection(flows):
             raise InputError(f"{key}.noise: it knows nothing of scalars. Set it to 0.")
 
-    def _read_given(self) -> dict[str, dict[str, Profiles]]:
+    def _read_given(self) -> dict[str, dict[str, Published]]:
         flows, groups = self.splits.test_flows, dict[tuple[str, str], list[GivenProfiles]]()
         for index, table in enumerate(self.config.evaluation.profiles):
             key = f"evaluation.profiles[{index}]"
@@ -87,10 +89,15 @@ class Channels:
                 raise InputError(f"{key}.flow: {suggestion(table.flow, flows)}")
             if table.flow not in self.splits.channels:
                 raise InputError(f"{key}.flow: only a flow with walls has profiles.")
+            if table.is_past_a_body != (table.flow in self.splits.with_bodies):
+                raise InputError(
+                    f"{key}: a station, or a column x, goes with a flow that has a solid, and "
+                    "every table of such a flow needs one."
+                )
             if table.name.lower() in (DNS, FILTERED_DNS):
                 raise InputError(f"{key}: the name '{table.name}' is reserved. Choose another.")
             groups.setdefault((table.flow, table.name), []).append(table)
-        given: dict[str, dict[str, Profiles]] = {}
+        given: dict[str, dict[str, Published]] = {}
         for (flow, name), tables in groups.items():
             try:
                 given.setdefault(flow, {})[name] = read_profiles(tables)
@@ -153,7 +160,9 @@ class Channels:
         runs = self._runs(split, spin_up, count, own, "evaluation.statistics")
         if own.reference:
             self._check_reference(own.reference, flow)
-        return runs.model_copy(update={"reference": own.reference})
+        is_filtered = flow in self.splits.with_bodies and flow not in self.given
+        usual = FILTERED_DNS if is_filtered and self._of_the_data(split) else None
+        return runs.model_copy(update={"reference": own.reference or usual})
 
     def _check_reference(self, name: str, flow: str) -> None:
         key = "evaluation.statistics.reference"
@@ -170,7 +179,8 @@ class Channels:
     def _of_the_data(self, split: str) -> list[str]:
         if not (sources := self.splits.sources[split]):
             return []
-        is_whole = all(source.is_unfiltered for source in sources)
+        # The mean fields around a body are kept on the coarse grid alone.
+        is_whole = all(source.is_unfiltered and not source.physics.solid for source in sources)
         return [DNS, FILTERED_DNS] if is_whole else [FILTERED_DNS]
 
     def _check_reachable(
@@ -208,8 +218,8 @@ class Channels:
         name = matching.target or choices[0]
         if name not in choices:
             raise InputError(f"{key}.target: no profiles are '{name}'. {suggestion(name, choices)}")
-        if name in given:
-            self._check_reachable(name, given[name], train, case.shape, key)
+        if isinstance(table := given.get(name), Profiles):
+            self._check_reachable(name, table, train, case.shape, key)
         spin_up = self._spin_up(split, case.shape)
         return ProfileTarget(
             name=name,

@@ -8,6 +8,7 @@ from ncl.config.flows import STARTS, Flow
 from ncl.config.parts import Part
 from ncl.config.physics import Physics, Sinusoid
 from ncl.config.scalars import ScalarStart
+from ncl.config.solid import SOLIDS
 from ncl.errors import InputError
 from ncl.parts.describing import describe, describe_forcing
 
@@ -32,7 +33,9 @@ def physics_of(flow: Flow, shape: tuple[int, ...], key: str) -> Physics:
             f"flow.forcing.wavenumber: {shape[1]} cells cannot hold {flow.forcing.wavenumber} "
             f"waves. Lower it, or raise {key}."
         )
+    stated = flow.solid
     return Physics(
+        solid=describe(stated.kind, stated.options, SOLIDS, "flow.solid") if stated else None,
         shape=shape,
         lengths=lengths,
         viscosity=flow.viscosity,

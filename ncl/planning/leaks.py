@@ -43,6 +43,8 @@ def _origin(physics: dict[str, Any], start: Any) -> str:
     stated = sorted(physics.keys() - {"shape", "scalars", "rotation"})
     buoyant = [scalar for scalar in physics.get("scalars", []) if scalar.get("buoyancy")]
     forces = [physics["forcing"], physics.get("rotation"), buoyant]
+    if "solid" in physics:
+        forces.append(physics["solid"])
     return digest(with_code_digests([numbers, forces, stated, start]))
 
 

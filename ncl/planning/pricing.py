@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ncl.config.parts import Part
-from ncl.jobs.common import FreeRuns, Profiles
+from ncl.jobs.common import FreeRuns, Published
 from ncl.jobs.evaluation import ImportedRange, Price, Priced, PricedForecasts
 from ncl.jobs.job import Job
 from ncl.jobs.report import PricedLabels
@@ -74,7 +74,7 @@ def add_pricing(
     assembly: Assembly,
     tests: Sequence[Test],
     runs: FreeRuns | None,
-    given: dict[str, Profiles],
+    given: dict[str, Published],
     wall_model_of: Callable[[Test], Part | None],
 ) -> tuple[PricedLabels, Job]:
     """The `tests` share a grid and a flow. Without free `runs`, they share a filter too."""

@@ -53,8 +53,9 @@ class Splits:
         self.sources: dict[str, list[Source]] = {}
         # The config's key for each split's trajectories.
         self._keys: dict[str, str] = {}
-        # The names of the flows that have walls.
+        # The names of the flows that have walls or a solid, and so have free runs and profiles.
         self.channels: set[str] = set()
+        self.with_bodies: set[str] = set()
         self.with_scalars: set[str] = set()
         origin = config.data or (config.flow, config.dns)
         self.dimension = self._add(TRAINING_FLOW, origin, SPLITS, "")
@@ -83,9 +84,12 @@ class Splits:
                 self.sources[split] = self._simulated(*origin, split, role)
         found = [source for role in roles for source in self.sources[split_of(role, name)]]
         sources.check_same_flow(found)
-        if found[0].physics.faces if isinstance(origin, Data) else origin[0].walls:
+        flow = found[0].physics if isinstance(origin, Data) else origin[0]
+        if flow.is_bounded:
             self.channels.add(name)
-        if (found[0].physics if isinstance(origin, Data) else origin[0]).scalars:
+        if flow.solid:
+            self.with_bodies.add(name)
+        if flow.scalars:
             self.with_scalars.add(name)
         return len(found[0].shape) if isinstance(origin, Data) else origin[0].dimension
 

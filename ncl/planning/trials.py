@@ -31,7 +31,7 @@ Seed: TypeAlias = tuple[int, ...]
 class Trial(Record):
     role: Literal[
         "closure", "size", "transfer", "momentum", "forcing", "start", "loss", "metric", "filter",
-        "wall_model",
+        "wall_model", "solid",
     ]  # fmt: skip
     part: Part
     physics: Physics
@@ -65,6 +65,8 @@ def _may_be_huge(closure: Part) -> bool:
 
 def _of_flow(settings: Simulate | SpinUp, precision: Precision) -> Iterator[Trial]:
     trial = partial(Trial, physics=settings.physics, precision=precision)
+    if settings.physics.solid:
+        yield trial(role="solid", part=settings.physics.solid)
     if isinstance(forcing := settings.physics.forcing, Part) and forcing.sources:
         yield trial(role="forcing", part=forcing)
     if isinstance(settings.initial, Part) and settings.initial.sources:
@@ -81,6 +83,8 @@ def _of_dns(settings: Simulate) -> Iterator[Trial]:
 
 def _of_filter(settings: Coarsen) -> Iterator[Trial]:
     physics = settings.physics
+    if physics.solid:
+        yield Trial(role="solid", part=physics.solid, physics=physics)
     if isinstance(physics.forcing, Part):
         yield Trial(role="forcing", part=physics.forcing, physics=physics)
     if own := settings.own_filter:
@@ -202,9 +206,13 @@ def momentum_trial(job: Job, planned: Sequence[Job]) -> Trial:
 
 
 def trials_for(due: Sequence[Job], planned: Sequence[Job], memory: float) -> list[Trial]:
-    """Forcings come first, since every other trial builds the flow."""
+    """Solids and forcings come first, since every other trial builds the flow."""
     jobs = {job.address: job for job in planned}
     trials = [trial for job in due for trial in _trials(job, jobs, memory)]
     found = {repr(trial): trial for trial in (*trials, *_around(due, jobs, memory))}.values()
-    small = (t for t in found if t.role == "closure" or math.prod(t.physics.shape) <= _MOST_CELLS)
-    return sorted(small, key=lambda trial: trial.role != "forcing")
+    small = (
+        t
+        for t in found
+        if t.role in ("closure", "solid") or math.prod(t.physics.shape) <= _MOST_CELLS
+    )
+    return sorted(small, key=lambda trial: (trial.role != "solid", trial.role != "forcing"))

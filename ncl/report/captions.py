@@ -47,6 +47,11 @@ CAPTIONS = {
         "function is one of its moments. Bands are 95% confidence intervals, which take two or "
         "more test trajectories."
     ),
+    "layers": (
+        "The flow varies along y, so it is averaged along the other axes alone. The thickness is "
+        "that of one shear layer between the fastest and the slowest stream of the start. Bands "
+        "are 95% confidence intervals, which take two or more test trajectories."
+    ),
     "long_run": (
         "Each run goes on after its data have ended. The first panel follows its energy, and the "
         "others set the statistics of its last quarter beside those of the data."
@@ -60,6 +65,19 @@ CAPTIONS = {
         "in that run's own wall units, and its friction Reynolds number. Bands and bars are 95% "
         "confidence intervals. The log law is ln(y+) / 0.41 + 5.2, and the dash-dotted stress is "
         "that of the closure and any wall model."
+    ),
+    "streamlines": (
+        "The pictures show the streamlines of each run's mean flow. Closed ones make the bubble, "
+        "and the dots mark where the flow separates from the wall and where it reattaches."
+    ),
+    "stations": (
+        "Each profile is drawn sideways from its station, in the flow's own units. Bands are 95% "
+        "confidence intervals, and dots are the given profiles."
+    ),
+    "wall": (
+        "The panels follow the upper side of the body, and any wall that it stands on. The stress "
+        "is that of no slip or of the wall model, and is negative under the bubble. The pressure "
+        "has no mean over the fluid. Bands are 95% confidence intervals."
     ),
     "channel_errors": (
         "The panels show the errors of each model on each grid against the reference's friction "

@@ -9,7 +9,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ncl.config.channel import DNS, FILTERED_DNS, QUANTITIES
-from ncl.report.channels import DATA_TITLES, OUTER_ERRORS, Channel, margin_of, outer_margin
+from ncl.report.channels import (
+    DATA_TITLES,
+    OUTER_ERRORS,
+    Channel,
+    FreeRuns,
+    margin_of,
+    outer_margin,
+)
 from ncl.report.study import ENTRY, Row, grouped, title_of
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
 
@@ -28,7 +35,7 @@ _SLICES_PER_ROW = 3
 _LOGARITHMIC_FROM = 30
 
 
-def lines_of(channel: Channel, style: Style) -> Iterator[tuple[Row, dict[str, Any]]]:
+def lines_of(channel: FreeRuns, style: Style) -> Iterator[tuple[Row, dict[str, Any]]]:
     yield from ((found, _DATA_LINES[name]) for name, found in channel.data.items())
     for entry in channel.entries:
         yield entry.first["statistics"], {**style.line(entry.first), "label": entry.title}

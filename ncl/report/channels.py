@@ -1,11 +1,12 @@
-"""The statistics of channels: their ranking, their tables and what to beware of."""
+"""The ranking of free runs and what to beware of in it, and the tables of channels."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from ncl.columns import Feature
 from ncl.config.channel import DNS, FILTERED_DNS, QUANTITIES
 from ncl.report import intervals
 from ncl.report.study import Ranking, Replicates, Row, Study, having, title_of
@@ -26,7 +27,7 @@ _ROUND_OFF = 1e-5
 
 
 @dataclass(frozen=True)
-class Channel(Ranking):
+class FreeRuns(Ranking):
     """Entries by the error of their profiles, beside the given ones and their trainings."""
 
     given: Row
@@ -40,22 +41,6 @@ class Channel(Ranking):
     @property
     def references(self) -> list[str]:
         return list(self.baseline.first["statistics"]["errors"])
-
-    @property
-    def has_mean_flow(self) -> bool:
-        return bool(self.baseline.first["statistics"]["has_mean_flow"])
-
-    @property
-    def has_scalars(self) -> bool:
-        return self.has("scalar_profiles")
-
-    @property
-    def means(self) -> dict[str, str]:
-        """Gives the titles of the numbers that sum a run up, the most telling first."""
-        found = self.baseline.first["statistics"]
-        carried = [name for name in found["scalars"] if f"nusselt:{name}" in found]
-        nusselt = {f"nusselt:{name}": f"Nu of {name}" for name in carried}
-        return {**_OF_A_MEAN_FLOW, **nusselt} if self.has_mean_flow else nusselt
 
     @property
     def title(self) -> str:
@@ -107,6 +92,25 @@ class Channel(Ranking):
                 title = f"{entry.title}, seed {row['seed']}" if entry.rows[1:] else entry.title
                 yield title, row, row["statistics"]
 
+
+@dataclass(frozen=True)
+class Channel(FreeRuns):
+    @property
+    def has_mean_flow(self) -> bool:
+        return bool(self.baseline.first["statistics"]["has_mean_flow"])
+
+    @property
+    def has_scalars(self) -> bool:
+        return self.has("scalar_profiles")
+
+    @property
+    def means(self) -> dict[str, str]:
+        """Gives the titles of the numbers that sum a run up, the most telling first."""
+        found = self.baseline.first["statistics"]
+        carried = [name for name in found["scalars"] if f"nusselt:{name}" in found]
+        nusselt = {f"nusselt:{name}": f"Nu of {name}" for name in carried}
+        return {**_OF_A_MEAN_FLOW, **nusselt} if self.has_mean_flow else nusselt
+
     def table(self) -> list[list[str]]:
         names = [f"Error from {DATA_TITLES.get(name, name)}" for name in self.references]
         outer = OUTER_ERRORS if self.references and self.has_mean_flow else {}
@@ -131,6 +135,9 @@ class Channel(Ranking):
         table = aligned([[row[index] for index in kept] for row in self.table()])
         cautions = (f"Warning: {text}" for text in self.cautions())
         return [f"{self.title}: free runs", *table, self.verdict(), *cautions, ""]
+
+
+Runs = TypeVar("Runs", bound=FreeRuns)
 
 
 def error_samples(entry: Replicates) -> list[float]:
@@ -175,17 +182,18 @@ def _trained_here(study: Study, tested: Row) -> Iterator[Row]:
                 yield {**row, "target": target}
 
 
-def channels(study: Study) -> list[Channel]:
+def free_runs(study: Study, feature: Feature, kind: type[Runs]) -> list[Runs]:
+    """Ranks the runs that have the feature, for each flow and grid."""
     found = []
-    for entries in study.rivals("profiles", "profile_error"):
+    for entries in study.rivals(feature, "profile_error"):
         given = study.given.get(entries[0].first["test_flow"], {})
-        found.append(Channel(entries, given, list(_trained_here(study, entries[0].first))))
+        found.append(kind(entries, given, list(_trained_here(study, entries[0].first))))
     return found
 
 
-def every_run(study: Study) -> Iterator[Row]:
+def every_run(study: Study, feature: Feature = "channel") -> Iterator[Row]:
     """Yields the labels and statistics of the data, once each, and then of every free run."""
-    data, rows = {}, having(study.rows, "profiles")
+    data, rows = {}, having(study.rows, feature)
     for row in rows:
         for name, found in row["data_statistics"].items():
             labels = {"model": name, "stage": "none", "test_flow": row["test_flow"]}

@@ -10,6 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from ncl.report import (
     animation,
+    bodies,
     channel_figures,
     channels,
     curve_errors,
@@ -50,6 +51,8 @@ def _of_ranking(study: Study, ranking: Ranking, style: Style, gallery: Gallery) 
         drawn["scalar_spectra"] = scalars.spectra
     if ranking.has("periodic"):
         drawn["statistics"] = statistics.beside_data
+    if plain.get("layers"):
+        drawn["layers"] = statistics.layers
     if ranking.has("long_run"):
         drawn["long_run"] = statistics.long_run
     slug, caption = ranking.slug, CAPTIONS["errors"]
@@ -75,6 +78,12 @@ def _of_channel(channel: channels.Channel, style: Style, gallery: Gallery) -> It
     drawn["slices" if channel.has_mean_flow else "plumes"] = channel_figures.slices
     for name, draw in drawn.items():
         yield gallery.figure(f"{name}_{channel.slug}", CAPTIONS[name], draw, channel, style)
+
+
+def _of_body(flow: bodies.PastBody, style: Style, gallery: Gallery) -> Iterator[Picture]:
+    drawn = {"streamlines": bodies.streamlines, "stations": bodies.stations, "wall": bodies.wall}
+    for name, draw in drawn.items():
+        yield gallery.figure(f"{name}_{flow.slug}", CAPTIONS[name], draw, flow, style)
 
 
 def _of_channels(
@@ -134,13 +143,16 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
         module.write_table(study, folder)
     tables.write_tables(study, folder)
     write_scores(study, folder)
-    if walled := channels.channels(study):
+    bodies.write_tables(study, folder)
+    past_bodies = channels.free_runs(study, "body", bodies.PastBody)
+    if walled := channels.free_runs(study, "channel", channels.Channel):
         channels.write_tables(study, folder)
         scalars.write_tables(study, folder)
     rankings, priced = study.rankings(), [worth.Worth(study, **found) for found in study.prices]
     # A finer grid without models is there for the plot of cost alone.
     ranked = [ranking for ranking in rankings if len(ranking.entries) > 1] or rankings
     further = [line for channel in walled for line in channel.findings()]
+    further += [line for flow in past_bodies for line in flow.findings()]
     further += [line for found in priced for line in found.findings()]
     write_bytes(folder / "summary.txt", tables.findings(study, ranked, further).encode())
 
@@ -168,6 +180,7 @@ def write_report(study: Study, folder: Path, workers: Executor) -> None:
             (channel, scalars.table(channel), list(_of_channel(channel, style, gallery)))
             for channel in walled
         ],
+        "bodies": [(flow, list(_of_body(flow, style, gallery))) for flow in past_bodies],
         "worth": [
             (w, gallery.figure(f"worth_{w.slug}", CAPTIONS["worth"], w.figure, style))
             for w in priced

@@ -37,6 +37,10 @@ _PANELS = {
         "xy",
     ),
 }
+_OF_LAYERS = {
+    "mean_velocity": ("Mean velocity in the last quarter", "y", "U"),
+    "thickness": ("Momentum thickness of a layer", "time", "thickness"),
+}
 _DISTRIBUTIONS = ("vorticity", "increment")
 _COLUMNS = ("run", "statistic", "at", "value", "margin", "reference", "reference_margin")
 _RUNS = {"samples": "beside_data", "free_samples": "long"}
@@ -116,11 +120,33 @@ def long_run(ranking: Ranking, style: Style) -> Figure:
     return figure
 
 
+def _of_layers(entry: Replicates, name: str, side: str = "run") -> Estimate:
+    seeds = entry.values("layers")
+    return estimate([seed[side][name] for seed in (seeds if side == "run" else seeds[:1])])
+
+
+def layers(ranking: Ranking, style: Style) -> Figure:
+    figure, [axes] = panels(1, 2, height=4)
+    for plot, (name, titles) in zip(axes, _OF_LAYERS.items(), strict=True):
+        at = ranking.baseline.first["layers"]["at"][name]
+        _band(plot, at, _of_layers(ranking.baseline, name, "reference"), REFERENCE, -np.inf)
+        for entry in ranking.entries:
+            line = {**style.line(entry.first), "label": entry.title}
+            _band(plot, at, _of_layers(entry, name), line, -np.inf)
+        label(plot, *titles)
+    shared_legend(figure)
+    return figure
+
+
 def _rows(entry: Replicates, references: dict[str, Estimate]) -> Iterator[Row]:
     for name in ("error_mean", "correlation_time"):
         if entry.values(name):
             found = {"value": entry.mean(name), "margin": entry.margin(name)}
             yield {"run": _RUNS["samples"], "statistic": name, **found}
+    for name, at in (entry.first.get("layers") or {"at": {}})["at"].items():
+        columns = at, *_of_layers(entry, name), *_of_layers(entry, name, "reference")
+        for point in zip(*columns, strict=True):
+            yield dict(zip(_COLUMNS, (_RUNS["samples"], name, *point), strict=True))
     for key, run in _RUNS.items():
         for name, own in _estimates(entry, key).items():
             curves = zip(

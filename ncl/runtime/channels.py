@@ -14,11 +14,12 @@ from ncl.config.schema import SPLITS
 from ncl.data.loading import FlowData, open_data
 from ncl.data.snapshots import spread
 from ncl.errors import InputError
-from ncl.evaluation import channel
-from ncl.evaluation.references import Reference
+from ncl.evaluation import bodies, channel
+from ncl.evaluation.references import AnyReference, Reference
+from ncl.evaluation.stations import Stations
 from ncl.flows.building import build_wall_model
 from ncl.flows.scalar_starts import with_scalars
-from ncl.jobs.common import FreeRuns, Profiles, SpinUp
+from ncl.jobs.common import FreeRuns, Profiles, Published, SpinUp
 from ncl.jobs.settings import CoarseRun
 from ncl.jobs.training import ProfileTarget, Train
 from ncl.runtime.context import Context
@@ -31,6 +32,7 @@ from ncl.store.layout import shape_label
 
 # A C_s of 0.11, in three dimensions.
 _SPIN_UP_CONSTANT = 0.0635
+_MOMENTS = ("dns_moments", "moments")
 
 
 def _data(context: Context[CoarseRun], role: str) -> list[FlowData]:
@@ -80,7 +82,12 @@ def data_statistics(
 ) -> dict[str, tuple[dict[str, Any], NavierStokes]]:
     """Those of the DNS, where they are known, and of the filtered data; each with its flow."""
     data, found = _data(context, role), dict[str, tuple[dict[str, Any], NavierStokes]]()
-    for name, variable in ((DNS, "dns_moments"), (FILTERED_DNS, "moments")):
+    if data and data[0].flow.grid.body:
+        flow, duration = data[0].flow, min(float(np.ptp(one.times)) for one in data)
+        own, loads = (channel.stacked([d.read(name) for d in data]) for name in _MOMENTS[::-1])
+        statistics = bodies.statistics(own, flow, duration, loads)
+        return {FILTERED_DNS: ({**statistics, "resolution": shape_label(flow.grid.shape)}, flow)}
+    for name, variable in zip((DNS, FILTERED_DNS), _MOMENTS, strict=True):
         if not data or not all(variable in trajectory for trajectory in data):
             continue
         flow, fine = data[0].flow, data[0].dns_grid
@@ -99,25 +106,37 @@ def dns_grid(context: Context[CoarseRun], role: str) -> Grid | None:
     return next((data.dns_grid for data in _data(context, role)), None)
 
 
+def _of_data(statistics: Mapping[str, Any], flow: NavierStokes, runs: FreeRuns) -> AnyReference:
+    if flow.grid.body:
+        return Stations.of(statistics, flow.grid)
+    return replace(Reference.of(statistics), over_rows=runs.over_rows)
+
+
+def _of_table(table: Published, runs: FreeRuns) -> AnyReference:
+    if isinstance(table, Profiles):
+        return Reference(**dict(table), over_rows=runs.over_rows)
+    return Stations(table.curves)
+
+
 def ranked_references(
     data: Mapping[str, tuple[dict[str, Any], NavierStokes]],
-    given: Mapping[str, Profiles],
+    given: Mapping[str, Published],
     runs: FreeRuns,
-) -> dict[str, Reference]:
+) -> dict[str, AnyReference]:
     """`data` are the `data_statistics`. The first reference ranks the runs."""
-    known = {name: Reference.of(found) for name, (found, _) in data.items()}
-    known |= {name: Reference(**dict(table)) for name, table in given.items()}
+    known = {name: _of_data(found, flow, runs) for name, (found, flow) in data.items()}
+    known |= {name: _of_table(table, runs) for name, table in given.items()}
     ranked = (name for name in (runs.reference, DNS, *given, FILTERED_DNS) if name in known)
-    return {name: replace(known[name], over_rows=runs.over_rows) for name in ranked}
+    return {name: known[name] for name in ranked}
 
 
-def reference(context: Context[Train], target: ProfileTarget) -> Reference:
+def reference(context: Context[Train], target: ProfileTarget) -> AnyReference:
     if target.given:
-        return Reference(**dict(target.given), over_rows=target.runs.over_rows)
-    statistics, _ = data_statistics(context, "train")[target.name]
-    if statistics["state"] == "laminar":
+        return _of_table(target.given, target.runs)
+    statistics, flow = data_statistics(context, "train")[target.name]
+    if statistics["state"] == "laminar" and not flow.grid.body:
         raise InputError(
             "the training data went laminar, and have no profiles to train on. "
             "Raise flow.reynolds or flow.rayleigh, flow.lengths or the noise of flow.initial."
         )
-    return replace(Reference.of(statistics), over_rows=target.runs.over_rows)
+    return _of_data(statistics, flow, target.runs)

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from ncl.evaluation import channel, turbulence
+from ncl.evaluation.sampling import BLOCKS, drift
 from ncl.jobs.dns import Simulate
 from ncl.solver.equations import NavierStokes
+from ncl.solver.mean_fields import mean_loads
 from ncl.solver.profiles import mean_dissipation
 from ncl.store.layout import shape_label
 from ncl.store.trajectory import Trajectory
@@ -20,6 +22,8 @@ _REMEDY = "Raise dns.resolution, or lower flow.reynolds."
 # A resolved DNS has so many rows within a scalar's layer at a wall. In free convection, no cell is
 # longer than so many of the smallest scale, by Grötzbach's criterion.
 _FEWEST_ROWS, _LONGEST_CELL = 5, math.pi
+# In wall units. The wall of a body is placed to second order, so this is the side of a whole cell.
+_LARGEST_CELL_AT_A_BODY = 10
 
 
 def _prandtl_factor(flow: NavierStokes) -> float:
@@ -74,11 +78,33 @@ def _between_walls(
     return facts, doubts
 
 
+def _around_body(flow: NavierStokes, moments: np.ndarray) -> list[str]:
+    """Returns doubts that each complete a sentence on the DNS."""
+    grid, loads, doubts = flow.grid, torch.from_numpy(moments), []
+    friction = float(mean_loads(loads, grid).wall_stress.square().mean()) ** 0.25
+    size = max(grid.spacing[:2]) * friction * _prandtl_factor(flow) / flow.viscosity
+    if size > _LARGEST_CELL_AT_A_BODY:
+        doubts.append(
+            f"is under-resolved: its cells at the solid measure {size:.3g} wall units, and may "
+            f"measure {_LARGEST_CELL_AT_A_BODY}. {_REMEDY}"
+        )
+    if len(loads) >= BLOCKS:
+        blocks = [
+            {"drag": mean_loads(part, grid).drag.numpy()} for part in loads.tensor_split(BLOCKS)
+        ]
+        if change := drift(blocks, "drag", "drag"):
+            doubts.append(f"has not settled: {change}. Lengthen its burn_in.")
+    return doubts
+
+
 def judge_resolution(
     settings: Simulate, flow: NavierStokes, spectrum: np.ndarray, shell: int, moments: np.ndarray
 ) -> dict[str, Any]:
     """Returns attributes for the DNS's stores. `shell` is the last that it holds in full."""
     grid, name = flow.grid, f"The DNS at {shape_label(flow.grid.shape)}"
+    if grid.body:
+        doubts = _around_body(flow, moments)
+        return {"dns_faces": grid.faces, "warnings": [f"{name} {text}" for text in doubts]}
     if grid.walls:
         # Shells mix the unlike directions of a channel, so its cells are judged in wall units.
         facts, doubts = _between_walls(flow, moments, (len(moments) - 1) * settings.save_interval)
@@ -106,7 +132,7 @@ def dns_facts(source: Trajectory) -> dict[str, Any] | None:
         "power": source.read("dns_power"),
     }
     isotropic: dict[str, float] = {}
-    if not physics.faces:
+    if not physics.is_bounded:
         fluid, shell = (physics.lengths, physics.viscosity), stated["dns_highest_shell"]
         isotropic = {
             "taylor_reynolds": turbulence.taylor_reynolds(spectra.mean(0), *fluid),

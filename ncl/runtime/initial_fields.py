@@ -56,7 +56,7 @@ def initial_field(context: Context[Simulate], flow: NavierStokes, device: torch.
         )
         for axis, speed in enumerate(initial.mean_velocity):
             u[:, axis] += speed
-        return completed(u)
+        return completed(hold_flux(flow, flow.project(u)) if grid.body else u)
     if isinstance(initial, SnapshotStart):
         stored = Trajectory(context.outside(initial.snapshot)).read("u", slice(0, 1))
         u = flow.project(completed(torch.from_numpy(stored).to(device, dtype)))

@@ -21,6 +21,7 @@ from ncl.runtime.initial_fields import own_start
 from ncl.runtime.own_parts import check_tensor, coarsening, own_function
 from ncl.solver.diagnostics import bulk_velocity
 from ncl.solver.equations import NavierStokes
+from ncl.solver.les import LES
 from ncl.solver.wall_models import beside_walls
 from ncl.store.files import readable_size
 
@@ -98,9 +99,16 @@ def _forcing(trial: Trial, flow: NavierStokes) -> None:
 def _wall_model(trial: Trial, flow: NavierStokes) -> None:
     if (model := build_wall_model(trial.part, flow)) and trial.part.sources:
         u = _fields(trial, flow, 0, 1).requires_grad_()
-        stress = check_tensor(model(u), beside_walls(u).shape)
-        if stress.requires_grad and not torch.autograd.grad(stress.sum(), u)[0].isfinite().all():
-            raise InputError("its gradient is not finite.")
+        stresses = [check_tensor(model(u), beside_walls(u).shape)] if flow.grid.walls else []
+        if (on_body := LES(flow, torch.zeros_like, model).body_stress(u)) is not None:
+            stresses.append(check_tensor(on_body, on_body.shape))
+        for stress in (stress for stress in stresses if stress.requires_grad):
+            if not torch.autograd.grad(stress.sum(), u)[0].isfinite().all():
+                raise InputError("its gradient is not finite.")
+
+
+def _solid(trial: Trial, flow: NavierStokes) -> None:
+    """To build the flow has checked it already."""
 
 
 def _loss(trial: Trial, flow: NavierStokes) -> None:
@@ -152,6 +160,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Trial, NavierStokes], None]]] = {
     "momentum": ("models: closure", _momentum),
     "forcing": ("flow.forcing:", _forcing),
     "wall_model": ("wall_model:", _wall_model),
+    "solid": ("flow.solid:", _solid),
     "start": ("flow.initial:", _start),
     "loss": ("loss:", _loss),
     "metric": ("evaluation.metrics:", _metric),

@@ -80,7 +80,8 @@ class Recorder:
         stepper = self.stepper
         filtered = stepper.filtered(self._built_in)
         filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
-        return [stepper.energy(), stored_moments(stepper.state, self.flow), *filtered]
+        moments = stored_moments(stepper.state, self.flow, stepper.clock.now, is_unfiltered=True)
+        return [stepper.energy(), moments, *filtered]
 
     def _measure_budget(self) -> Tensor:
         """Convection conserves energy, so the power is what the dissipation does not explain."""

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.constants import constant
-from ncl.solver import operators, rows, volumes
+from ncl.solver import bodies, operators, rows, volumes
 from ncl.solver.grid import Grid, scalars_of, velocity_of
 
 # The shell of every mode is worked out in slabs this large, which bounds the memory.
@@ -77,7 +77,11 @@ def enstrophy(u: Tensor, grid: Grid) -> Tensor:
             squares = rows.times(squares, rows.over_heights, grid) + on_walls
         return volumes.mean(squares, grid)
 
-    return operators.total(mean_square((a, b)) for b in grid.axes for a in range(b)) / 2
+    found = operators.total(mean_square((a, b)) for b in grid.axes for a in range(b))
+    if grid.body:
+        drags = [bodies.times(u[:, a], bodies.ghost_rates, grid, a) for a in grid.axes]
+        found = found + inner(u, torch.stack(drags, 1), grid)
+    return found / 2
 
 
 def _narrowest_sides(grid: Grid) -> np.ndarray:

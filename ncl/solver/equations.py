@@ -12,7 +12,16 @@ from torch import Tensor
 from ncl import kernels
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import checks, diagnostics, differentiable, limits, transport, volumes
+from ncl.solver import (
+    capacitance,
+    checks,
+    diagnostics,
+    differentiable,
+    limits,
+    through_flow,
+    transport,
+    volumes,
+)
 from ncl.solver.clock import Time, as_time, is_timed, takes_time
 from ncl.solver.forcings import BuiltInForcing, Drive, Kolmogorov
 from ncl.solver.grid import Grid, check_grid
@@ -44,6 +53,8 @@ class FusedForm(NamedTuple):
     # Whether a function of `u` gives any of the pushes, and whether that is a closure.
     calls_a_function: bool
     has_closure: bool = False
+    # A body's drag is known only with the pressure, so this bulk velocity is held after each stage.
+    flux_past_body: float | None = None
 
 
 def is_equation(value: object) -> bool:
@@ -75,6 +86,9 @@ def hold_flux(equation: Any, u: Tensor, share: float = 1) -> Tensor:
     if getattr(equation, "held_bulk_velocity", None) is None:
         return u
     equation.grid.check_state(u)
+    if equation.grid.body:
+        wanted = share * equation.held_bulk_velocity
+        return through_flow.with_bulk_velocity(u, equation.grid, wanted, is_force=not share)
     missing = share * equation.held_bulk_velocity - diagnostics.bulk_velocity(u, equation.grid)
     return torch.cat([u[:, :1] + missing.view(-1, *[1] * (u.ndim - 1)), u[:, 1:]], 1)
 
@@ -148,6 +162,10 @@ class NavierStokes:
                 "forcing must be a function of u, or a built-in one such as Kolmogorov(5, 4), "
                 f"not {self.forcing!r}"
             )
+        if self.grid.body:
+            capacitance.check_size(self.grid)
+        if self.flux_past_body is not None:
+            through_flow.check_passable(self.grid)
 
     @cached_property
     def is_timed(self) -> bool:
@@ -160,6 +178,10 @@ class NavierStokes:
     @property
     def held_bulk_velocity(self) -> float | None:
         return self.drive.bulk_velocity
+
+    @property
+    def flux_past_body(self) -> float | None:
+        return self.held_bulk_velocity if self.grid.body else None
 
     @property
     def is_driven(self) -> bool:
@@ -189,14 +211,20 @@ class NavierStokes:
         self.check_state(u)
         if torch.is_tensor(self.drive.amplitude) or not self.terms.are_constant:
             return None
-        return FusedForm(self.terms, lambda u, t: [self.body_force(u, t)], callable(self.forcing))
+        return FusedForm(
+            self.terms,
+            lambda u, t: [self.body_force(u, t)],
+            calls_a_function=callable(self.forcing),
+            flux_past_body=self.flux_past_body,
+        )
 
     def body_force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """The forcing but for a drag. It broadcasts against `u`, or against its first component."""
         if callable(self.forcing):
             return self.applied_force(u, t)
         grid, drive = self.grid, self.drive._replace(drag=0.0)
-        if drive.bulk_velocity is not None and (losses := self._losses_of_flux(u)):
+        is_balanced = drive.bulk_velocity is not None and not grid.body
+        if is_balanced and (losses := self._losses_of_flux(u)):
             return sum(losses[1:], losses[0]).view(-1, *[1] * (u.ndim - 1))
         if torch.is_tensor(drive.amplitude):
             unit = drive._replace(amplitude=1.0)
@@ -232,7 +260,8 @@ class NavierStokes:
     def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         """Returns every term at the time `t` but the pressure's, in the shape of `u`."""
         self.check_state(u)
-        return differentiable.force(u, self.body_force(u, t), self.terms)
+        force = differentiable.force(u, self.body_force(u, t), self.terms)
+        return hold_flux(self, force, share=0) if self.grid.body else force
 
     def project(self, u: Tensor) -> Tensor:
         """Returns the divergence-free part of `u`. Scalars stay as they are."""

@@ -1,7 +1,7 @@
 """Filters from a fine staggered grid to a coarse one whose cells it tiles."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -10,14 +10,17 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
+from ncl.solver import bodies, diagnostics, differentiable, through_flow
 from ncl.solver.checks import cell_counts, check_floating
-from ncl.solver.grid import SAME_FACE, Grid, scalars_of
+from ncl.solver.grid import SAME_FACE, Grid, scalars_of, velocity_of
 from ncl.solver.operators import shift
 
 Coarse: TypeAlias = Sequence[int] | Grid
+# A smaller share of a cell is round-off.
+_SLIVER = 1e-4
 
 
-def _cells(shape: Coarse) -> Sequence[int]:
+def _cells(shape: Coarse) -> tuple[int, ...]:
     return shape.shape if isinstance(shape, Grid) else cell_counts(shape)
 
 
@@ -31,14 +34,21 @@ def _ratios(u: Tensor, shape: Sequence[int]) -> list[int]:
     return [n // m for n, m in zip(fine, shape, strict=True)]
 
 
+@cache
+def _coarsened(grid: Grid, shape: tuple[int, ...]) -> Grid:
+    return grid.coarsened(shape)
+
+
 def _coarse_grid(u: Tensor, shape: Coarse, grid: Grid | None) -> Grid | None:
     """Only between walls does a filter need more than the shapes."""
     if grid is None:
-        if isinstance(shape, Grid) and shape.walls:
-            raise InputError("a filter between walls needs the fine grid too: pass grid=")
+        if isinstance(shape, Grid) and shape.is_bounded:
+            raise InputError(
+                "a filter between walls or around a solid needs the fine grid too: pass grid="
+            )
         return None
     grid.check_state(u)
-    coarse = shape if isinstance(shape, Grid) else grid.coarsened(shape)
+    coarse = shape if isinstance(shape, Grid) else _coarsened(grid, _cells(shape))
     if (coarse.lengths, coarse.walls) != (grid.lengths, grid.walls):
         raise InputError(f"the coarse {coarse} does not have the box and the walls of {grid}")
     return coarse if coarse.walls else None
@@ -121,6 +131,32 @@ def _average(u: Tensor, shape: Coarse, grid: Grid | None, kind: str) -> Tensor:
     return torch.stack(fields, 1)
 
 
+def _wet_cells(grid: Grid, like: Tensor) -> Tensor:
+    return bodies.field_of(bodies.wet_cells, grid, like=like)[:, None]
+
+
+def _around_body(
+    u: Tensor, fine: Grid, coarse: Grid, average: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The coarse grid closes other faces, so the average is projected, and given back its flux.
+
+    A scalar is averaged over the fine cells that are as wet, or as dry, as the coarse one.
+    """
+    plain = average(u)
+    state = differentiable.project(plain, coarse)
+    if not through_flow.is_blocked(coarse):
+        state = through_flow.with_bulk_velocity(state, coarse, diagnostics.bulk_velocity(u, fine))
+    if u.shape[1] == fine.dimension:
+        return state
+    wet = _wet_cells(fine, u).expand_as(u)
+    of_wet, wet_share = average(u * wet), average(wet)
+    is_wet = _wet_cells(coarse, u) > 0
+    alike = torch.where(is_wet, of_wet, plain - of_wet)
+    share = torch.where(is_wet, wet_share, 1 - wet_share)
+    means = torch.where(share > _SLIVER, alike / share.clamp_min(_SLIVER), plain)
+    return torch.cat([velocity_of(state), scalars_of(means)], 1)
+
+
 def face_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
     """Filters a velocity onto a coarser grid, by the mean of the faces that tile each coarse one.
 
@@ -128,8 +164,16 @@ def face_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
     divergence-free if `u` is. Between walls it needs the `grid` of `u`, and `shape` may then be a
     coarse `Grid` with any of the fine faces. Without `grid`, the box is taken to be periodic.
     A scalar is averaged over each coarse cell, which keeps its total.
+
+    If the `grid` has a solid, the result is also projected around it, and keeps its flux along x. A
+    scalar then keeps its level beside the body, and its total only roughly.
     """
-    return _average(u, shape, grid, "faces")
+    if grid is None or not grid.body:
+        return _average(u, shape, grid, "faces")
+    coarse = shape if isinstance(shape, Grid) else _coarsened(grid, _cells(shape))
+    if not coarse.body:
+        raise InputError(f"the coarse {coarse} does not have the solid of {grid}")
+    return _around_body(u, grid, coarse, partial(_average, shape=coarse, grid=grid, kind="faces"))
 
 
 def volume_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor:
@@ -137,6 +181,8 @@ def volume_average(u: Tensor, shape: Coarse, grid: Grid | None = None) -> Tensor
 
     The arguments are those of `face_average`. The result is not divergence-free.
     """
+    if grid:
+        grid.check_no_body("the volume filter", "face")
     return _average(u, shape, grid, "volumes")
 
 
@@ -160,7 +206,10 @@ def face_average_onto(u: Tensor, fine: Grid, coarse: Grid) -> Tensor:
             field = (field.movedim(axis + 1, -1) @ matrix.T).movedim(-1, axis + 1)
         return field
 
-    return torch.stack([moved(field, component) for component, field in enumerate(u.unbind(1))], 1)
+    def average(state: Tensor) -> Tensor:
+        return torch.stack([moved(field, k) for k, field in enumerate(state.unbind(1))], 1)
+
+    return _around_body(u, fine, coarse, average) if fine.body else average(u)
 
 
 def _resampling(old: int, new: int, offset: float, gaussian: bool, keeps_total: bool) -> np.ndarray:
@@ -195,6 +244,8 @@ def resample(
 
 
 def _fourier_filter(u: Tensor, shape: Coarse, grid: Grid | None = None, *, name: str) -> Tensor:
+    if grid:
+        grid.check_no_body(f"the {name} filter", "face")
     if _coarse_grid(u, shape, grid) is not None:
         raise InputError(f"the {name} filter needs a periodic box. With walls, use face or volume.")
     cells = _cells(shape)

@@ -105,7 +105,8 @@ class ConstantFlux:
     """Whatever uniform force along x holds the mean velocity at `bulk_velocity`.
 
     `advance` first shifts its start to that velocity. The equation's force then has no mean along
-    x, with a closure too, and its projection stays linear.
+    x, with a closure too, and its projection stays linear. The mean is over the whole box, with
+    zeros in any body. So it is the flux through any plane across x, over the area of that plane.
     """
 
     bulk_velocity: float

@@ -10,12 +10,12 @@ from ncl.kernels.compiler.backends import Stencil, path_name, run
 from ncl.kernels.graphs import Graphed
 from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.kernels.poisson.transforms import RealTransform
-from ncl.solver import diagnostics, operators, stencils
+from ncl.solver import capacitance, diagnostics, operators, stencils, through_flow
 from ncl.solver.clock import Clock, Time
 from ncl.solver.equations import Equation, FusedForm
 from ncl.solver.grid import Grid
 from ncl.solver.methods import WRAY_TIMES
-from ncl.solver.poisson import decay_rates, solve_in_small_planes, solve_poisson, sweep_rows
+from ncl.solver.poisson import decay_rates, solve_in_small_planes, solve_in_the_box, sweep_rows
 from ncl.solver.steppers import StaggeredStepper, can_replay
 
 
@@ -33,8 +33,7 @@ def _solver_between_walls(grid: Grid, source: Tensor) -> Callable[[Tensor, Tenso
     return solve
 
 
-def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
-    """A function that writes the solution for its first argument into its second."""
+def _solver_in_the_box(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
     if grid.walls:
         return _solver_between_walls(grid, source)
     if path_name(source) == "c":
@@ -43,7 +42,19 @@ def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], ob
 
     if chunk_sizes(grid.shape[0]):
         return TridiagonalPoisson(source, grid.spacing[0], decay_rates, grid)
-    return lambda source, pressure: pressure.copy_(solve_poisson(source, grid))
+    return lambda source, pressure: pressure.copy_(solve_in_the_box(source, grid))
+
+
+def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
+    """A function that writes the solution for its first argument into its second."""
+    in_the_box = _solver_in_the_box(grid, source)
+
+    def around_the_body(source: Tensor, pressure: Tensor) -> None:
+        in_the_box(source, pressure)
+        capacitance.by_plane(source).index_add_(1, *capacitance.closing_source(pressure, grid))
+        in_the_box(source, pressure)
+
+    return around_the_body if grid.body else in_the_box
 
 
 class _Workspace:
@@ -84,6 +95,8 @@ class _Workspace:
         setting = stencils.LowStorageStage(stencil, self.terms, self.form.calls_a_function)
         run(stencils.low_storage_stage, setting, *fields, *inputs, *pushes, out=out)
         self.solve(self.source, self.pressure)
+        if self.form.flux_past_body is not None:
+            out[0][:, :2] += through_flow.lacking(out[0], self.terms.grid, self.form.flux_past_body)
 
     def for_a_function(self, state: Tensor) -> Tensor:
         """Gives the corrected state. A closure may keep its input, so it gets a new tensor."""
@@ -115,7 +128,9 @@ class FusedStepper(StaggeredStepper):
             held.fill_(weight * dt)
         self.clock.set_step(dt)
         wanted = getattr(self.equation, "held_bulk_velocity", None)
-        if steps and wanted is not None:
+        if steps and work.form.flux_past_body is not None:
+            self.u[:, :2] += through_flow.lacking(self.u, work.terms.grid, work.form.flux_past_body)
+        elif steps and wanted is not None:
             # In place, since the largest grids leave no room for another field.
             missing = wanted - diagnostics.bulk_velocity(self.u, work.terms.grid)
             self.u[:, 0] += missing.view(-1, *[1] * work.terms.grid.dimension)
@@ -131,6 +146,8 @@ class FusedStepper(StaggeredStepper):
         seen = work.for_a_function(self.u) if work.form.calls_a_function else self.u
         pushes = work.form.pushes(seen, self.clock.now)
         run(stencils.force, work.terms, self.u, *pushes, out=[work.base])
+        if work.form.flux_past_body is not None:
+            work.base[:, :2] += through_flow.lacking(work.base, work.terms.grid, 0, is_force=True)
         run(stencils.divergence, work.terms.grid, work.base, out=[work.source])
         work.solve(work.source, work.pressure)
         return work.correct(work.base, out=work.states[1])

@@ -1,5 +1,7 @@
 """The staggered grid: periodic and uniform, except that y may have walls and be stretched.
 
+It may hold a solid body, which closes some of its faces.
+
 Index convention: cell `i` spans `[i h, (i + 1) h]`. Pressure lies at its centre, and
 component `a` of a velocity at index `i` lies on its upper face along axis `a`.
 Velocities are `(batch, component, *shape)` and scalars `(batch, *shape)`; no ghost cells.
@@ -19,6 +21,7 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.solver.checks import cell_counts, check_floating
+from ncl.solver.outline import Body, Solid
 
 # Relative to the box's height, faces this close are the same. They may have been through float32.
 SAME_FACE = 1e-6
@@ -58,8 +61,11 @@ class Grid:
     `shape` counts the cells along each axis, and `lengths` gives the sides of the box, as one
     number or one for each axis. The box is periodic, unless `walls` puts no-slip walls at `y = 0`
     and `y = lengths[1]`. `faces` are then the `shape[1] + 1` increasing positions of the cells'
-    faces, from wall to wall. They are even by default. All four are
-    attributes too.
+    faces, from wall to wall. They are even by default.
+
+    `solid` is a function of the tensors `x` and `y` that gives the signed distance to a body, and
+    is negative inside. The body has no slip, is constant along z, and should repeat with the box.
+    The velocity in it is 0. All five are attributes too.
 
     Component `a` of a velocity at index `i` lies on the upper face of cell `i` along axis `a`. So
     with walls, the last row of `u[:, 1]` lies on the upper wall, and is 0.
@@ -69,6 +75,7 @@ class Grid:
     lengths: tuple[float, ...]
     walls: bool = False
     faces: tuple[float, ...] | None = None
+    body: Body | None = None
     has_modelled_walls: ClassVar[bool] = False
 
     def __init__(
@@ -77,6 +84,7 @@ class Grid:
         lengths: float | Sequence[float] = 1.0,
         walls: bool = False,
         faces: Sequence[float] | np.ndarray | Tensor | None = None,
+        solid: Solid | None = None,
     ) -> None:
         object.__setattr__(self, "shape", cell_counts(shape))
         object.__setattr__(self, "lengths", _checked_lengths(lengths, self.dimension))
@@ -90,10 +98,23 @@ class Grid:
             y = self.face_positions(1) if faces is None else faces
             object.__setattr__(self, "faces", _checked_faces(y, self.shape[1], self.lengths[1]))
             object.__setattr__(self, "walls", True)
+        if solid is not None:
+            lines = [self.face_positions(axis) for axis in self.axes]
+            object.__setattr__(self, "body", Body.on_faces(solid, lines, self.walls))
 
     def __repr__(self) -> str:
         walls = f", walls=True, faces=(0, {self.faces[1]:g}, ...)" if self.faces else ""
-        return f"Grid(shape={self.shape}, lengths={self.lengths}{walls})"
+        solid = ", solid=..." if self.body else ""
+        return f"Grid(shape={self.shape}, lengths={self.lengths}{walls}{solid})"
+
+    @property
+    def solid(self) -> Solid | None:
+        return self.body.solid if self.body else None
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the fluid meets any wall, be it a plane one or that of a body."""
+        return self.walls or self.body is not None
 
     @property
     def dimension(self) -> int:
@@ -103,7 +124,7 @@ class Grid:
     @cached_property
     def with_modelled_walls(self) -> "Grid":
         """The same cells, for a closure that runs beside a wall model."""
-        return _ModelledGrid(self.shape, self.lengths, self.walls, self.faces)
+        return _ModelledGrid(self.shape, self.lengths, self.walls, self.faces, self.solid)
 
     @property
     def axes(self) -> range:
@@ -130,14 +151,19 @@ class Grid:
         return bool(np.abs(y + y[::-1] - y[-1]).max() <= SAME_FACE * y[-1])
 
     def only_looks_like(self, other: "Grid") -> bool:
-        """Whether the fields of both have one shape, although their cells or walls differ."""
+        """Whether the fields of both have one shape, though their cells, walls or bodies differ."""
         if self.shape != other.shape:
             return False
         gaps = (np.abs(self.face_positions(a) - other.face_positions(a)).max() for a in self.axes)
-        return self.walls != other.walls or max(gaps) > SAME_FACE * max(self.lengths)
+        is_alike = (self.walls, self.body) == (other.walls, other.body)
+        return not is_alike or max(gaps) > SAME_FACE * max(self.lengths)
 
     def is_periodic(self, axis: int) -> bool:
         return not (self.walls and axis == 1)
+
+    def is_homogeneous(self, axis: int) -> bool:
+        """Whether the grid is the same all along an axis, so that statistics average over it."""
+        return axis == 2 if self.body else self.is_periodic(axis)
 
     def face_positions(self, axis: int) -> np.ndarray:
         """One more than there are cells, from 0."""
@@ -155,7 +181,7 @@ class Grid:
         if len(shape) != self.dimension or np.remainder(self.shape, shape).any():
             raise InputError(f"the coarse grid {shape} does not divide the fine grid {self.shape}")
         faces = self.faces and self.faces[:: self.shape[1] // shape[1]]
-        return Grid(shape, self.lengths, self.walls, faces)
+        return Grid(shape, self.lengths, self.walls, faces, self.solid)
 
     def _along(self, axis: int, line: np.ndarray) -> Tensor:
         return torch.tensor(line).view([-1 if other == axis else 1 for other in self.axes])
@@ -183,6 +209,14 @@ class Grid:
     def check_walls(self, subject: str) -> None:
         if not self.walls:
             raise InputError(f"{subject} needs a grid with walls")
+
+    def check_bounded(self, subject: str) -> None:
+        if not self.is_bounded:
+            raise InputError(f"{subject} needs a grid with walls or a solid")
+
+    def check_no_body(self, subject: str, remedy: str) -> None:
+        if self.body:
+            raise InputError(f"{subject} cannot handle a solid. Use {remedy}.")
 
     def check_velocity(self, u: Tensor) -> None:
         self.check_field(u, "a velocity", rank=1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
-from ncl.solver import checks, diagnostics, operators
+from ncl.solver import body_stress, checks, diagnostics, operators
 from ncl.solver.clock import Time, is_timed
 from ncl.solver.equations import (
     Equation,
@@ -65,7 +65,12 @@ class _FlowWithClosure:
                 f"the closure {checks.name_of(closure)} was built on {own}, "
                 f"but the flow is on {grid}. Build or load the closure with this flow."
             )
-        object.__setattr__(self, "wall_model", self._chosen_wall_model())
+        object.__setattr__(self, "wall_model", model := self._chosen_wall_model())
+        if model is not None and self.grid.body and not hasattr(model, "on_body"):
+            raise InputError(
+                f"the wall model {checks.name_of(model)} knows only plane walls. For a solid, "
+                "give it the method on_body(state, distance)."
+            )
 
     @property
     def grid(self) -> Grid:
@@ -96,9 +101,9 @@ class _FlowWithClosure:
         if not isinstance(self.flow, NavierStokes):
             raise InputError(f"a wall model needs a NavierStokes, not {self.flow!r}")
         if stated is not None:
-            self.grid.check_walls("a wall model")
+            self.grid.check_bounded("a wall model")
         if own is not None:
-            return own if self.grid.walls else None
+            return own if self.grid.is_bounded else None
         if stated == "equilibrium":
             return Equilibrium(self.flow)
         if not callable(stated) or isinstance(stated, type):
@@ -115,8 +120,22 @@ class _FlowWithClosure:
     def _is_flux_divergence(self) -> bool:
         return hasattr(getattr(self.closure, "forward", self.closure), "is_flux_divergence")
 
+    def body_stress(self, u: Tensor) -> Tensor | None:
+        """Returns what the wall model gives on each link of a body, if there are both."""
+        if self.wall_model is None or not self.grid.body:
+            return None
+        return body_stress.modelled_stress(u, getattr(self.wall_model, "on_body"), self.flow)  # noqa: B009
+
+    def _with_wall_model(self, force: Tensor, u: Tensor, stress: Tensor | None) -> Tensor:
+        """It changes `force` in place."""
+        if stress is not None:
+            force = add_wall_stress(force, u, stress, self.flow)
+        if (on_body := self.body_stress(u)) is not None:
+            force = body_stress.add_body_stress(force, u, on_body, self.flow)
+        return force
+
     def _wall_stress(self, u: Tensor) -> Tensor | None:
-        if not callable(model := self.wall_model):
+        if not (callable(model := self.wall_model) and self.grid.walls):
             return None
         return checks.checked_result(model(u), beside_walls(u), "wall model", model).to(u)
 
@@ -132,11 +151,11 @@ class _FlowWithClosure:
 
     def _modelled_force(self, u: Tensor, stress: Tensor | None) -> Tensor:
         force = self._closure_force(u, stress)
-        if stress is None:
+        if self.wall_model is None:
             return force
         # Any other closure may return a tensor that it keeps.
         own = force if self._is_flux_divergence else force.clone()
-        return add_wall_stress(own, u, stress, self.flow)
+        return self._with_wall_model(own, u, stress)
 
     def modelled_wall_flux(self, u: Tensor) -> Tensor | None:
         """Returns what a wall model adds to the flux of each component into the walls."""
@@ -162,6 +181,10 @@ class LES(_FlowWithClosure):
     velocity that it slows. A scalar's component is its flux into the wall, which counts only where
     that wall holds a value. A closure whose attribute `wall_model` is not None brings its own,
     which takes precedence. A closure with a parameter `wall_stress` also gets the stress.
+
+    For a solid, a wall model also needs the method `on_body(state, distance)`. It gets the state
+    `(batch, component, point, z)` at the `distance` `(point, 1)` from the surface, relative to the
+    body and without the velocity along its normal. It returns the stress in the same shape.
     """
 
     def added_force(self, u: Tensor) -> Tensor:
@@ -177,7 +200,8 @@ class LES(_FlowWithClosure):
     def _pushes(self, flow: FusedForm, u: Tensor, t: Time) -> list[Tensor]:
         """Gives the flow's pushes and the terms of `added_force`, which the kernels sum."""
         force = self._modelled_force(u, stress := self._wall_stress(u))
-        if self.held_bulk_velocity is None or (self._is_flux_divergence and stress is None):
+        is_held_here = self.held_bulk_velocity is not None and flow.flux_past_body is None
+        if not is_held_here or (self._is_flux_divergence and stress is None):
             return [*flow.pushes(u, t), force]
         uniform = (-1, *[1] * (u.ndim - 1))
         if stress is not None and self._is_flux_divergence and not any(self.flow.rotation):
@@ -191,7 +215,7 @@ class LES(_FlowWithClosure):
         if not (form := fused_form(self.flow, u)):
             return None
         pushes = partial(self._pushes, form)
-        return FusedForm(form.terms, pushes, calls_a_function=True, has_closure=True)
+        return form._replace(pushes=pushes, calls_a_function=True, has_closure=True)
 
 
 class InconsistentLES(_FlowWithClosure):
@@ -199,10 +223,10 @@ class InconsistentLES(_FlowWithClosure):
 
     def force(self, u: Tensor, t: Time = 0.0) -> Tensor:
         resolved, stress = checked_force(self.flow, u, t), self._wall_stress(u)
-        if stress is not None:
-            resolved = hold_flux(self, add_wall_stress(resolved, u, stress, self.flow), share=0)
+        if self.wall_model is not None:
+            resolved = hold_flux(self, self._with_wall_model(resolved, u, stress), share=0)
         added = self._closure_force(u, stress)
-        if self.grid.walls:
+        if self.grid.is_bounded:
             added = torch.stack(operators.seal(added.unbind(1), self.grid), 1)
         return self.flow.project(resolved) + hold_flux(self, added, share=0)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ncl.kernels.constants import constant
-from ncl.solver import rows
+from ncl.solver import bodies, rows
 from ncl.solver.grid import Grid, scalars_of, velocity_of
 from ncl.solver.scalars import Scalar
 
@@ -42,6 +42,8 @@ def diffusion_rate(grid: Grid) -> float:
     rate = 2 * sum(grid.spacing[a] ** -2 for a in grid.axes if grid.is_periodic(a))
     if grid.walls:
         rate += np.linalg.eigvalsh(rows.laplacian(grid) + np.diag(rows.wall_drag(grid)))[-1] / 2
+    if grid.body:
+        rate += bodies.further_diffusion_rate(grid) / 2
     return float(rate)
 
 

@@ -34,9 +34,10 @@ def step(
         dt = differentiable.per_member(dt if isinstance(dt, Tensor) else u.new_full([1], dt), u)
         u, base = differentiable.stage(form.terms, stencils.WRAY_FIRST, u, dt, u, form.pushes(u, t))
         for weight, share in zip(stencils.WRAY_LATER, WRAY_TIMES, strict=True):
+            u = u if form.flux_past_body is None else hold_flux(equation, u)
             pushes = form.pushes(u, later(t, dt, share, equation, u))
             [u] = differentiable.stage(form.terms, (weight,), u, dt, base, pushes)
-        return u
+        return u if form.flux_past_body is None else hold_flux(equation, u)
     stage, now, slopes = u, t, []
     for row in TABLEAUS[method]:
         slopes.append(checked_force(equation, stage, now))

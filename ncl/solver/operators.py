@@ -12,7 +12,7 @@ from functools import reduce
 from numbers import Real
 from typing import Any, TypeAlias
 
-from ncl.solver import rows
+from ncl.solver import bodies, rows
 from ncl.solver.grid import Grid
 
 Field: TypeAlias = Any
@@ -72,8 +72,13 @@ def off_wall(field: Field, axis: int, grid: Grid | None) -> Field:
 
 
 def seal(u: Vector, grid: Grid | None) -> list[Field]:
-    """Without any flow through the walls."""
-    return [off_wall(component, axis, grid) for axis, component in enumerate(u)]
+    """Without any flow through the walls, or within a body."""
+    return outside_body([off_wall(component, axis, grid) for axis, component in enumerate(u)], grid)
+
+
+def outside_body(u: Vector, grid: Grid | None) -> list[Field]:
+    size = grid.dimension if grid else 0
+    return [*(bodies.outside(u[axis], axis, grid) for axis in range(size)), *u[size:]]
 
 
 def to_centres(u: Vector, grid: Grid | None) -> list[Field]:
@@ -84,7 +89,8 @@ def to_centres(u: Vector, grid: Grid | None) -> list[Field]:
 def to_faces(centred: Vector, grid: Grid | None) -> list[Field]:
     """The adjoint of `to_centres`."""
     size = grid.dimension if grid else len(centred)
-    return [*(volume_mean_up(centred[axis], axis, grid) for axis in range(size)), *centred[size:]]
+    on_faces = (volume_mean_up(centred[axis], axis, grid) for axis in range(size))
+    return outside_body([*on_faces, *centred[size:]], grid)
 
 
 def divergence(u: Vector, grid: Grid) -> Field:
@@ -93,18 +99,31 @@ def divergence(u: Vector, grid: Grid) -> Field:
 
 def subtract_gradient(u: Vector, pressure: Field, grid: Grid) -> list[Field]:
     corrected = [u[axis] - slope_up(pressure, axis, grid) for axis in grid.axes]
-    return [*corrected, *u[grid.dimension :]]
+    return outside_body([*corrected, *u[grid.dimension :]], grid)
 
 
 def velocity_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
     """`d u_a / d x_b` as `[a][b]`: at centres on the diagonal, else on upper edges.
 
-    Both walls share one row of edges, which cannot hold two slopes, and holds 0.
+    Both walls share one row of edges, which cannot hold two slopes, and holds 0. So does each edge
+    that touches a body.
     """
     u = seal(u, grid)
-    return [
-        [(slope_down if a == b else slope_up)(u[a], b, grid) for b in grid.axes] for a in grid.axes
-    ]
+
+    def entry(a: int, b: int) -> Field:
+        if a == b:
+            return slope_down(u[a], b, grid)
+        return bodies.on_clear_edges(slope_up(u[a], b, grid), a, b, grid)
+
+    return [[entry(a, b) for b in grid.axes] for a in grid.axes]
+
+
+def edges_to_centres(field: Field, a: int, b: int, grid: Grid) -> Field:
+    """The mean of entry `[a][b]` over a cell's edges. Beside a body it is one-sided."""
+    if a == b:
+        return field
+    mean = mean_down(mean_down(field, a), b)
+    return bodies.times(mean, bodies.over_clear_share, grid, min(a, b), max(a, b))
 
 
 def slope_at_walls(field: Field, grid: Grid) -> Field:
@@ -120,12 +139,11 @@ def centred_gradient(u: Vector, grid: Grid) -> list[list[Field]]:
     staggered = velocity_gradient(u, grid)
 
     def entry(a: int, b: int) -> Field:
-        if a == b:
-            return staggered[a][b]
-        inside = mean_down(mean_down(staggered[a][b], a), b)
-        if grid.is_periodic(b):
+        inside = edges_to_centres(staggered[a][b], a, b, grid)
+        if a == b or grid.is_periodic(b):
             return inside
-        return inside + slope_at_walls(mean_down(u[a], a), grid) * 0.5
+        along = bodies.outside(u[a], a, grid)
+        return inside + slope_at_walls(mean_down(along, a), grid) * 0.5
 
     return [[entry(a, b) for b in grid.axes] for a in grid.axes]
 
@@ -138,13 +156,14 @@ def to_edges(field: Field, a: int, b: int) -> Field:
 def stress_divergence(stress: Sequence[Vector], grid: Grid) -> list[Field]:
     """The force on the faces from a tensor that lies where `velocity_gradient` does.
 
-    It is minus the adjoint of that gradient, so no stress acts through a wall.
+    It is minus the adjoint of that gradient, so no stress passes a wall, and no shear a body.
     """
 
     def term(a: int, b: int) -> Field:
         if a == b:
             return slope_up(stress[a][b], b, grid)
-        return slope_down(off_wall(stress[a][b], b, grid), b, grid)
+        shear = bodies.on_clear_edges(stress[a][b], a, b, grid)
+        return slope_down(off_wall(shear, b, grid), b, grid)
 
     return seal([total(term(a, b) for b in grid.axes) for a in grid.axes], grid)
 
@@ -171,6 +190,9 @@ def _mean_of_flux(flux: Field, a: int, b: int, grid: Grid) -> Field:
 
 
 def _with_wall_drag(force: Vector, u: Vector, grid: Grid, viscosity: float) -> list[Field]:
+    if grid.body:
+        drags = (bodies.times(u[a] * viscosity, bodies.ghost_rates, grid, a) for a in grid.axes)
+        force = [part - drag for part, drag in zip(force, drags, strict=True)]
     if not grid.walls:
         return list(force)
     return [

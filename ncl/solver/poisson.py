@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ncl.kernels.constants import constant
 from ncl.kernels.poisson import bounded, dense
-from ncl.solver import rows
+from ncl.solver import capacitance, rows
 from ncl.solver.grid import Grid
 
 
@@ -108,10 +108,20 @@ def _solve_between_walls(source: Tensor, grid: Grid, solve: Callable[..., Tensor
 
 
 def solve_poisson(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:
-    """A field `(batch, 1, *shape)` whose Laplacian is `source`.
+    """A field `(batch, 1, *shape)` whose Laplacian is `source`, with no flux into a wall or a body.
 
     `compiled` allows a kernel that autograd does not see.
     """
+    pressure = solve_in_the_box(source, grid, compiled)
+    if not grid.body:
+        return pressure
+    cells, added = capacitance.closing_source(pressure, grid)
+    source = capacitance.by_plane(source).index_add(1, cells, added).view(source.shape)
+    return solve_in_the_box(source, grid, compiled)
+
+
+def solve_in_the_box(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:
+    """The same without the grid's body."""
     if grid.walls:
         if compiled and (found := solve_in_small_planes(source, grid)) is not None:
             return found

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
-from ncl.solver import budgets, rows
+from ncl.solver import budgets, mean_fields, rows
+from ncl.solver.clock import Time
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid, velocity_of
 from ncl.solver.operators import mean_down, mean_up
@@ -45,13 +46,16 @@ def plane_moments(u: Tensor, grid: Grid) -> Tensor:
     return torch.cat([means.double(), squares, flux[:, None].double()], 1)
 
 
-def moments_of_a_run(u: Tensor, equation: Any) -> Tensor:
+def moments_of_a_run(u: Tensor, equation: Any, t: Time = 0.0) -> Tensor:
     """The `plane_moments`, and after them the mean force along x that the equation models.
 
     Its integral is the share of the closure and the wall model in the stress on the walls.
-    With scalars or rotation, the `budget_moments` follow.
+    With scalars or rotation, the `budget_moments` follow. A flow past a body is not homogeneous
+    along x, and has the moments of `mean_fields` instead. Its pressure depends on the time `t`.
     """
     grid, flow = equation.grid, getattr(equation, "flow", equation)
+    if grid.body:
+        return mean_fields.moments(u, equation, t)
     moments, modelled = plane_moments(u, grid), None
     force = torch.zeros_like(moments[:, :1])
     if hasattr(equation, "modelled_force"):
@@ -72,8 +76,13 @@ def _modelled_force(moments: Tensor, grid: Grid) -> Tensor:
     return moments[:, 2 * grid.dimension + 1 :][:, :1].sum(1).mean(0)
 
 
-def stored_moments(u: Tensor, flow: NavierStokes) -> Tensor:
-    """Returns the moments for a trajectory to keep. In a box they have no rows."""
+def stored_moments(u: Tensor, flow: NavierStokes, t: Time, is_unfiltered: bool = False) -> Tensor:
+    """Returns the moments for a trajectory to keep. In a box they have no rows.
+
+    The fields around a body would be as large as a snapshot, so a DNS keeps only its loads.
+    """
+    if flow.grid.body:
+        return (mean_fields.loads if is_unfiltered else mean_fields.moments)(u, flow, t)
     if (grid := flow.grid).walls:
         return moments_of_a_run(u, flow) if _has_budgets(flow) else plane_moments(u, grid)
     return u.new_empty(len(u), 2 * grid.dimension + 1, 0, dtype=torch.float64)

@@ -35,7 +35,8 @@ class Scalar:
 
     `walls` gives the values on the lower and the upper wall. `wall_fluxes` gives instead the flux
     into the fluid, in the scalar's unit times length / time. Either may hold None for one wall,
-    and a wall that has neither lets nothing through.
+    and a wall that has neither lets nothing through. `solid` is the value on the grid's body, which
+    without one lets nothing through either.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Scalar:
     wall_fluxes: PerWall
     source: float
     mean_gradient: tuple[float, ...]
+    solid: float | None
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class Scalar:
         wall_fluxes: Sequence[float | None] | None = None,
         source: float = 0.0,
         mean_gradient: Sequence[float] = (),
+        solid: float | None = None,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise InputError(f'the name of a Scalar must be a word such as "T", not {name!r}')
@@ -68,6 +71,7 @@ class Scalar:
             wall_fluxes=_per_wall(f"the wall_fluxes {subject}", wall_fluxes),
             source=checks.number(f"the source {subject}", source),
             mean_gradient=checks.numbers(f"the mean_gradient {subject}", mean_gradient),
+            solid=None if solid is None else checks.number(f"the solid {subject}", solid),
         )
         if self.diffusivity < 0:
             raise InputError(f"the diffusivity {subject} must not be negative, not {diffusivity}")
@@ -77,6 +81,10 @@ class Scalar:
     def check_fits(self, grid: Grid) -> None:
         if any(value is not None for value in (*self.walls, *self.wall_fluxes)):
             grid.check_walls(f"the scalar {self.name} states its walls, and so")
+        if self.solid is not None and not grid.body:
+            raise InputError(
+                f"the scalar {self.name} states its value on a solid, and there is none"
+            )
         if len(self.mean_gradient) not in (0, grid.dimension):
             raise InputError(
                 f"the mean_gradient of the scalar {self.name} needs {grid.dimension} numbers, "

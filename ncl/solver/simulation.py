@@ -48,14 +48,16 @@ class _Past(NamedTuple):
     def forecast(self, speeds: Sequence[float], span: float) -> list[float]:
         """From those before the last block, the speeds after one of `span` that follows it.
 
-        A fast fall counts as a fast rise, since it may hide one.
+        A fast fall counts as a fast rise, since it may hide one. The faster a change is, the more
+        it may also speed up, as an instability does when its strongest mode takes over.
         """
         reach = (self.last_span + span) / self.older_span
         changes = (
             abs(math.log((new + 1e-300) / (old + 1e-300))) + _VISIBLE_CHANGE
             for new, old in zip(speeds, self.older_speeds, strict=True)
         )
-        return [s * math.exp(min(c * reach, 100)) for s, c in zip(speeds, changes, strict=True)]
+        growths = (min(change * (1 + change) * reach, 100) for change in changes)
+        return [speed * math.exp(growth) for speed, growth in zip(speeds, growths, strict=True)]
 
 
 class Simulation:

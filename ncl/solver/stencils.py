@@ -61,7 +61,7 @@ def force_transpose(terms: Terms, u: Vector, gradient: Vector) -> Outputs:
     adjoint = terms.damp(adjoint, weight[: grid.dimension])
     adjoint = transport.with_coriolis(adjoint, weight, backward, grid)
     adjoint = transport.with_scalars_adjoint(adjoint, u, weight, terms.scalars, grid)
-    return [volumes.multiply(adjoint, volumes.faces, grid)]
+    return [volumes.multiply(operators.outside_body(adjoint, grid), volumes.faces, grid)]
 
 
 def divergence(grid: Grid, u: Vector) -> Outputs:

@@ -29,6 +29,8 @@ def _can_reflect(flow: NavierStokes, axis: int) -> bool:
     """In a channel, the direction of the flow is kept too."""
     if any(rate for other, rate in enumerate(flow.rotation) if other != axis):
         return False
+    if flow.grid.body and axis < 2:
+        return False
     if axis == 1:
         is_mirrored = not flow.grid.walls or flow.grid.is_mirrored
         return is_mirrored and all(scalar.parity == 1 for scalar in flow.scalars)
@@ -42,7 +44,7 @@ def _can_swap(flow: NavierStokes, a: int, b: int) -> bool:
         lifts = (scalar.buoyancy if axis == 1 else 0 for scalar in flow.scalars)
         return [flow.grid.shape[axis], flow.grid.lengths[axis], *slopes, *lifts]
 
-    return traits(a) == traits(b) and not flow.grid.walls and not any(flow.rotation)
+    return traits(a) == traits(b) and not flow.grid.is_bounded and not any(flow.rotation)
 
 
 def generators(flow: NavierStokes) -> list[Callable[[Tensor], Tensor]]:

@@ -7,9 +7,10 @@ a tensor or a symbolic term, and an adjoint weighs each value by its volume.
 from collections.abc import Sequence
 from itertools import permutations
 
-from ncl.solver import operators, rows
+from ncl.solver import bodies, operators, rows
 from ncl.solver.grid import Grid
 from ncl.solver.operators import Field, Vector, mean_up, off_wall, slope_down, slope_up, total
+from ncl.solver.outline import CENTRES
 from ncl.solver.scalars import Scalar, WallGain, WallLoss
 
 
@@ -22,18 +23,42 @@ def _to_centres(on_faces: Field, axis: int, grid: Grid) -> Field:
 
 
 def whole_slope(field: Field, mean_gradient: Sequence[float], axis: int, grid: Grid) -> Field:
-    """The slope on the upper faces, with the mean gradient. It is 0 on a wall."""
+    """The slope on the upper faces, with the mean gradient. It is 0 at a wall or a body."""
     slope = slope_up(field, axis, grid)
     if mean_gradient and mean_gradient[axis]:
-        return off_wall(slope + mean_gradient[axis], axis, grid)
-    return slope
+        slope = off_wall(slope + mean_gradient[axis], axis, grid)
+    return bodies.between_cells(slope, axis, grid)
+
+
+def _with_body(field: Field, scalar: Scalar, grid: Grid) -> Field:
+    """A body that holds a value has it in every centre that it closes."""
+    if scalar.solid is None:
+        return field
+    return bodies.outside(field - scalar.solid, CENTRES, grid) + scalar.solid
+
+
+def _in_the_fluid(change: Field, scalar: Scalar, grid: Grid) -> Field:
+    if scalar.solid is None:
+        return bodies.times(change, bodies.wet_cells, grid)
+    return bodies.outside(change, CENTRES, grid)
+
+
+def _conducted(slope: Field, axis: int, scalar: Scalar, grid: Grid) -> Field:
+    """Nothing diffuses through the closed faces of a body that holds no value."""
+    is_insulated = scalar.solid is None and axis < CENTRES
+    return bodies.outside(slope, axis, grid) if is_insulated else slope
+
+
+def _body_loss(excess: Field, scalar: Scalar, grid: Grid) -> Field:
+    return bodies.times(excess * scalar.diffusivity, bodies.ghost_rates, grid, CENTRES)
 
 
 def _tendency(u: Vector, field: Field, scalar: Scalar, grid: Grid) -> Field:
     """Carrying the plain mean of two cells conserves the variance, also on stretched rows."""
 
     def along(axis: int) -> Field:
-        inflow = slope_up(field, axis, grid) * scalar.diffusivity - u[axis] * mean_up(field, axis)
+        slope = _conducted(slope_up(field, axis, grid), axis, scalar, grid)
+        inflow = slope * scalar.diffusivity - u[axis] * mean_up(field, axis)
         change = slope_down(inflow, axis, grid)
         if mean := scalar.gradient_along(axis):
             return change - _to_centres(u[axis], axis, grid) * mean
@@ -43,13 +68,16 @@ def _tendency(u: Vector, field: Field, scalar: Scalar, grid: Grid) -> Field:
     if grid.walls:
         change = change - rows.times(field, WallLoss(scalar), grid)
         change = rows.plus(change, WallGain(scalar), grid)
-    return change + scalar.source if scalar.source else change
+    if scalar.solid is not None:
+        change = change - _body_loss(field - scalar.solid, scalar, grid)
+    return _in_the_fluid(change + scalar.source if scalar.source else change, scalar, grid)
 
 
 def with_scalars(force: Vector, state: Vector, scalars: Sequence[Scalar], grid: Grid) -> Vector:
     """Adds the buoyancy to a force on the faces, and appends the tendency of each scalar."""
     u, force = state[: grid.dimension], list(force)
-    for field, scalar in zip(state[grid.dimension :], scalars, strict=True):
+    for stored, scalar in zip(state[grid.dimension :], scalars, strict=True):
+        field = _with_body(stored, scalar, grid)
         if scalar.buoyancy:
             force[1] = force[1] + off_wall(mean_up(field, 1) * scalar.buoyancy, 1, grid)
         force.append(_tendency(u, field, scalar, grid))
@@ -62,19 +90,26 @@ def with_scalars_adjoint(
     """Extends the adjoint of the momentum equation at `state` to that of `with_scalars`."""
     u, adjoint = state[: grid.dimension], list(adjoint)
     for channel, scalar in enumerate(scalars, grid.dimension):
-        field, own, parts = state[channel], weight[channel], []
+        field, parts = _with_body(state[channel], scalar, grid), []
+        own = _in_the_fluid(weight[channel], scalar, grid)
         for axis in grid.axes:
             slope = slope_up(own, axis, grid)
             adjoint[axis] = adjoint[axis] + slope * mean_up(field, axis)
             if mean := scalar.gradient_along(axis):
                 adjoint[axis] = adjoint[axis] - mean_up(own, axis) * mean
             parts.append(_to_centres(slope * u[axis], axis, grid))
-            parts.append(slope_down(slope, axis, grid) * scalar.diffusivity)
+            conducted = _conducted(slope, axis, scalar, grid)
+            parts.append(slope_down(conducted, axis, grid) * scalar.diffusivity)
         if scalar.buoyancy:
             parts.append(_to_centres(weight[1], 1, grid) * scalar.buoyancy)
         if grid.walls:
             parts.append(rows.times(own * -1.0, WallLoss(scalar), grid))
-        adjoint.append(total(parts))
+        if scalar.solid is None:
+            adjoint.append(total(parts))
+        else:
+            adjoint.append(
+                _in_the_fluid(total(parts) - _body_loss(own, scalar, grid), scalar, grid)
+            )
     return adjoint
 
 

@@ -12,6 +12,7 @@ from ncl.errors import InputError
 from ncl.kernels import per_cell
 from ncl.kernels.constants import constant
 from ncl.solver import checks, rows
+from ncl.solver.body_stress import matching_distances
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.operators import Field, Vector, mean_down, mean_up, total
@@ -124,9 +125,14 @@ def _scales(grid: Grid, height: float | None, viscosity: float, roughness: float
     return _per_wall(np.stack([viscosity / y, y / viscosity, rough]), grid)
 
 
+def rough_guess(reynolds: Field) -> Field:
+    """Gives `y+` squared where `y+ u+ = reynolds`, by a blend of the linear law and a power law."""
+    return reynolds + (reynolds * (1 / 8.3)) ** 1.75
+
+
 def _wall_distance(reynolds: Field, strength: Field) -> Field:
-    """Solves `y+ u+(y+) = reynolds` for `y+`, from the blend of the linear law and a power law."""
-    y = (reynolds + (reynolds * (1 / 8.3)) ** 1.75).sqrt()
+    """Solves `y+ u+(y+) = reynolds` for `y+`."""
+    y = rough_guess(reynolds).sqrt()
     for _ in range(_NEWTON_STEPS):
         inner, slow, fast = y * KARMAN + 1, (y * (-1 / 11)).exp(), (y * (-1 / 3)).exp() * (1 / 11)
         velocity = inner.log() * (1 / KARMAN) - (slow + y * fast - 1) * strength
@@ -146,10 +152,14 @@ def _kader(y: Field, prandtl: float) -> Field:
 
 
 def _stress(
-    setting: tuple[int, tuple[float, ...]], u: Vector, scales: Vector, shift: Vector
+    setting: tuple[int, tuple[float, ...], bool], u: Vector, scales: Vector, shift: Vector
 ) -> Outputs:
-    """The setting is the dimension, and each scalar's Prandtl number."""
-    (dimension, prandtls), (viscous, over_viscous, rough) = setting, scales
+    """The setting is the dimension, each scalar's Prandtl number, and whether `u` is staggered.
+
+    If it is not, all of its components lie at one point, and it is parallel to the wall.
+    """
+    (dimension, prandtls, is_staggered), (viscous, over_viscous, rough) = setting, scales
+    at_a_point = total(u[a] * u[a] for a in range(dimension))
 
     def law(square: Field) -> tuple[Field, Field, Field]:
         """Gives the speed, its Reynolds number and `y+`, from the square of that speed."""
@@ -160,8 +170,8 @@ def _stress(
         return speed, reynolds, _wall_distance(reynolds, shift[0] + _REICHARDT)
 
     def along(a: int) -> Field:
-        square = u[a] * u[a]
-        if dimension == 3:
+        square = u[a] * u[a] if is_staggered else at_a_point
+        if is_staggered and dimension == 3:
             other = mean_up(mean_down(u[2 - a], 2 - a), a)
             square = square + other * other
         speed, reynolds, y = law(square)
@@ -169,11 +179,12 @@ def _stress(
         return u[a] * (smooth + (rough * speed - smooth).relu())
 
     def flux(difference: Field, prandtl: float) -> Field:
-        speed, _, y = law(total(mean_down(u[a], a) ** 2 for a in range(0, dimension, 2)))
+        centred = (mean_down(u[a], a) ** 2 for a in range(0, dimension, 2))
+        speed, _, y = law(total(centred) if is_staggered else at_a_point)
         smooth = viscous * y / _kader(y, prandtl)
         return difference * (smooth + (rough * speed * (1 / _TURBULENT_PRANDTL) - smooth).relu())
 
-    stress = [u[a] * 0 if a == 1 else along(a) for a in range(dimension)]
+    stress = [u[a] * 0 if a == 1 and is_staggered else along(a) for a in range(dimension)]
     return [[*stress, *map(flux, u[dimension:], prandtls)]]
 
 
@@ -186,6 +197,8 @@ class Equilibrium:
     second and the third centre, so that the model becomes no slip on a fine grid. With a
     `roughness` length `z0`, the stress is at least that of `u+ = ln(y / z0) / 0.41`.
 
+    On a body, the law is applied along the normal, from one and a half cells out.
+
     A scalar's flux follows Kader's law from its value at the same height, and becomes conduction on
     a fine grid. That law is one of sheared flow, and knows nothing of buoyancy.
     """
@@ -194,7 +207,7 @@ class Equilibrium:
         self, flow: NavierStokes, height: float | None = None, roughness: float = 0.0
     ) -> None:
         grid = flow.grid
-        grid.check_walls("a wall model")
+        grid.check_bounded("a wall model")
         if not flow.viscosity:
             raise InputError("the wall model equilibrium needs a viscosity above 0")
         if not all(scalar.diffusivity for scalar in flow.scalars):
@@ -207,7 +220,9 @@ class Equilibrium:
                     f"{grid.lengths[1] / 2:g}, not {height:g}"
                 )
         checks.check_number("the roughness of a wall model", roughness)
-        lowest = matching_heights(grid, height).min()
+        lowest = matching_heights(grid, height).min() if grid.walls else math.inf
+        if grid.body:
+            lowest = min(lowest, matching_distances(flow.terms).min())
         if not 0 <= roughness < lowest / math.e:
             raise InputError(
                 f"the roughness of a wall model must not be negative, and must be under "
@@ -226,10 +241,22 @@ class Equilibrium:
             for step in (0, 1)
         )
         matched = nearer.lerp(further, constant(_shares, grid, height, like=u))
-        return per_cell(
-            _stress,
-            (grid.dimension, tuple(self.viscosity / scalar.diffusivity for scalar in self.scalars)),
-            _relative_to_walls(matched, grid, self.scalars),
-            constant(_scales, grid, height, self.viscosity, self.roughness, like=u),
-            (constant(np.zeros, 1, like=u) if shift is None else shift).view([1] * u.ndim),
+        scales = constant(_scales, grid, height, self.viscosity, self.roughness, like=u)
+        state = _relative_to_walls(matched, grid, self.scalars)
+        return self._by_the_law(state, scales, shift, is_staggered=True)
+
+    def on_body(self, state: Tensor, distance: Tensor, shift: Tensor | None = None) -> Tensor:
+        """Returns the stress on a body, from the state `(batch, component, point, z)` above it."""
+        rough = (
+            (KARMAN / (distance / self.roughness).log()) ** 2 if self.roughness else 0 * distance
         )
+        scales = torch.stack([self.viscosity / distance, distance / self.viscosity, rough])[None]
+        return self._by_the_law(state, scales, shift, is_staggered=False)
+
+    def _by_the_law(
+        self, state: Tensor, scales: Tensor, shift: Tensor | None, is_staggered: bool
+    ) -> Tensor:
+        prandtls = tuple(self.viscosity / scalar.diffusivity for scalar in self.scalars)
+        shift = constant(np.zeros, 1, like=state) if shift is None else shift
+        setting = (self.grid.dimension, prandtls, is_staggered)
+        return per_cell(_stress, setting, state, scales, shift.view([1] * state.ndim))

@@ -7,11 +7,13 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from ncl.config.channel import DNS, FILTERED_DNS
+from ncl.evaluation import bodies
 from ncl.evaluation.assessment import Assessment
 from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper, step_seconds, warmed_up
 from ncl.evaluation.measures.profiles import wall_slice
-from ncl.evaluation.references import Reference
+from ncl.evaluation.references import AnyReference
+from ncl.evaluation.stations import Stations
 from ncl.flows.building import build_wall_model
 from ncl.jobs.common import FreeRuns
 from ncl.jobs.evaluation import Evaluate
@@ -26,16 +28,21 @@ log = logging.getLogger(__name__)
 
 def _profiles(
     context: Context[Evaluate], runs: FreeRuns, starts: Tensor
-) -> tuple[dict[str, Reference], dict[str, Any]]:
+) -> tuple[dict[str, AnyReference], dict[str, Any]]:
     """Returns the references, and the statistics of the data with their own errors from those."""
     data = channels.data_statistics(context, "test")
     references = channels.ranked_references(data, dict(context.settings.given), runs)
     given = {name: references[name] for name, _ in context.settings.given}
+    shown = {}
     for name, (found, flow) in data.items():
         others = given if name == DNS else {n: r for n, r in references.items() if n != name}
         found["errors"] = {n: other.errors(found, flow) for n, other in others.items()}
-        found["slice"] = wall_slice(starts, flow, found) if name == FILTERED_DNS else None
-    return references, {name: found for name, (found, _) in data.items()}
+        if isinstance(first := next(iter(references.values())), Stations):
+            shown[name] = bodies.for_the_report(found, flow.grid, first.shown)
+        else:
+            picture = wall_slice(starts, flow, found) if name == FILTERED_DNS else None
+            shown[name] = {**found, "slice": picture}
+    return references, shown
 
 
 def run(context: Context[Evaluate]) -> None:

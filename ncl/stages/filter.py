@@ -107,11 +107,13 @@ def run(context: Context[Coarsen]) -> None:
             for snapshot in zip(*fields, strict=True):
                 writer.append(dict(zip(variables, snapshot, strict=True)))
 
-            moments.append(stored_moments(u, flow).numpy())
+            moments.append(stored_moments(u, flow, t).numpy())
             if "dns_moments" in source:
                 fine_moments.append(source.read("dns_moments", block))
             elif unfiltered:
-                fine_moments.append(stored_moments(fine, source.flow).numpy())
+                fine_moments.append(
+                    stored_moments(fine, source.flow, t, is_unfiltered=True).numpy()
+                )
             shares = _shares(flow, u, commutator, tendency)
             if unfiltered or "dns_energy" in source:
                 whole = (

@@ -298,6 +298,7 @@ def test_triton_kernels_in_the_interpreter(chosen):
             __file__,
             ROOT / "tests" / "kernels" / "test_layer_kernels.py",
             ROOT / "tests" / "kernels" / "test_scalar_kernels.py",
+            ROOT / "tests" / "kernels" / "test_body_kernels.py",
             ROOT / "tests" / "kernels" / "test_per_cell.py",
             "-k",
             f"match and not cuda and ({chosen})",

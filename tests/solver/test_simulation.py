@@ -3,6 +3,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 from support import distance
@@ -160,3 +161,16 @@ def test_the_rounding_of_a_late_time_does_not_shorten_the_step():
 def test_a_forcing_that_no_step_can_follow_is_reported():
     with pytest.raises(InputError, match="changes too fast at t = 0"):
         pushed(lambda t: torch.sin(1e9 * t), 1)
+
+
+@pytest.mark.parametrize("start", np.geomspace(1e-3, 1e-2, 12))
+def test_no_unchecked_block_is_outrun_by_a_growth_that_speeds_up(start):
+    """So does convection from rest. Viscosity sets the step at first, so the speed is no limit."""
+    grid, dt = ncl.Grid((8, 8)), 0.9 / (256 * 0.01)
+    rate = 0.2 / (32 * dt) ** 2
+    flow = ncl.NavierStokes(grid, 0.01, lambda u, t: 2 * rate * t * u)
+    simulation = Simulation(flow, torch.full((1, 2, 8, 8), start), 0.9)
+    while simulation.stepper.u.max() < 3:
+        simulation.advance(1e3)
+        speeds = simulation.stepper.measure_speeds().tolist()
+        assert simulation._past.last_unchecked_step <= flow.stable_step(speeds, 3**0.5)

@@ -9,8 +9,8 @@ from test_channel_pipeline import GIVEN, WITHOUT_DNS, column, miniature, table
 import ncl
 from ncl.config.channel import stretched_faces
 from ncl.evaluation.averaging import AveragingPeriod
-from ncl.evaluation.references import Reference
-from ncl.evaluation.worth.free_runs import FreeRunEnsemble, longest_free_step, on_rows_of, refined
+from ncl.evaluation.references import Reference, on_rows_of
+from ncl.evaluation.worth.free_runs import FreeRunEnsemble, longest_free_step, refined
 from ncl.evaluation.worth.pricing import TimeStep, trial_steps
 from ncl.planning.plan import plan
 

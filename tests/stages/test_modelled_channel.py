@@ -14,7 +14,6 @@ from ncl.config.loading import load_config
 from ncl.config.schema import merge
 from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
-from ncl.evaluation.outer_layer import outer_errors
 from ncl.evaluation.references import Reference
 from ncl.export.exporting import export_closure
 from ncl.planning.plan import plan
@@ -201,7 +200,7 @@ def test_the_errors_are_in_bulk_units_against_the_averages_over_rows():
     }
     # The first centre lies at 0.06 h, and so does not count.
     exact["U"][0] = 100
-    found = outer_errors(exact, reference, flow)
+    found = reference.outer_errors(exact, flow)
     wanted = {"friction_error": 1.05**2 - 1, "mean_velocity_error": 0, "rms_error": 0.2}
     assert found == pytest.approx(wanted, abs=1e-4)
 

@@ -4,7 +4,7 @@ import math
 
 from ncl.columns import Measure
 from ncl.evaluation.assessment import Observer, Results
-from ncl.evaluation.outer_layer import outer_error_samples, outer_errors
+from ncl.evaluation.references import Reference
 
 # In wall units. From a first centre this high, no slip gives far too little friction.
 _HIGHEST_FIRST_CENTRE = 10
@@ -23,9 +23,11 @@ class OuterLayer(Observer):
         return y_plus if y_plus > _HIGHEST_FIRST_CENTRE else None
 
     def results(self) -> Results:
+        if "channel" not in self.assessment.features:
+            return {"unresolved_wall": None}
         flow, found = self.assessment.flow, self.assessment.results["statistics"]
         reference = next(iter(self.assessment.references.values()), None)
-        if reference is None or not found["has_mean_flow"]:
+        if not isinstance(reference, Reference) or not found["has_mean_flow"]:
             wall = self._unresolved_wall(found["friction_reynolds"]) if not reference else None
             blanks: Results = {
                 "outer_error_samples": {},
@@ -33,10 +35,10 @@ class OuterLayer(Observer):
                 "over_rows": False,
             }
             return {**blanks, "unresolved_wall": wall}
-        errors = outer_errors(found, reference, flow)
+        errors = reference.outer_errors(found, flow)
         return {
             **{name: error for name, error in errors.items() if not math.isnan(error)},
-            "outer_error_samples": outer_error_samples(found, reference, flow),
+            "outer_error_samples": reference.outer_error_samples(found, flow),
             "unresolved_wall": self._unresolved_wall(reference.friction_reynolds),
             "reference_reynolds": reference.friction_reynolds,
             "over_rows": reference.over_rows,
@@ -46,7 +48,7 @@ class OuterLayer(Observer):
 MEASURES = [
     Measure(
         "friction_error",
-        "profiles",
+        "channel",
         OuterLayer,
         column=21.1,
         meaning=(
@@ -61,12 +63,13 @@ MEASURES = [
         column=21.2,
         meaning=(
             "The relative L2 error of the mean velocity in those units, against the reference's "
-            "averages over each row of cells whose centre lies beyond 0.1 h."
+            "averages over each row of cells whose centre lies beyond 0.1 h. Around a body it is "
+            "the rms difference in U over the reference's stations, in the flow's own units."
         ),
     ),
     Measure(
         "rms_error",
-        "profiles",
+        "channel",
         OuterLayer,
         column=21.3,
         meaning="The mean of the same error for the resolved rms of each component.",

@@ -1,4 +1,4 @@
-"""The mean profiles of a channel's free runs, and their distance from the references."""
+"""The mean profiles of free runs, and their distance from the references."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -57,21 +57,21 @@ class MeanProfiles(Observer):
         flow, references = self.assessment.flow, self.assessment.references
         found = self.average.statistics()
         found["errors"] = {name: other.errors(found, flow) for name, other in references.items()}
-        found["slice"] = wall_slice(self.last_sampled, flow, found)
         name, ranking = next(iter(found["errors"].items()), (None, [None, None]))
-        friction = {
-            "friction_reynolds": found["friction_reynolds"],
-            "friction_reynolds_error": found["sampling_errors"]["friction_reynolds"],
-        }
-        return {
+        results = {
             "profile_error": ranking[0],
             "profile_error_weighted": ranking[1],
             "profile_reference": name,
             "profile_error_samples": name and references[name].error_samples(found, flow),
-            **(friction if found["has_mean_flow"] else {}),
             "flow_state": found["state"],
             "statistics": found,
         }
+        if "channel" in self.assessment.features:
+            found["slice"] = wall_slice(self.last_sampled, flow, found)
+        if found.get("has_mean_flow"):
+            results["friction_reynolds"] = found["friction_reynolds"]
+            results["friction_reynolds_error"] = found["sampling_errors"]["friction_reynolds"]
+        return results
 
 
 MEASURES = [
@@ -85,7 +85,8 @@ MEASURES = [
             "each rms and uv, it takes the difference over the reference's peak, and averages "
             "its square over the cells. It then adds the five. A scalar adds the same for its "
             "mean, rms and flux, and the squared relative error of its Nusselt number. Free "
-            "convection leaves out the mean velocity and uv."
+            "convection leaves out the mean velocity and uv. Around a body it is the square of "
+            "mean_velocity_error over the reference's speed."
         ),
     ),
     Measure(
@@ -93,7 +94,10 @@ MEASURES = [
         "profiles",
         MeanProfiles,
         column=17,
-        meaning="The profile error with each cell weighted by its height.",
+        meaning=(
+            "The profile error with each cell weighted by its height. Around a body it adds the "
+            "same for every other given curve, the stress on the wall among them."
+        ),
     ),
     Measure(
         "profile_reference",
@@ -104,14 +108,14 @@ MEASURES = [
     ),
     Measure(
         "friction_reynolds",
-        "profiles",
+        "channel",
         MeanProfiles,
         column=19,
         meaning="The friction Reynolds number Re_tau of the free run.",
     ),
     Measure(
         "friction_reynolds_error",
-        "profiles",
+        "channel",
         MeanProfiles,
         column=20,
         meaning="One standard error of that, from independent spans of time.",

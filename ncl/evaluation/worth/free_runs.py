@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import dropwhile
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.evaluation.cost import fastest_stepper
-from ncl.evaluation.references import POWERS, Reference, is_nusselt, is_profile
+from ncl.evaluation.references import AnyReference
 from ncl.evaluation.worth.ladder import Rung, safe_step
 from ncl.evaluation.worth.pricing import (
     TOLERANCE,
@@ -26,7 +26,6 @@ from ncl.evaluation.worth.pricing import (
 )
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.profiles import profile_faces
 from ncl.solver.simulation import Simulation
 
 log = logging.getLogger(__name__)
@@ -61,17 +60,18 @@ class _Runs(NamedTuple):
 
 def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
     """Makes the cells smaller by the factor, but not past `thinnest`, and stretches them alike."""
-    rows = grid.shape[1]
+    rows, shape = grid.shape[1], [round(n * factor) for n in grid.shape]
+    if grid.is_periodic(1):
+        return Grid(shape, grid.lengths, solid=grid.solid)
     places = (np.arange(rows * _SAMPLES_PER_CELL) + 0.5) / _SAMPLES_PER_CELL
     logarithms = np.log(np.diff(grid.face_positions(1)))
     heights = np.exp(np.interp(places, np.arange(rows) + 0.5, logarithms))
     y, counts = (
         np.append(0, part.cumsum()) for part in (heights, (heights / thinnest).clip(1, factor))
     )
-    shape = [round(n * factor) for n in grid.shape]
     shape[1] = 2 * round(counts[-1] / _SAMPLES_PER_CELL / 2)
     faces = np.interp(np.linspace(0, counts[-1], shape[1] + 1), counts, y / y[-1])
-    return Grid(shape, grid.lengths, True, faces * grid.lengths[1])
+    return Grid(shape, grid.lengths, True, faces * grid.lengths[1], grid.solid)
 
 
 def _spread_over(u: Tensor, coarse: Grid, flow: NavierStokes) -> Tensor:
@@ -80,23 +80,6 @@ def _spread_over(u: Tensor, coarse: Grid, flow: NavierStokes) -> Tensor:
         cells = np.searchsorted(coarse.face_positions(axis), flow.grid.centre_positions(axis)) - 1
         u = u.index_select(2 + axis, torch.tensor(cells, device=u.device))
     return flow.project(u)
-
-
-def on_rows_of(
-    flow: NavierStokes, y: Sequence[float], columns: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Moves profiles from the heights `y` to a flow's rows, and keeps the Nusselt numbers."""
-    faces = profile_faces(flow)
-    centres = flow.grid.centre_positions(1)[: len(faces) - 1]
-
-    def interpolated(profile: np.ndarray, name: str) -> np.ndarray:
-        on_the_wall = 0 if name in POWERS else profile[0]
-        return np.interp(centres, [0, *y], [on_the_wall, *profile])
-
-    names = filter(is_profile, columns)
-    moved = {name: np.apply_along_axis(interpolated, -1, columns[name], name) for name in names}
-    kept = {name: columns[name] for name in filter(is_nusselt, columns)}
-    return {**moved, **kept, "height": np.diff(faces)}
 
 
 def _stable(error: Callable[[TimeStep], float], trials: Sequence[TimeStep]) -> list[TimeStep]:
@@ -121,7 +104,7 @@ class FreeRunEnsemble(NamedTuple):
 
     flow: NavierStokes
     starts: Tensor
-    reference: Reference
+    reference: AnyReference
     period: AveragingPeriod
     is_filtered: bool = False
 
@@ -129,20 +112,14 @@ class FreeRunEnsemble(NamedTuple):
         self, equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod
     ) -> _Runs:
         """Gives the score of the runs from `starts` at any step, and remembers it."""
-        reference = self.reference
-        # Averages over rows are compared on the run's own rows, since no interpolation keeps them.
-        rows = flow if reference.over_rows and not self.is_filtered else self.flow
         coarse = self.flow if self.is_filtered and flow.grid != self.flow.grid else None
 
         @cache
         def scored(step: TimeStep) -> _Score:
             found, ends = averaged_run(equation, flow, starts, period, step.steps, coarse)
-            moved = partial(on_rows_of, rows, found["y"])
-            profiles = {**moved(found), "samples": moved(found["samples"])}
-            error = reference.errors(profiles, rows)[0]
+            error, noise, samples = self.reference.priced(found, coarse or flow, self.flow)
             log.info("%s at %d steps an interval: error %.4g.", flow.grid.shape, step.steps, error)
-            noise = reference.noise(moved(found["scatter"]), rows)
-            return _Score(error, noise, reference.error_samples(profiles, rows), ends)
+            return _Score(error, noise, samples, ends)
 
         return _Runs(equation, flow, starts, period, scored)
 

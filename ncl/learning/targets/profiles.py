@@ -1,6 +1,5 @@
-"""Training on a channel's profiles: a few runs go on from one iteration to the next."""
+"""Training on profiles: a few runs go on from one iteration to the next."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,20 +9,15 @@ from torch import Tensor
 from ncl.config.training import Posterior
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod, averaged_run
-from ncl.evaluation.outer_layer import outer_errors
-from ncl.evaluation.references import Reference
+from ncl.evaluation.references import AnyReference
 from ncl.evaluation.stability import step_too_long_for
 from ncl.jobs.training import ProfileTarget
 from ncl.learning.rollout import integrate
 from ncl.solver.clock import Time, as_time, later
 from ncl.solver.equations import Equation, NavierStokes
-from ncl.solver.profiles import friction_reynolds, moments_of_a_run, nusselt_numbers, profiles
+from ncl.solver.profiles import moments_of_a_run
 from ncl.solver.stepping import advance
 
-# Per peak, the mean velocity's gaps are small beside the stresses', and it would drift unchecked.
-_MEAN_GAIN = 4.0
-# In the outer layer, an error of 1% in the mean velocity then weighs as 7% in all three rms do.
-_OUTER_MEAN_GAIN = 12.0
 # A run whose peak speed has grown by this factor has blown up, and starts again.
 _RUNAWAY = 10
 _TRIAL_INTERVALS = 25
@@ -33,7 +27,7 @@ def scorer(
     equation: Equation,
     flow: NavierStokes,
     target: ProfileTarget,
-    reference: Reference,
+    reference: AnyReference,
     starts: Tensor,
     start_times: np.ndarray,
     substeps: int,
@@ -48,19 +42,7 @@ def scorer(
 
     def error() -> float:
         statistics, _ = averaged_run(equation, flow, starts, period, substeps)
-        # The profiles alone barely see the friction, which lies in their first cell.
-        stress = statistics["friction_reynolds"] / reference.friction_reynolds
-        friction = target.friction_weight * (stress * stress - 1) ** 2
-        found = sum(reference.errors(statistics, flow)) / 2
-        found += friction if reference.has_mean_flow else 0
-        # The errors already hold each of these once.
-        found += (target.friction_weight - 1) * sum(
-            g * g for g in reference.nusselt_gaps(statistics)
-        )
-        if reference.over_rows and "U" in reference.curves:
-            mean = outer_errors(statistics, reference, flow)["mean_velocity_error"]
-            found += (_OUTER_MEAN_GAIN**2 - 1) * mean * mean
-        return found if math.isfinite(found) else math.inf
+        return reference.score(statistics, flow, target.friction_weight)
 
     return error
 
@@ -70,13 +52,14 @@ class ProfileLoss:
 
     A window is far shorter than the mean flow takes to answer, so descending its gap alone
     overshoots, and the weights swing. They descend the gap that the mean flow is heading for.
+    Around a body they descend that of its average over the last passes through the box instead.
     """
 
     def __init__(
         self,
         equation: Equation,
         flow: NavierStokes,
-        target: Reference,
+        target: AnyReference,
         starts: Tensor,
         interval: float,
         settings: Posterior,
@@ -86,33 +69,30 @@ class ProfileLoss:
         self.equation, self.flow, self.target, self.starts = equation, flow, target, starts
         self.settings, self.matching = settings, settings.statistics
         self.intervals = starts.new_full((1, settings.unroll), interval)
-        turnover = flow.grid.lengths[1] / 2 / target.friction_velocity(flow)
         elapsed = (self.matching.skip + settings.unroll) * interval
-        self._reach = self.matching.lookahead * turnover / elapsed
+        self._reach = self.matching.lookahead * target.turnover(flow) / elapsed
         self._ceiling = _RUNAWAY * starts.abs().max()
         # All that one iteration hands to the next.
-        self.state = {
-            "runs": starts.clone(),
-            "slow_gaps": self._gaps(moments_of_a_run(starts, equation))[0].detach(),
-        }
+        self.state, first = {"runs": starts.clone()}, moments_of_a_run(starts, equation).detach()
+        if target.needs_memory:
+            self.state["moments"] = first.mean(0, keepdim=True)
+        self.state["slow_gaps"] = self._gaps(first)[0]
         self._start_times = as_time(start_times, starts).expand(len(starts))
         if flow.is_timed:
             self.state["times"] = self._start_times.clone()
 
     def _gaps(self, moments: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of the mean flow, and those of the stresses. Their squares sum to the loss."""
-        found = profiles(moments, self.flow)
-        shares = (found["height"] / found["height"].sum() + 1 / len(found["height"])) / 2
-        gaps = {name: g * shares.sqrt() for name, g in self.target.gaps(found, self.flow).items()}
-        reynolds = friction_reynolds(moments, self.flow.grid, self.flow.viscosity)
-        at_walls = self.target.nusselt_gaps(nusselt_numbers(moments, self.flow))
-        if self.target.has_mean_flow:
-            at_walls.append((reynolds / self.target.friction_reynolds).square() - 1)
-        friction = torch.stack(at_walls) if at_walls else shares[:0]
-        gain = _OUTER_MEAN_GAIN if self.target.over_rows else _MEAN_GAIN
-        means = [gain * gaps.pop(name) for name in list(gaps) if name.startswith(("U", "mean:"))]
-        slow = torch.cat([self.matching.friction_weight**0.5 * friction, *means])
-        return slow, torch.cat([shares[:0], *gaps.values()])
+        if "moments" in self.state:
+            # The value is that of the average over time, and the gradient that of this state.
+            latest, memory = moments.mean(0, keepdim=True), self.state["moments"]
+            with torch.no_grad():
+                memory.copy_(
+                    memory.lerp(latest, 1 / max(self._reach, 1)).where(
+                        latest.isfinite().all(), memory
+                    )
+                )
+            moments = memory + (latest - latest.detach())
+        return self.target.loss_gaps(moments, self.flow, self.matching.friction_weight)
 
     def __call__(self) -> Tensor:
         runs, before, substeps = self.state["runs"], self.state["slow_gaps"], self.settings.substeps

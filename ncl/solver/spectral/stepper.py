@@ -66,6 +66,7 @@ class SpectralStepper:
         self, flow: NavierStokes, start: Tensor, start_filter: str = "none", t: Time = 0.0
     ) -> None:
         flow.grid.check_periodic("the spectral scheme", "staggered")
+        flow.grid.check_no_body("the spectral scheme", "staggered")
         if min(flow.grid.shape) < 3:
             raise InputError(f"the spectral scheme needs 3 cells per side, not {flow.grid.shape}")
         self.flow, self.modes, self._start_filter = flow, Modes(flow.grid), start_filter
