@@ -115,6 +115,37 @@ def test_convolutions_compile_for_other_cards_and_fit_them(
         assert compiled.metadata.shared <= 1024 * kilobytes
 
 
+def signature_of(kernel, of_arrays):
+    return {each.name: each.annotation_type or of_arrays for each in kernel.function.params}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("walls", [False, True])
+def test_a_new_viscosity_or_box_needs_no_new_kernel(walls, dtype, monkeypatch):
+    pytest.importorskip("triton")
+    functions = []
+
+    class Spy(triton_backend.Kernel):
+        def __call__(self, inputs, outputs):
+            functions[-1].append(self.function)
+            numbers = [each for each in self.function.params if each.name.startswith("k")]
+            assert {each.annotation_type for each in numbers} <= {f"fp{8 * dtype.itemsize}"}
+
+    def compiled(stencil, setting, shapes, real, device):
+        return Spy(functools.partial(stencil, setting), shapes, real), []
+
+    monkeypatch.setattr(backends, "_compile", compiled)
+    for viscosity, side in ((1e-3, 1.1), (7e-5, 2.3)):
+        functions.append([])
+        grid = ncl.Grid((6, 10, 4), (side, 1.7, 0.9), walls)
+        flow = ncl.NavierStokes(grid, viscosity, scalars=[ncl.Scalar("T", 1.3 * viscosity)])
+        les = ncl.LES(flow, ncl.make_closure("smagorinsky", flow), "equilibrium" if walls else None)
+        with torch.no_grad():
+            ncl.advance(les, torch.ones(1, *flow.state_shape, dtype=dtype), 1e-3)
+    assert len(set(functions[0])) >= 5
+    assert all(first is second for first, second in zip(*functions, strict=True))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("name", ["smagorinsky", "dynamic_smagorinsky", "wale"])
@@ -127,7 +158,7 @@ def test_classical_closures_compile_for_hopper(name, dtype, monkeypatch, tmp_pat
     def compile_too(stencil, setting, *inputs):
         shapes = [tensor.shape for tensor in inputs]
         kernel = triton_backend.Kernel(functools.partial(stencil, setting), shapes, dtype)
-        signature = dict.fromkeys(kernel.function.arg_names, f"*fp{8 * dtype.itemsize}")
+        signature = signature_of(kernel, f"*fp{8 * dtype.itemsize}")
         source = triton.compiler.ASTSource(kernel.function, signature)
         compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 1})
         binaries.append(compiled.asm["cubin"])
@@ -153,7 +184,7 @@ def test_local_and_its_gradients_compile_for_other_cards(card, monkeypatch, tmp_
     def compile_only(stencil, setting, *inputs, dtype=None):
         shapes = [tensor.shape for tensor in inputs]
         kernel = triton_backend.Kernel(functools.partial(stencil, setting), shapes, torch.float32)
-        signature = dict.fromkeys(kernel.function.arg_names, "*fp32")
+        signature = signature_of(kernel, "*fp32")
         source = triton.compiler.ASTSource(kernel.function, signature)
         shared.append(triton.compile(source, GPUTarget(*target), kernel.options).metadata.shared)
         return [torch.zeros(shape) for shape in kernel.outputs]

@@ -3,12 +3,13 @@
 A thread owns a patch of cells, so that neighbours share their loads in registers. Along the last
 axis, it loads and stores its cells together. With dense layers, a thread has one cell at a time,
 and its block marches along the first axis, so that it loads the weights only once.
+Sizes are compiled in, and coefficients are arguments, so a new viscosity needs no new kernel.
 """
 
 import importlib.util
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ MARCH = (8, 128)
 # With so many registers for a thread, three such blocks fit on a multiprocessor.
 _MARCHING_REGISTERS = 168
 _RUN = 32
+# The compiler can simplify with these numbers, so they stay in the source.
+_LITERALS = (0, 1, -1, 0.5, 2)
 _HEADER = """
 import triton
 import triton.language as tl
@@ -85,6 +88,11 @@ def _places(sizes: Sequence[int], block: int) -> list[str]:
         f"cell // {columns * tall} % {rows // tall} * {tall} + cell // {run} % {tall}",
         f"cell // {run * tall} % {columns // run} * {run} + cell % {run}",
     ]
+
+
+def _arguments(program: Program) -> dict[str, float]:
+    constants = enumerate(program.constants)
+    return {f"k{index}": value for index, value in constants if value not in _LITERALS}
 
 
 def _source(program: Program, patch: Sequence[int], turns: int, block: int, real: str) -> str:
@@ -153,11 +161,14 @@ def _source(program: Program, patch: Sequence[int], turns: int, block: int, real
         f"i0 = block // {blocks} % {first} * {patch[0] * turns}",
         f"b = (block // {blocks * first}).to(tl.int64)",
         *(f"i{a} = ({place}) * {patch[a]}" for a, place in enumerate(_places(others, block), 1)),
-        *(f"c{i} = tl.full([], {value!r}, tl.{real})" for i, value in enumerate(program.constants)),
+        *(
+            f"c{i} = tl.full([], {value if value in _LITERALS else f'k{i}'}, tl.{real})"
+            for i, value in enumerate(program.constants)
+        ),
         *work,
     ]
-    arrays = program.array_names()
-    return f"{_HEADER}def stencil({', '.join(arrays)}):\n    " + "\n    ".join(lines) + "\n"
+    names = [*program.array_names(), *(f"{name}: tl.{real}" for name in _arguments(program))]
+    return f"{_HEADER}def stencil({', '.join(names)}):\n    " + "\n    ".join(lines) + "\n"
 
 
 def _import_stencil(path: Path) -> Any:
@@ -168,6 +179,7 @@ def _import_stencil(path: Path) -> Any:
     return module.stencil
 
 
+@cache
 def _load(source: str) -> Any:
     # Triton reads a kernel's source from its file.
     return load_cached(source, ".py", source.encode, _import_stencil)
@@ -191,6 +203,7 @@ class Kernel:
         program = trace(stencil, shapes, dtype, patch)
         self.outputs, self.tables = list(program.outputs), program.tables
         self.function = _load(_source(program, patch, turns, block, f"float{8 * dtype.itemsize}"))
+        self._numbers = [float(value) for value in _arguments(program).values()]
         self._blocks = batch * first // turns * math.ceil(plane / block)
         self.options, self._has_sums = {"num_warps": block // 32}, bool(program.outer_products)
         if self._has_sums:
@@ -204,4 +217,4 @@ class Kernel:
             outputs[-1].zero_()
         with torch.cuda.device_of(inputs[0]):
             launch = partial(self.function[(self._blocks,)], **self.options)
-            tried_twice(launch, *inputs, *outputs)
+            tried_twice(launch, *inputs, *outputs, *self._numbers)
