@@ -109,10 +109,15 @@ def _import(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
+    from ncl.config.exporting import ExportSettings
+    from ncl.config.loading import validate
+
+    given = {key: getattr(arguments, key) for key in ExportSettings.model_fields}
+    flags = validate(ExportSettings, {key: value for key, value in given.items() if value})
     from ncl.export.exporting import export_closure
     from ncl.store.weights import shipped_or_path
 
-    print(export_closure(shipped_or_path(arguments.model), arguments.out))
+    print(export_closure(shipped_or_path(arguments.model), arguments.out, flags))
 
 
 def _add_import_flags(command: argparse.ArgumentParser) -> None:
@@ -149,6 +154,32 @@ def _add_import_flags(command: argparse.ArgumentParser) -> None:
     command.set_defaults(action=_import)
 
 
+def _add_export_flags(command: argparse.ArgumentParser) -> None:
+    flag = command.add_argument
+    flag(
+        "model",
+        help="a folder under results/<name>/models/, shipped weights, or a classical closure",
+    )
+    flag("--out", type=Path, required=True, help="a .c, .onnx or .pt2 file")
+    flag("--precision", help="float32 or float64; C is float64 by default")
+    flag("--options", nargs="+", metavar="KEY=VALUE", help="of a classical closure")
+    flag(
+        "--grid", nargs="+", metavar="CELLS", help="of a .onnx or .pt2 file, as are the flags below"
+    )
+    flag("--lengths", nargs="+", help="of the box: one number, or one per axis, such as 2pi")
+    flag("--reynolds", help="1 / viscosity")
+    flag("--walls", action="store_true", help="at both ends of y, with even rows")
+    flag("--stretching", help="of the rows between walls")
+    flag("--faces", nargs="+", metavar="Y", help="of the rows, from wall to wall")
+    flag(
+        "--periodic",
+        action="store_true",
+        help="without walls, for weights that were trained with them",
+    )
+    flag("--prandtl", nargs="+", help="of each scalar that follows the velocity")
+    command.set_defaults(action=_export)
+
+
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser("ncl", description="Learn closure models for LES.")
     root.add_argument("--version", action="version", version=ncl.__version__)
@@ -176,10 +207,7 @@ def parser() -> argparse.ArgumentParser:
 
     _add_import_flags(commands.add_parser("import", help="convert outside data to ncl's layout"))
 
-    export = commands.add_parser("export", help="write a trained closure for use without ncl")
-    export.add_argument("model", help="a folder under results/<name>/models/, or shipped weights")
-    export.add_argument("--out", type=Path, required=True, help="a .onnx or .pt2 file")
-    export.set_defaults(action=_export)
+    _add_export_flags(commands.add_parser("export", help="write a closure for use without ncl"))
     return root
 
 

@@ -12,17 +12,18 @@ from ncl.solver.operators import Vector, centred_gradient
 from ncl.solver.stencils import Outputs
 
 
-def _stress(grid: Grid, u: Vector, constant: Vector) -> Outputs:
-    products = gradient_products(centred_gradient(u, grid), grid)
-    return [packed(grid.dimension, lambda a, b: -1 * constant[0] * products[a][b])]
-
-
 class Clark(ConstantClosure):
     """The subgrid stress is `constant * sum(h_k^2 du_a/dx_k du_b/dx_k)`; a box filter has 1/12."""
+
+    @staticmethod
+    def stress(grid: Grid, u: Vector, constant: Vector) -> Outputs:
+        """Minus the subgrid stress at the centres, packed."""
+        products = gradient_products(centred_gradient(u, grid), grid)
+        return [packed(grid.dimension, lambda a, b: -1 * constant[0] * products[a][b])]
 
     @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         self.grid.check_velocity(u)
         grid = grid_beside(self.grid, wall_stress)
-        [stress] = run_fastest(_stress, grid, u, self.local_constant(u))
+        [stress] = run_fastest(self.stress, grid, u, self.local_constant(u))
         return force_of_centred(stress, self.grid)

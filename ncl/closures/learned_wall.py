@@ -11,7 +11,7 @@ from ncl.solver.grid import Grid
 from ncl.solver.wall_models import Equilibrium, matching_heights
 
 # In wall units. The law of the wall still rises with the distance if its intercept moves so far.
-_LARGEST_SHIFT = 3.0
+LARGEST_SHIFT = 3.0
 
 
 def _features(grid: Grid) -> np.ndarray:
@@ -31,7 +31,7 @@ class LearnedEquilibrium(nn.Module):
 
     def _shift(self, grid: Grid, like: Tensor) -> Tensor:
         shift = self.intercept @ constant(_features, grid, like=like)
-        return _LARGEST_SHIFT * (shift / _LARGEST_SHIFT).tanh()
+        return LARGEST_SHIFT * (shift / LARGEST_SHIFT).tanh()
 
     def forward(self, u: Tensor) -> Tensor:
         assert self.equilibrium

@@ -1,7 +1,5 @@
 """Leith's eddy viscosity for two-dimensional flow."""
 
-import math
-
 from ncl.closures.classical import EddyViscosity
 from ncl.closures.tensors import safe_sqrt
 from ncl.solver.grid import Grid
@@ -17,4 +15,4 @@ class Leith(EddyViscosity):
     def viscosity(u: Vector, constant: Field, grid: Grid) -> Field:
         curl = slope_up(u[1], 0, grid) - slope_up(u[0], 1, grid)
         squares = (mean_down(slope_down(curl, a, grid) ** 2, 1 - a) for a in (0, 1))
-        return (constant * math.hypot(*grid.spacing)) ** 3 * safe_sqrt(total(squares))
+        return (constant * grid.diagonal) ** 3 * safe_sqrt(total(squares))

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from ncl.closures.learned_wall import LearnedEquilibrium
 from ncl.closures.local_scalars import ScalarWeights, flux_of_scalars, inflows, scalar_tables
 from ncl.closures.local_stencil import (
+    StaysInside,
     by_row,
     cell_sides,
     diffusion_flux,
@@ -25,7 +26,6 @@ from ncl.closures.local_stencil import (
     dispersion_flux,
     if_connected,
     read,
-    stays_inside,
 )
 from ncl.closures.tensors import safe_divide, safe_sqrt
 from ncl.closures.walls import cube_sides, grid_beside
@@ -48,7 +48,7 @@ _FLUX_GAIN = 0.3
 _TILE = 32
 
 
-class _Setting(NamedTuple):
+class Setting(NamedTuple):
     grid: Grid
     backscatter: bool
     precision: str
@@ -114,7 +114,7 @@ def _difference(u: Vector, grid: Grid, place: int, a: int, b: int) -> Field:
         difference = _within_the_fluid(difference, grid, place, a, b)
     if grid.has_modelled_walls and a != b == 1:
         # The jump to a modelled wall grows with the Reynolds number, and no eddy has it.
-        return rows.times(difference, stays_inside(below, below + 1), grid)
+        return rows.times(difference, StaysInside((below, below + 1)), grid)
     return difference
 
 
@@ -148,8 +148,8 @@ def _without_backscatter(flux: Vector, differences: Vector) -> Vector:
     return [f - d * excess for f, d in zip(flux, differences, strict=True)]
 
 
-def _flux(
-    setting: _Setting,
+def cell_fluxes(
+    setting: Setting,
     u: Vector,
     features: Vector,
     areas: Vector,
@@ -232,10 +232,8 @@ class Local(nn.Module):
         grid, slopes = self.grid, tuple(scalar.mean_gradient for scalar in self.scalars)
         grid.check_state(u, len(self.scalars))
         flux = per_cell(
-            _flux,
-            _Setting(
-                grid_beside(grid, wall_stress), self.backscatter, product_precision(u), slopes
-            ),
+            cell_fluxes,
+            Setting(grid_beside(grid, wall_stress), self.backscatter, product_precision(u), slopes),
             u,
             constant(_features, grid, self.viscosity, like=u),
             constant(_areas, grid, like=u),

@@ -119,12 +119,17 @@ def _passed(flux: Field, b: int, grid: Grid) -> Field:
     return bodies.between_cells(off_wall(flux, b, grid), b, grid)
 
 
+def joined(upper: Field, lower: Field, b: int, grid: Grid) -> Field:
+    """Gives the flux through each face along `b`, from what each cell gives for its two faces."""
+    return _passed(upper + shift(lower, b, 1), b, grid)
+
+
 def _inflows(grid: Grid, flux: Vector) -> Outputs:
     of_momentum, faces = grid.dimension**2, 2 * grid.dimension
     [force] = stencils.linear((stencils.INFLOW, grid), flux[:of_momentum])
 
     def inflow(own: Vector) -> Field:
-        whole = (_passed(own[2 * b] + shift(own[2 * b + 1], b, 1), b, grid) for b in grid.axes)
+        whole = (joined(own[2 * b], own[2 * b + 1], b, grid) for b in grid.axes)
         return total(slope_down(each, b, grid) for b, each in enumerate(whole)) * -1.0
 
     return [[*force, *(inflow(flux[k : k + faces]) for k in range(of_momentum, len(flux), faces))]]

@@ -1,7 +1,7 @@
 """What the fluxes of `local` share: tables by row, reads that stop at walls, and corrections."""
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ncl.solver.operators import Field, Vector, shift, total
 # With these weights of the nearer and the farther differences, advection is of sixth order.
 _SIXTH_ORDER = (-7 / 60, 1 / 60)
 # The cell's Reynolds or Péclet number at which its feature is a half.
-_MIDDLE_REYNOLDS = 9.0
+MIDDLE_REYNOLDS = 9.0
 
 
 def by_row(values: np.ndarray, grid: Grid) -> np.ndarray:
@@ -31,7 +31,7 @@ def cell_sides(grid: Grid) -> np.ndarray:
 
 def diffusive_roots(grid: Grid, diffusivity: float) -> np.ndarray:
     """Gives for each row the root of the speed at which diffusion begins to matter in its cells."""
-    return np.asarray(np.sqrt(_MIDDLE_REYNOLDS * diffusivity / cube_sides(grid)))
+    return np.asarray(np.sqrt(MIDDLE_REYNOLDS * diffusivity / cube_sides(grid)))
 
 
 def diffusion_rates(grid: Grid, viscosity: float) -> np.ndarray:
@@ -40,15 +40,15 @@ def diffusion_rates(grid: Grid, viscosity: float) -> np.ndarray:
     return np.reshape(rates, (1, -1, *[1] * grid.dimension))
 
 
-@cache
-def stays_inside(*offsets: int) -> rows.Table:
-    """Gives the table that is 1 for each row whose neighbours at these offsets are in the fluid."""
+@dataclass(frozen=True)
+class StaysInside:
+    """The table that is 1 for each row whose neighbours at these offsets are in the fluid."""
 
-    def table(grid: Grid) -> np.ndarray:
-        neighbours = np.arange(grid.shape[1]) + np.array(offsets)[:, None]
+    offsets: tuple[int, ...]
+
+    def __call__(self, grid: Grid) -> np.ndarray:
+        neighbours = np.arange(grid.shape[1]) + np.array(self.offsets)[:, None]
         return ((neighbours >= 0) & (neighbours < grid.shape[1])).all(0).astype(float)
-
-    return table
 
 
 def read(field: Field, axis: int, cells: int, grid: Grid) -> Field:
@@ -56,7 +56,7 @@ def read(field: Field, axis: int, cells: int, grid: Grid) -> Field:
     if not cells:
         return field
     moved = shift(field, axis, cells)
-    return moved if grid.is_periodic(axis) else rows.times(moved, stays_inside(cells), grid)
+    return moved if grid.is_periodic(axis) else rows.times(moved, StaysInside((cells,)), grid)
 
 
 def if_connected(field: Field, gate: Callable[[Field], Field], axis: int, places: range) -> Field:
@@ -92,7 +92,7 @@ def dispersion_flux(
             return flux
         # The last row of faces lies on the wall, and is coupled to no other.
         edge = int(is_on_faces)
-        return rows.times(flux, stays_inside(edge, place, place + edge), grid)
+        return rows.times(flux, StaysInside((edge, place, place + edge)), grid)
 
     near, far = weights[0] * (_SIXTH_ORDER[0] / 4), weights[1] * (_SIXTH_ORDER[1] / 2)
     return (carried(1) - carried(-1)) * near + (carried(2) - carried(-2)) * far

@@ -28,7 +28,7 @@ class Smagorinsky(EddyViscosity):
     def c_s(self) -> float:
         grid = self.grid
         side = math.prod(grid.spacing) ** (1 / grid.dimension)
-        width_per_side = grid.dimension**0.5 if self.units else math.hypot(*grid.spacing) / side
+        width_per_side = grid.dimension**0.5 if self.units else grid.diagonal / side
         return self.constant.item() * width_per_side
 
     def local_constant(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
@@ -42,5 +42,5 @@ class Smagorinsky(EddyViscosity):
         if grid.is_bounded:
             length = rows.times(constant * grid.dimension**0.5, cube_sides, grid)
         else:
-            length = constant * math.hypot(*grid.spacing)
+            length = constant * grid.diagonal
         return length**2 * strain_magnitude(u, grid)

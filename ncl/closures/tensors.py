@@ -122,11 +122,18 @@ def force_of_centred(stress: Tensor, grid: Grid) -> Tensor:
     return run_fastest(_divergence_of_centred, grid, stress)[0]
 
 
+def eddy_stress(viscosity: Field, u: Vector, grid: Grid) -> Matrix:
+    """`2 nu S`, staggered."""
+    strain = strain_rate(u, grid)
+    return tabulate_symmetric(
+        grid.dimension, lambda a, b: to_edges(2 * viscosity, a, b) * strain[a][b]
+    )
+
+
 def _eddy_divergences(
     setting: tuple[Grid, tuple[Scalar, ...]], u: Vector, viscosity: Vector, *prandtl: Vector
 ) -> Outputs:
     grid, scalars = setting
-    strain = strain_rate(u, grid)
 
     def mixed(field: Field, scalar: Scalar) -> Field:
         fluxes = (
@@ -135,9 +142,7 @@ def _eddy_divergences(
         )
         return total(slope_down(flux, a, grid) for a, flux in enumerate(fluxes)) / prandtl[0][0]
 
-    stress = tabulate_symmetric(
-        grid.dimension, lambda a, b: to_edges(2 * viscosity[0], a, b) * strain[a][b]
-    )
+    stress = eddy_stress(viscosity[0], u, grid)
     return [[*stress_divergence(stress, grid), *map(mixed, u[grid.dimension :], scalars)]]
 
 

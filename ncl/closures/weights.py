@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from ncl.closures.building import build_closure, check_flow
+from ncl.closures.experience import departures
 from ncl.config.parts import NetworkPrecision, Recipe
 from ncl.config.physics import Physics
 from ncl.errors import InputError
@@ -20,7 +22,15 @@ from ncl.parts.loading import write_sources
 from ncl.solver.equations import NavierStokes
 from ncl.store.files import write_bytes
 from ncl.store.layout import STAGGERING
-from ncl.store.weights import WEIGHTS, checksum, read_description, recipe_of, shipped, weights_file
+from ncl.store.weights import (
+    RANGES,
+    WEIGHTS,
+    checksum,
+    read_description,
+    recipe_of,
+    shipped,
+    weights_file,
+)
 
 _SOURCE, _DATA = "source", "data"
 
@@ -78,6 +88,11 @@ def load_closure(
         raise InputError(
             f"the weights in {file} do not fit the grid {flow.grid.shape}: {error}"
         ) from None
+    if file.resolve().parent == RANGES.parent.resolve():
+        trained = description.get("trained_range") or json.loads(RANGES.read_bytes())[file.stem]
+        if clauses := list(departures(flow, trained)):
+            text = f"The flow lies far from what {file.stem} was trained on: {'; '.join(clauses)}."
+            warnings.warn(text, stacklevel=2)
     return closure.eval()
 
 
@@ -89,7 +104,9 @@ def load_pretrained(
 ) -> nn.Module:
     """Returns a closure whose weights ship with ncl, as `load_closure` does.
 
-    `name` is `"stress_2d"`, `"stress_3d"`, `"stress_2d_64"` or `"channel_550"`.
+    `name` is `"stress_2d"`, `"stress_3d"`, `"stress_2d_64"` or `"channel_550"`. It warns if the
+    flow lies far outside those that they were trained on: in its kind, or in the shape or the
+    Reynolds number of its cells. That number is known only from a built-in forcing or a buoyancy.
     """
     if name not in (files := shipped()):
         raise InputError(f"no weights named {name!r} ship with ncl. Use {', '.join(files)}.")

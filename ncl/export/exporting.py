@@ -13,14 +13,23 @@ import torch
 from torch import Tensor, nn
 from torch.backends import opt_einsum
 
+from ncl import __version__
+from ncl.closures.building import build_closure
 from ncl.closures.weights import load_closure
-from ncl.config.physics import Physics
+from ncl.config.closures import BUILT_INS
+from ncl.config.exporting import ExportSettings
+from ncl.config.identity import identity
+from ncl.config.loading import validate
+from ncl.config.physics import Physics, Sinusoid
 from ncl.errors import InputError
 from ncl.export.checking import TOLERANCE, Closure, compare
+from ncl.export.source import check_exportable, write_source
 from ncl.flows.building import build_flow, trial_fields
+from ncl.solver.equations import NavierStokes
 from ncl.solver.les import LES
+from ncl.solver.wall_models import Equilibrium
 from ncl.store.files import read_json, replacing
-from ncl.store.weights import read_description, weights_file
+from ncl.store.weights import read_description, recipe_of, weights_file
 
 _ERRORS = ("error_mean", "error_first_window", "prior_error", "survival_time", "duration")
 _BATCH = ({0: torch.export.Dim.DYNAMIC},)
@@ -101,28 +110,95 @@ def _cause(error: BaseException, closure: nn.Module) -> str:
     return cause
 
 
-def export_closure(model: Path, out: Path) -> str:
-    """The file appears only once it has been run, and has matched the closure."""
-    suffix = out.suffix.lower()
-    if suffix not in _FORMATS:
-        raise InputError(f"--out must end in .onnx or .pt2, unlike {out.name}.")
+class _WithWallModel(nn.Module):
+    """Its force also puts the modelled stress in the place of that of no slip."""
+
+    def __init__(self, les: LES) -> None:
+        super().__init__()
+        self.closure, self.les = les.closure, les
+
+    def forward(self, u: Tensor) -> Tensor:
+        return self.les.modelled_force(u)
+
+
+def _untrained(name: str, flags: ExportSettings) -> dict[str, Any]:
+    """Describes a classical closure with the options of the flags, as a weights file would."""
+    dimensions = BUILT_INS[name].dimensions
+    size = len(flags.grid) if len(flags.grid) in dimensions else max(dimensions)
+    physics = Physics(
+        shape=(8,) * size, lengths=(1,) * size, viscosity=1, forcing=Sinusoid(amplitude=0)
+    )
+    options = identity(validate(BUILT_INS[name].options, flags.options, "--options"))
+    return {"closure": name, "options": options, "physics": identity(physics)}
+
+
+def _wall_model(description: dict[str, Any], flow: NavierStokes) -> Equilibrium | None:
+    stated = description.get("wall_model")
+    if not (stated and flow.grid.is_bounded):
+        return None
+    if stated["kind"] != "equilibrium":
+        raise InputError(
+            f"this closure needs the wall model {stated['kind']}, which a file cannot hold."
+        )
+    return Equilibrium(flow, **stated["options"])
+
+
+def export_closure(model: Path, out: Path, flags: ExportSettings | None = None) -> str:
+    """A file appears only once it has been run, and has matched the closure.
+
+    `model` is a model's folder, or the name of a classical closure.
+    """
+    suffix, flags, name = out.suffix.lower(), flags or ExportSettings(), str(model)
+    if suffix not in (".c", *_FORMATS):
+        raise InputError(f"--out must end in .c, .onnx or .pt2, unlike {out.name}.")
+    is_classical = name in BUILT_INS and BUILT_INS[name].training != "learned"
+    if flags.options and not is_classical:
+        raise InputError(
+            "--options goes with the name of a classical closure, and not with weights."
+        )
+    description = _untrained(name, flags) if is_classical else read_description(model)
+    description.pop("network_precision", None)
+    recipe, physics = recipe_of(description), Physics(**description["physics"])
+    if suffix == ".c":
+        check_exportable(recipe, description.get("wall_model"), out)
+        if flags.flow_flags:
+            raise InputError(
+                f"the C takes its grid and physics when it runs. Remove {flags.flow_flags[0]}."
+            )
+    elif is_classical and not (flags.grid and flags.reynolds):
+        raise InputError(f"{name} has no grid of its own. Give --grid, --lengths and --reynolds.")
+    flow = build_flow(physics := flags.physics(physics))
+    if is_classical:
+        closure = build_closure(recipe, flow)
+    else:
+        closure = load_closure(model, flow, network_precision="float32")
+        description["test_errors"] = _test_errors(model, description.get("key"))
+    closure.requires_grad_(False)
+    if suffix == ".c":
+        dtype = getattr(torch, flags.precision or "float64")
+        return write_source(closure, recipe, {**description, "version": __version__}, out, dtype)
+    if flags.flow_flags:
+        description |= {"physics": identity(physics), "trained_physics": description["physics"]}
+    # ONNX Runtime has no convolution in double precision.
+    if suffix == ".onnx" and flags.precision == "float64":
+        raise InputError("ONNX is always float32. Remove --precision, or use .pt2.")
+    usual = "float32" if suffix == ".onnx" else description.get("precision", "float32")
+    description["precision"] = flags.precision or usual
+    return _write_program(closure, flow, description, out)
+
+
+def _write_program(
+    closure: nn.Module, flow: NavierStokes, description: dict[str, Any], out: Path
+) -> str:
+    suffix, dtype, grid = out.suffix.lower(), getattr(torch, description["precision"]), flow.grid
     if suffix == ".onnx" and not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError("ONNX needs more packages: pip install onnx onnxscript onnxruntime")
-    description = read_description(model)
-    description.pop("network_precision", None)
-    closure = load_closure(model, network_precision="float32").requires_grad_(False)
-    flow = build_flow(Physics(**description["physics"]))
-    if description.get("wall_model") or LES(flow, closure).wall_model:
-        raise InputError("this closure needs its wall model, which an exported file cannot hold.")
-    # ONNX Runtime has no convolution in double precision.
-    precision = "float32" if suffix == ".onnx" else description.get("precision", "float32")
-    dtype, grid = getattr(torch, precision), flow.grid
-    description.update(
-        precision=precision,
-        layout="u and force are (batch, component, x, y[, z]); add the force before projecting"
-        + "".join(f"; the next component is {scalar.name}" for scalar in flow.scalars),
-        test_errors=_test_errors(model, description.get("key")),
-    )
+    layout = ["u and force are (batch, component, x, y[, z])", "add the force before projecting"]
+    layout += [f"the next component is {scalar.name}" for scalar in flow.scalars]
+    if (les := LES(flow, closure, _wall_model(description, flow))).wall_model:
+        closure = _WithWallModel(les)
+        layout.append("the force holds the wall model, so keep no slip at the walls")
+    description["layout"] = "; ".join(layout)
     u = trial_fields(flow, dtype, 0, 1, 2)
     write, load = _FORMATS[suffix]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ncl.closures.building import build_closure
+from ncl.closures.experience import trained_range
 from ncl.closures.weights import load_closure, save_closure
 from ncl.config.identity import identity
 from ncl.config.physics import Physics
@@ -114,6 +115,7 @@ def save(context: Context[Train], closure: nn.Module, history: History, **extra:
         log.info("Kept weights with a validation error of %.4g.", error)
     details = {
         "physics": identity(physics_of(first, "train")),
+        "trained_range": trained_range([flow_of(case, "train") for case in cases(context)]),
         "filter": first.header("train").attributes["filter"] if has_data else "none",
         "stage": context.job.stage,
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,

@@ -140,6 +140,11 @@ class Grid:
         return tuple(side / n for side, n in zip(self.lengths, self.shape, strict=True))
 
     @property
+    def diagonal(self) -> float:
+        """That of a cell."""
+        return math.hypot(*self.spacing)
+
+    @property
     def heights(self) -> Tensor:
         """The heights of the cells along y, as a float64 tensor that broadcasts to `shape`."""
         return self._along(1, np.diff(self.face_positions(1)))

@@ -5,6 +5,7 @@ Coefficients on the faces are 0 there, so shifts stay periodic and nothing passe
 """
 
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -91,15 +92,21 @@ def column(table: Table, grid: Grid, like: Tensor) -> Tensor:
     return constant(_along_y, table, grid, like=like)
 
 
+@singledispatch
+def as_term(grid: Grid, table: Table, program: Any) -> Any:
+    """The coefficients as a symbolic term. A grid whose sizes are symbols registers its own way."""
+    return program.table(_along_y(table, grid))
+
+
 def times(field: Any, table: Table, grid: Grid) -> Any:
     """A tensor or a symbolic term, times a coefficient per row."""
     if isinstance(field, Tensor):
         return field * column(table, grid, field)
-    return field * field.program.table(_along_y(table, grid))
+    return field * as_term(grid, table, field.program)
 
 
 def plus(field: Any, table: Table, grid: Grid) -> Any:
     """A tensor or a symbolic term, plus a value per row."""
     if isinstance(field, Tensor):
         return field + column(table, grid, field)
-    return field + field.program.table(_along_y(table, grid))
+    return field + as_term(grid, table, field.program)

@@ -25,7 +25,7 @@ KARMAN, INTERCEPT = 0.41, 5.2
 # With this constant, Reichardt's law tends to the logarithmic one that has that intercept.
 _REICHARDT = INTERCEPT - math.log(KARMAN) / KARMAN
 # The matching height in half heights, unless that is outside the second and third centres.
-_USUAL_HEIGHT = 0.1
+USUAL_HEIGHT = 0.1
 # Below this Reynolds number the law is linear, and its logarithm would lose the digits.
 _SMALLEST_REYNOLDS = 0.01
 # They solve the law to about a hundred-thousandth.
@@ -98,7 +98,7 @@ def _centre_distances(grid: Grid) -> np.ndarray:
 def matching_heights(grid: Grid, height: float | None) -> np.ndarray:
     distances, last = _centre_distances(grid), (grid.shape[1] - 1) // 2
     if height is None:
-        usual = _USUAL_HEIGHT * grid.lengths[1] / 2
+        usual = USUAL_HEIGHT * grid.lengths[1] / 2
         return np.clip(usual, distances[:, min(1, last)], distances[:, min(2, last)])
     return np.maximum(height, distances[:, 0])
 
@@ -141,17 +141,17 @@ def _wall_distance(reynolds: Field, strength: Field) -> Field:
     return y
 
 
-def _kader(y: Field, prandtl: float) -> Field:
+def _kader(y: Field, prandtl: Field) -> Field:
     """Gives a scalar's difference from the wall at `y+`, in wall units."""
     conducted = y * prandtl
-    blend = conducted**3 * (conducted / (conducted * (5 * prandtl**2) + 1)) * 0.01
-    intercept = (3.85 * math.cbrt(prandtl) - 1.3) ** 2 + 2.12 * math.log(prandtl)
+    blend = conducted**3 * (conducted / (conducted * prandtl**2 * 5 + 1)) * 0.01
+    intercept = ((prandtl.log() * (1 / 3)).exp() * 3.85 - 1.3) ** 2 + prandtl.log() * 2.12
     logarithmic = (y + 1).log() * 2.12 + intercept
     # The sum keeps the slope of the last factor finite where that factor has long vanished.
     return conducted * (blend * -1).exp() + logarithmic * (-1 / (blend + 1e-6)).exp()
 
 
-def _stress(
+def law_of_the_wall(
     setting: tuple[int, tuple[float, ...], bool], u: Vector, scales: Vector, shift: Vector
 ) -> Outputs:
     """The setting is the dimension, each scalar's Prandtl number, and whether `u` is staggered.
@@ -181,7 +181,7 @@ def _stress(
     def flux(difference: Field, prandtl: float) -> Field:
         centred = (mean_down(u[a], a) ** 2 for a in range(0, dimension, 2))
         speed, _, y = law(total(centred) if is_staggered else at_a_point)
-        smooth = viscous * y / _kader(y, prandtl)
+        smooth = viscous * y / _kader(y, viscous * 0 + prandtl)
         return difference * (smooth + (rough * speed * (1 / _TURBULENT_PRANDTL) - smooth).relu())
 
     stress = [u[a] * 0 if a == 1 and is_staggered else along(a) for a in range(dimension)]
@@ -259,4 +259,4 @@ class Equilibrium:
         prandtls = tuple(self.viscosity / scalar.diffusivity for scalar in self.scalars)
         shift = constant(np.zeros, 1, like=state) if shift is None else shift
         setting = (self.grid.dimension, prandtls, is_staggered)
-        return per_cell(_stress, setting, state, scales, shift.view([1] * state.ndim))
+        return per_cell(law_of_the_wall, setting, state, scales, shift.view([1] * state.ndim))

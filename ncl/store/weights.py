@@ -17,6 +17,8 @@ from ncl.store.files import check_version
 
 WEIGHTS = "weights.safetensors"
 _SHIPPED = Path(__file__).parents[1] / "closures" / "pretrained"
+# It holds the `trained_range` of each shipped set whose own file does not state one.
+RANGES = _SHIPPED / "ranges.json"
 
 
 def shipped() -> dict[str, Path]:

@@ -10,8 +10,11 @@ from support import ROOT, distance
 
 import ncl
 from benchmarks.measuring import published_flow
+from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod, averaged_run
+from ncl.flows.building import build_flow
+from ncl.store.weights import read_description, shipped
 
 
 def error_over_no_closures(name, fine, shape, start, dt, steps, ratio):
@@ -101,3 +104,26 @@ def test_an_unknown_name_is_refused_with_the_known_ones(name):
 def test_a_flow_of_another_dimension_is_refused():
     with pytest.raises(InputError, match=r"do not fit the grid \(8, 8, 8\)"):
         ncl.load_pretrained("stress_2d_64", ncl.NavierStokes(ncl.Grid((8, 8, 8)), 0.01))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("stress_3d", {"viscosity": 1e-6}, "a Reynolds number of"),
+        ("stress_2d", {"viscosity": 0.1}, "a Reynolds number of"),
+        (
+            "stress_3d",
+            {"grid": ncl.Grid((16, 64, 16), 6)},
+            "longest to shortest side of 4, against 1",
+        ),
+        ("stress_2d_64", {"rotation": (0, 0, 1)}, "it has rotation"),
+        ("channel_550", {"grid": ncl.Grid((64, 20, 32), (6, 2, 3), True)}, "against 24.5"),
+    ],
+)
+def test_shipped_weights_say_when_a_flow_is_far_from_their_training(name, change, message, recwarn):
+    description = read_description(shipped()[name])
+    flow = build_flow(Physics(**description["physics"]))
+    ncl.load_pretrained(name, flow)
+    assert not recwarn
+    with pytest.warns(UserWarning, match=message):
+        ncl.load_pretrained(name, replace(flow, **change))

@@ -257,7 +257,7 @@ def test_a_closure_that_a_format_cannot_hold_is_refused_by_name(suffix, here):
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [("model.pt", "must end in .onnx or .pt2"), ("model.pt2", "is missing")]
+    ("out", "message"), [("model.pt", "must end in .c, .onnx or .pt2"), ("model.pt2", "is missing")]
 )
 def test_a_wrong_name_is_refused(out, message, here):
     with pytest.raises(SystemExit, match=message):
