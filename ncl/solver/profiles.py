@@ -21,6 +21,15 @@ def folds(flow: NavierStokes | Terms) -> bool:
     return not any(flow.rotation[::2]) and all(scalar.parity for scalar in flow.scalars)
 
 
+def _has_no_direction(flow: NavierStokes) -> bool:
+    """Whether x and z are alike, as in convection in a square box."""
+    grid = flow.grid
+    is_square = (grid.shape[0], grid.lengths[0]) == (grid.shape[-1], grid.lengths[-1])
+    is_level = not any(any(scalar.mean_gradient[::2]) for scalar in flow.scalars)
+    is_free = flow.is_free_convection and not any(flow.rotation[::2])
+    return grid.dimension == 3 and is_square and is_level and is_free
+
+
 def profile_faces(flow: NavierStokes | Terms) -> np.ndarray:
     """Gives the faces of the rows that profiles have. A cell on the centre line counts half."""
     faces = flow.grid.face_positions(1)
@@ -118,7 +127,11 @@ def profiles(moments: Tensor, flow: NavierStokes) -> dict[str, Tensor]:
         raise InputError("profiles fold the channel, so its faces must be symmetric in y")
     own = moments[:, : 2 * size + 2]
     mean = (torch.cat([own, _mirrored(own, grid)]) if folds(flow) else own).mean(0, keepdim=True)
-    rms = list(_root(mean[:, size : 2 * size] - mean[:, :size].square()).unbind(1))
+    variances = mean[:, size : 2 * size] - mean[:, :size].square()
+    if _has_no_direction(flow):
+        # Rolls keep one orientation for longer than any average, and which one is chance.
+        variances = (variances + variances.flip(1)) / 2
+    rms = list(_root(variances).unbind(1))
     rms[1] = mean_down(rms[1], 0)
     heights = constant(rows.heights, grid, like=mean)
     of_velocity, *of_scalars = _budgets(moments, grid) if _has_budgets(flow) else [None]

@@ -27,7 +27,7 @@ from ncl.errors import InputError
 from ncl.flows.forcings import Band, Linear
 from ncl.solver import diagnostics, volumes
 from ncl.solver.filters import FILTERS, face_average_onto
-from ncl.solver.profiles import moments_of_a_run, nusselt_numbers
+from ncl.solver.profiles import moments_of_a_run, nusselt_numbers, profiles
 from ncl.solver.simulation import Simulation
 from ncl.solver.spectral import SpectralStepper
 from ncl.solver.symmetry import generators
@@ -402,3 +402,14 @@ def test_far_from_the_wall_the_flux_follows_the_logarithmic_law(prandtl, measure
 def test_bad_input_is_named(make, cause):
     with pytest.raises(InputError, match=cause):
         make()
+
+
+@pytest.mark.parametrize(("depth", "is_shared"), [(1.0, True), (0.5, False)])
+def test_the_profiles_of_convection_in_a_square_box_ignore_the_rolls_orientation(depth, is_shared):
+    grid = channel((6, 8, 6), (1.0, 1.0, depth))
+    flow = ncl.NavierStokes(grid, 0.01, scalars=[ncl.Scalar("T", 0.01, (1, 0), 1)])
+    u = state(flow) * torch.tensor([3, 1, 1, 1]).view(4, 1, 1, 1)
+    found = profiles(moments_of_a_run(u, flow), flow)
+    both = torch.cat([u, u.flip(3)])[:, :3:2, :, :4].var((0, 2, 4), correction=0).sum(0)
+    assert distance(found["u_rms"] ** 2 + found["w_rms"] ** 2, both) < 1e-12
+    assert torch.equal(found["u_rms"], found["w_rms"]) == is_shared
