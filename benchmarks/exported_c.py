@@ -5,7 +5,7 @@ import ctypes
 import subprocess
 import tempfile
 import timeit
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,14 +58,9 @@ def compiled(source: Path, *flags: str) -> tuple[ctypes.CDLL, int, int]:
     return ctypes.CDLL(str(library)), halo, work
 
 
-def _seconds(function: Any) -> float:
-    function()
-    return min(timeit.repeat(function, number=1, repeat=15))
-
-
-def _exported_seconds(
+def _exported_force(
     exported: tuple[ctypes.CDLL, int, int], flow: ncl.NavierStokes, u: torch.Tensor
-) -> float:
+) -> Callable[[], None]:
     (library, halo, work), grid = exported, flow.grid
     padded = np.pad(u[0].numpy(), [(0, 0), *[(halo, halo)] * 3], "wrap")
     arrays = [padded, *(np.zeros((n, *padded.shape[1:]), padded.dtype) for n in (work, 9, 3))]
@@ -76,10 +71,11 @@ def _exported_seconds(
     )
 
     def add_force() -> None:
+        assert arrays, "the fields only point to the arrays, which must stay alive"
         assert not library.closure_stress(block, velocity, scratch, stress)
         assert not library.closure_add_force(block, stress, force)
 
-    return _seconds(add_force)
+    return add_force
 
 
 @torch.no_grad()
@@ -96,10 +92,10 @@ def rows(folder: Path) -> Iterator[dict[str, Any]]:
             exported = compiled(source, *FLAGS)
             for flow in flows:
                 u, closure = ncl.channel_start(flow.grid, dtype=dtype), build_closure(recipe, flow)
-                own, theirs = (
-                    _seconds(partial(closure.to(dtype), u)),
-                    _exported_seconds(exported, flow, u),
-                )
+                both = partial(closure.to(dtype), u), _exported_force(exported, flow, u)
+                # In turns, so that other work on the machine slows both alike.
+                rounds = [[timeit.timeit(each, number=2) / 2 for each in both] for _ in range(20)]
+                own, theirs = np.min(rounds, 0)
                 yield {
                     "closure": kind,
                     "precision": str(dtype).removeprefix("torch."),

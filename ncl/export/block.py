@@ -11,7 +11,7 @@ from operator import mul
 from typing import Literal, TypeAlias
 
 from ncl.closures import local_stencil
-from ncl.closures.walls import cube_sides
+from ncl.closures.walls import DAMPING_LENGTH, cube_sides
 from ncl.kernels.compiler.trace import Program, Term
 from ncl.solver import rows
 from ncl.solver.grid import Grid
@@ -66,9 +66,12 @@ class Block(Grid):
     def cube_side(self) -> Term:
         return (reduce(mul, self.sides).log() * (1 / self.dimension)).exp()
 
-    @property
-    def wall_distance(self) -> Term:
-        return self._by_row("wall_distance")
+    def damping(self) -> Term | float:
+        """Gives van Driest's factor."""
+        if not self.walls:
+            return 1.0
+        per_length = self.named("friction_velocity") / self.named("viscosity")
+        return (self._by_row("wall_distance") * per_length * (-1 / DAMPING_LENGTH)).exp() * -1 + 1
 
     @property
     def rows_below(self) -> Term:

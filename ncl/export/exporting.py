@@ -20,14 +20,15 @@ from ncl.config.closures import BUILT_INS
 from ncl.config.exporting import ExportSettings
 from ncl.config.identity import identity
 from ncl.config.loading import validate
+from ncl.config.parts import Part
 from ncl.config.physics import Physics, Sinusoid
 from ncl.errors import InputError
 from ncl.export.checking import TOLERANCE, Closure, compare
 from ncl.export.source import check_exportable, write_source
-from ncl.flows.building import build_flow, trial_fields
+from ncl.flows.building import build_flow, build_wall_model, trial_fields
 from ncl.solver.equations import NavierStokes
 from ncl.solver.les import LES
-from ncl.solver.wall_models import Equilibrium
+from ncl.solver.wall_models import WallModel
 from ncl.store.files import read_json, replacing
 from ncl.store.weights import read_description, recipe_of, weights_file
 
@@ -132,15 +133,14 @@ def _untrained(name: str, flags: ExportSettings) -> dict[str, Any]:
     return {"closure": name, "options": options, "physics": identity(physics)}
 
 
-def _wall_model(description: dict[str, Any], flow: NavierStokes) -> Equilibrium | None:
-    stated = description.get("wall_model")
-    if not (stated and flow.grid.is_bounded):
+def _wall_model(description: dict[str, Any], flow: NavierStokes) -> WallModel | None:
+    if not (stated := description.get("wall_model")):
         return None
     if stated["kind"] != "equilibrium":
         raise InputError(
             f"this closure needs the wall model {stated['kind']}, which a file cannot hold."
         )
-    return Equilibrium(flow, **stated["options"])
+    return build_wall_model(Part(**stated), flow)
 
 
 def export_closure(model: Path, out: Path, flags: ExportSettings | None = None) -> str:

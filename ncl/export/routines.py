@@ -17,7 +17,6 @@ from ncl.closures.clark import Clark
 from ncl.closures.classical import EddyViscosity
 from ncl.closures.learned_wall import LARGEST_SHIFT
 from ncl.closures.smagorinsky import Smagorinsky
-from ncl.closures.walls import DAMPING_LENGTH
 from ncl.export.block import Block, Boundary
 from ncl.kernels.compiler.trace import Matrix, Program, Term
 from ncl.solver import operators, stencils, transport, wall_models
@@ -127,9 +126,8 @@ def _joined_sides(tracer: Tracer) -> Step:
 
 def _viscosity(closure: EddyViscosity, tracer: Tracer) -> Step:
     block, [constant] = tracer.block, tracer.numbers(closure.constant)
-    if isinstance(closure, Smagorinsky) and block.walls:
-        y_plus = block.wall_distance * block.named("friction_velocity") / block.named("viscosity")
-        constant = constant * ((y_plus * (-1 / DAMPING_LENGTH)).exp() * -1 + 1)
+    if isinstance(closure, Smagorinsky):
+        constant = constant * block.damping()
     viscosity = closure.viscosity(tracer.fields("velocity", tracer.size), constant, block)
     return tracer.step(_FOR_THE_EDGES, work=[viscosity])
 
