@@ -16,7 +16,7 @@ dns:
   duration: 150
   save_interval: 0.25
   trajectories: {train: 1, valid: 1, test: 1}
-les: {resolutions: [[32, 24, 32]], substeps: 4}
+les: {resolutions: [[32, 24, 32]], substeps: 5}
 
 models:
   - {name: smagorinsky, closure: smagorinsky}

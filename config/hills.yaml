@@ -1,5 +1,4 @@
 # Periodic hills at Re 10595, learned from published stations and tested at Re 5600 too. It needs a GPU.
-# Run it in the checkout, where its tables are.
 # There is no DNS. Lengths are in heights of the hill, and velocities in the bulk velocity over its crest.
 name: hills
 checkpoint_seconds: 60

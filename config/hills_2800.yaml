@@ -1,5 +1,4 @@
 # Periodic hills at Re 2800, resolved, beside the simulation of Breuer and others. It needs a GPU.
-# Run it in the checkout, where its tables are.
 # Lengths are in heights of the hill, and velocities in the bulk velocity over its crest.
 name: hills_2800
 flow:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import ncl
+from ncl.config.packaged import WORKFLOW, own_or_packaged
 from ncl.errors import InputError
-from ncl.pipeline import SNAKEFILE, WORKFLOW
+from ncl.pipeline import SNAKEFILE
 
 RUN_HELP = """\
 usage: ncl run [TARGET ...] [OPTION ...]
@@ -35,12 +36,8 @@ Every other option of Snakemake works too: see `snakemake --help`."""
 
 
 def _packaged(value: str) -> str:
-    """Lets `config/smoke.yaml` and `profiles/slurm` name the packaged ones from any folder."""
     option, equals, path = value.rpartition("=") if value.startswith("--") else ("", "", value)
-    shipped = WORKFLOW / path
-    if path.startswith(("config/", "profiles/")) and not Path(path).exists() and shipped.exists():
-        return f"{option}{equals}{shipped}"
-    return value
+    return f"{option}{equals}{own_or_packaged(path)}"
 
 
 def _has_own_rules(arguments: Sequence[str]) -> bool:

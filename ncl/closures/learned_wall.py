@@ -22,11 +22,15 @@ def _features(grid: Grid) -> np.ndarray:
 
 
 class LearnedEquilibrium(nn.Module):
-    """In a box it only holds its weights, so that those have one shape on every grid."""
+    """The law is one of sheared flow along a wall, so it does not apply to free convection.
+
+    There and in a box it only holds its weights, so that those have one shape for every flow.
+    """
 
     def __init__(self, flow: NavierStokes) -> None:
         super().__init__()
-        self.equilibrium = Equilibrium(flow) if flow.grid.is_bounded else None
+        self.applies = flow.grid.is_bounded and not flow.is_free_convection
+        self.equilibrium = Equilibrium(flow) if self.applies else None
         self.intercept = nn.Parameter(torch.zeros(flow.grid.dimension + 1))
 
     def _shift(self, grid: Grid, like: Tensor) -> Tensor:

@@ -128,6 +128,9 @@ class Averaging(Section):
     `dns.duration` or the length of imported data.
     """
 
+    def overridden_by(self, own: "Averaging | None") -> Self:
+        return self.model_copy(update=own.model_dump(exclude_none=True) if own else {})
+
 
 class Statistics(Averaging):
     until: Positive | None = None
@@ -138,13 +141,18 @@ class Statistics(Averaging):
     """
 
 
-class Matching(Averaging):
-    """Training on profiles. The free runs are those that choose the weights."""
+class Target(Averaging):
+    """The part of training on profiles that may differ between the flows of a mix."""
 
     target: Name | None = None
     """The profiles to train on: given ones by name, `dns` or `filtered_dns`. By default they are
     the first given ones, or else `dns`.
     """
+
+
+class Matching(Target):
+    """Training on profiles. The free runs are those that choose the weights."""
+
     skip: Whole = 1
     """The save intervals without a gradient before each window."""
     friction_weight: NonNegative = 1

@@ -152,7 +152,9 @@ class LocalOptions(Section):
     backscatter: bool = False
     """Whether the network may add energy to the flow."""
     wall_model: bool = False
-    """Whether it brings its own wall model, which is `equilibrium` with a learned intercept."""
+    """Whether it brings its own wall model, which is `equilibrium` with a learned intercept. In
+    free convection that does not act.
+    """
     scalars: bool = False
     """Whether it has weights for the flux of scalars. It gets them if it is built for, or trained
     on, a flow that has any.

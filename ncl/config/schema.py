@@ -190,7 +190,7 @@ class Model(Section):
     `start_from`.
     """
     wall_model: WallModel | None = None
-    """This model's own `les.wall_model`."""
+    """This model's own `les.wall_model`, which also replaces that of any flow."""
     sweep: dict[str, Distinct[Annotated[Any, BeforeValidator(parse_scalar)]]] | None = None
     """Settings, each with a list of values. The entry stands for a model per combination."""
 
@@ -233,6 +233,10 @@ class OtherFlow(Section):
     """This flow's own LES grids."""
     horizon: Positive | None = None
     """This flow's own length of a window."""
+    wall_model: WallModel | None = None
+    """This flow's own `les.wall_model`. With `none` its walls have no slip."""
+    statistics: Statistics | None = None
+    """Settings of the section `evaluation.statistics` that differ for this flow."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from ncl.config.channel import Matching
+from ncl.config.channel import Matching, Target
 from ncl.config.fields import Count, NonNegative, Positive, Section, Whole
 from ncl.config.parts import built_in_or_own
 
@@ -164,6 +164,9 @@ class OwnWindows(Section):
     """This flow's own `posterior.enstrophy_weight`."""
     spectrum_weight: NonNegative | None = None
     """This flow's own `posterior.spectrum_weight`."""
+    statistics: Target | None = None
+    """This flow's own `target`, `burn_in` and `duration` of `posterior.statistics`."""
 
     def changes(self, training: Posterior) -> dict[str, float]:
-        return {name: own for name, own in self if own not in (None, getattr(training, name))}
+        own = self.model_dump(exclude={"statistics"}, exclude_none=True)
+        return {name: value for name, value in own.items() if value != getattr(training, name)}

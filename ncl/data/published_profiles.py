@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ncl.config.channel import GivenProfiles
+from ncl.config.packaged import own_or_packaged
 from ncl.data import stations, wall_units
 from ncl.errors import InputError
 from ncl.jobs.common import Published
@@ -126,7 +127,9 @@ def _read_columns(table: GivenProfiles, path: Path) -> Columns:
 
 def read_profiles(tables: Sequence[GivenProfiles]) -> Published:
     """Tables of one name are the parts of one set of profiles."""
-    read = [_read_columns(t, Path(t.path)) if t.path else t.columns for t in tables]
+    read = [
+        _read_columns(t, Path(own_or_packaged(t.path))) if t.path else t.columns for t in tables
+    ]
     values = [{name: np.array(columns[name]) for name in columns} for columns in read]
     if tables[0].is_past_a_body:
         return stations.stations_of(tables, values)

@@ -76,10 +76,18 @@ class TrainPrior(_OverCases, OnDevice):
 class _ThroughSolver(_OverCases, Rollouts):
     # The profiles to meet, or None for windows of the snapshots. A mix may have one for each case.
     target: ProfileTarget | list[ProfileTarget | None] | None = None
+    # The cases with walls that have no slip, although others have the `wall_model`.
+    no_slip: list[int] = []
 
     def _of_case(self, index: int) -> dict[str, Any]:
         target = self.target[index] if isinstance(self.target, list) else self.target
-        return {**super()._of_case(index), "target": target}
+        wall_model = None if index in self.no_slip else self.wall_model
+        return {
+            **super()._of_case(index),
+            "target": target,
+            "wall_model": wall_model,
+            "no_slip": [],
+        }
 
 
 class TrainPosterior(_ThroughSolver):

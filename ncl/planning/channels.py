@@ -1,6 +1,6 @@
 """What walls add to an experiment: free runs, and the profiles that they are held against."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ncl.config.channel import (
     DNS,
@@ -9,6 +9,7 @@ from ncl.config.channel import (
     Averaging,
     GivenProfiles,
     Statistics,
+    Target,
     WallModel,
 )
 from ncl.config.closures import check_body, check_boundaries, check_scalars
@@ -38,30 +39,57 @@ class Channels:
     def __init__(self, splits: Splits) -> None:
         self.splits, self.config = splits, splits.config
         evaluation = self.config.evaluation
-        averaging = evaluation.statistics.model_dump(exclude={"until"}, exclude_none=True)
-        for key, is_stated in (("profiles", evaluation.profiles), ("statistics", averaging)):
-            if is_stated and not splits.channels:
-                raise InputError(f"evaluation.{key}: only a flow with walls has profiles.")
+        if evaluation.profiles and not splits.channels:
+            raise InputError("evaluation.profiles: only a flow with walls has profiles.")
+        self._check_averaging(evaluation.statistics, splits.test_flows, "evaluation.statistics")
         for model in self.config.models:
             if splits.channels and model.name.lower() in (DNS, FILTERED_DNS):
                 raise InputError(f"models: the name '{model.name}' is reserved. Choose another.")
         # By flow and name.
         self.given = self._read_given()
-        self.wall_model = self.described(self.config.les.wall_model, "les.wall_model")
+        # By flow.
+        self.statistics = dict.fromkeys(splits.test_flows, evaluation.statistics)
+        usual = self._described(self.config.les.wall_model, splits.test_flows, "les.wall_model")
+        self.wall_models = {f: usual if f in splits.channels else None for f in splits.test_flows}
+        for index, other in enumerate(evaluation.test_flows):
+            name, key = other.name, f"evaluation.test_flows[{index}]"
+            if other.statistics:
+                self._check_averaging(other.statistics, [name], f"{key}.statistics")
+                self.statistics[name] = evaluation.statistics.overridden_by(other.statistics)
+            if stated := other.wall_model:
+                self.wall_models[name] = self._described(stated, [name], f"{key}.wall_model")
 
-    def described(self, stated: WallModel | None, key: str) -> Part | None:
+    def _check_averaging(self, stated: Averaging, flows: Iterable[str], key: str) -> None:
+        is_stated = stated.model_dump(exclude={"until"}, exclude_none=True)
+        if is_stated and self.splits.channels.isdisjoint(flows):
+            raise InputError(f"{key}: only a flow with walls has profiles.")
+
+    def _described(self, stated: WallModel | None, flows: Iterable[str], key: str) -> Part | None:
         if stated is None or stated.kind == "none":
             return None
-        if not self.splits.channels:
+        if self.splits.channels.isdisjoint(flows):
             raise InputError(f"{key}: only a flow with walls has a wall model.")
         return describe(stated.kind, stated.options, WALL_MODELS, key)
 
-    def wall_model_of(self, member: Member, flows: Sequence[str]) -> Part | None:
-        """The one that a model runs with on those flows, if any of them has walls."""
-        stated, part = member.model.wall_model, self.wall_model
-        if stated:
-            part = self.described(stated, f"{member.key}.wall_model")
-        return part if self.splits.channels.intersection(flows) else None
+    def wall_model_of(self, member: Member, flow: str) -> Part | None:
+        if not (stated := member.model.wall_model):
+            return self.wall_models[flow]
+        part = self._described(stated, self.splits.test_flows, f"{member.key}.wall_model")
+        return part if flow in self.splits.channels else None
+
+    def shared_wall_model(
+        self, member: Member, cases: Sequence[Case]
+    ) -> tuple[Part | None, list[int]]:
+        """Gives the one that a training has, and the places of the cases that keep no slip."""
+        parts = {i: self.wall_model_of(member, case.flow) for i, case in enumerate(cases)}
+        shared = next(filter(None, parts.values()), None)
+        if any(part not in (shared, None) for part in parts.values()):
+            raise InputError(
+                f"{member.key}.train_on: its flows have different wall models, and weights are "
+                "saved with one. Give them the same one, or none."
+            )
+        walled = (i for i, case in enumerate(cases) if case.flow in self.splits.channels)
+        return shared, [index for index in walled if parts[index] != shared]
 
     def check_closure(self, closure: Recipe, key: str) -> None:
         """Every closure is tested on every flow."""
@@ -105,7 +133,7 @@ class Channels:
                 raise InputError(f"evaluation.profiles '{name}': {error}") from None
         return given
 
-    def _spin_up(self, split: str, shape: Shape) -> SpinUp | None:
+    def _spin_up(self, name: str, split: str, shape: Shape) -> SpinUp | None:
         if self.splits.has_data(split):
             return None
         flow, dns = self.splits.flows[split]
@@ -117,21 +145,23 @@ class Channels:
             initial=named_start(flow, physics),
             scalar_starts=scalar_starts(flow),
             seed=self.config.seed,
-            wall_model=self.wall_model,
+            wall_model=self.wall_models[name],
             **dns.model_dump(include={"burn_in", "cfl"}),
         )
 
     def _runs(
-        self, split: str, spin_up: SpinUp | None, count: int, own: Averaging, key: str
+        self, flow: str, role: str, shape: Shape, count: int, own: Averaging, key: str
     ) -> FreeRuns:
         """What `own` leaves open follows the evaluation, and then the DNS or the data."""
+        split = split_of(role, flow)
+        spin_up = self._spin_up(flow, split, shape)
         if split in self.splits.flows:
             dns = self.splits.flows[split][1]
             interval, times = dns.save_interval, {"burn_in": dns.burn_in, "duration": dns.duration}
         else:
             interval = max(source.interval for source in self.splits.sources[split])
             times = {"burn_in": 0, "duration": interval * self.splits.intervals(split)}
-        for section in (self.config.evaluation.statistics, own):
+        for section in (self.statistics[flow], own):
             times |= section.model_dump(exclude_none=True, include={*times})
         until = (own.until or 0) if isinstance(own, Statistics) else 0
         burn_in, samples = (whole_intervals(times[n], interval) for n in ("burn_in", "duration"))
@@ -148,7 +178,7 @@ class Channels:
             burn_in=burn_in,
             samples=samples,
             total=total,
-            over_rows=self.wall_model is not None,
+            over_rows=self.wall_models[flow] is not None,
         )
 
     def test_runs(self, flow: str, shape: Shape) -> FreeRuns | None:
@@ -156,8 +186,8 @@ class Channels:
             return None
         split = split_of("test", flow)
         count = len(self.splits.sources[split]) or self.splits.flows[split][1].trajectories.test
-        own, spin_up = self.config.evaluation.statistics, self._spin_up(split, shape)
-        runs = self._runs(split, spin_up, count, own, "evaluation.statistics")
+        own = self.statistics[flow]
+        runs = self._runs(flow, "test", shape, count, own, "evaluation.statistics")
         if own.reference:
             self._check_reference(own.reference, flow)
         is_filtered = flow in self.splits.with_bodies and flow not in self.given
@@ -200,10 +230,12 @@ class Channels:
                 "Change flow.reynolds or flow.forcing."
             )
 
-    def target(self, training: Posterior, case: Case, key: str, role: str) -> ProfileTarget:
+    def target(
+        self, training: Posterior, own: Target | None, case: Case, key: str, role: str
+    ) -> ProfileTarget:
         """`role` is that of the trajectories from which the free runs start."""
-        matching, given = training.statistics, self.given.get(case.flow, {})
-        assert matching
+        assert training.statistics
+        matching, given = training.statistics.overridden_by(own), self.given.get(case.flow, {})
         key = f"{key}.posterior.statistics"
         train, split = split_of("train", case.flow), split_of(role, case.flow)
         if self.splits.has_data(train):
@@ -220,12 +252,13 @@ class Channels:
             raise InputError(f"{key}.target: no profiles are '{name}'. {suggestion(name, choices)}")
         if isinstance(table := given.get(name), Profiles):
             self._check_reachable(name, table, train, case.shape, key)
-        spin_up = self._spin_up(split, case.shape)
         return ProfileTarget(
             name=name,
             given=given.get(name),
             friction_weight=matching.friction_weight,
-            runs=self._runs(split, spin_up, training.validation_windows, matching, key),
+            runs=self._runs(
+                case.flow, role, case.shape, training.validation_windows, matching, key
+            ),
         )
 
 

@@ -81,7 +81,7 @@ class _Planner:
             "windows": evaluation.windows,
             "metrics": self.metrics,
             "spectrum_times": [given.time for given in evaluation.spectra if given.flow == flow],
-            "until": None if runs else evaluation.statistics.until,
+            "until": None if runs else self.channels.statistics[flow].until,
         }
 
     def _intervals(self, split: str, until: float | None) -> int:
@@ -98,8 +98,8 @@ class _Planner:
         flow, name = test.case.flow, test.candidate.labels.model
         for member in self.trainings.members:
             if member.model.name == name:
-                return self.channels.wall_model_of(member, [flow])
-        return self.channels.wall_model if flow in self.splits.channels else None
+                return self.channels.wall_model_of(member, flow)
+        return self.channels.wall_models[flow]
 
     def _evaluate(self, test: Test) -> None:
         candidate, case, split = test.candidate, test.case, split_of("test", test.case.flow)

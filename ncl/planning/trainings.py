@@ -150,10 +150,11 @@ class Trainings:
         if kind == "fixed" or (kind == "fitted" and "constant" in (model.options or {})):
             yield self._untrained(member, usual, formulation)
             return
-        wall_model = self.channels.wall_model_of(member, flows)
-        common = {"recipe": closure, **self.assembly.rollouts(formulation, wall_model)}
+        wall_model, no_slip = self.channels.shared_wall_model(member, cases)
+        common = {"recipe": closure, "no_slip": no_slip}
+        common |= self.assembly.rollouts(formulation, wall_model)
         if kind == "fitted":
-            yield self._train(member, cases, self._fit(member, cases, common))
+            yield self._train(member, cases, self._fit(member, cases, windows, common))
             return
         (prior, posterior), (priors, posteriors) = self._schedule(member), self._rivals(member)
         validation.check_can_be_ranked(priors, posteriors, key)
@@ -185,22 +186,40 @@ class Trainings:
                 yield self._train(member, cases, second, start)
 
     def _targets(
-        self, member: Member, training: Posterior, cases: Sequence[Case], role: str
+        self,
+        member: Member,
+        training: Posterior,
+        cases: Sequence[Case],
+        windows: Sequence[OwnWindows],
+        role: str,
     ) -> ProfileTarget | list[ProfileTarget | None] | None:
         """The profiles of each case that trains on those, in the form that the settings hold."""
-        sampled = self.splits.on_snapshots(training, _flows(member))
-        targets = [
-            None if case.flow in sampled else self.channels.target(training, case, member.key, role)
-            for case in cases
-        ]
+        key, sampled = member.key, self.splits.on_snapshots(training, _flows(member))
+        targets: list[ProfileTarget | None] = []
+        for case, own in zip(cases, windows or [OwnWindows()], strict=True):
+            if case.flow not in sampled:
+                targets.append(self.channels.target(training, own.statistics, case, key, role))
+            elif own.statistics:
+                raise InputError(
+                    f"{key}.train_on: '{case.flow}' states statistics, but trains on snapshots. "
+                    "Profiles need walls, and the model's own posterior.statistics."
+                )
+            else:
+                targets.append(None)
         return targets if len(targets) > 1 and any(targets) else targets[0]
 
-    def _fit(self, member: Member, cases: Sequence[Case], common: dict[str, Any]) -> Train:
+    def _fit(
+        self,
+        member: Member,
+        cases: Sequence[Case],
+        windows: Sequence[OwnWindows],
+        common: dict[str, Any],
+    ) -> Train:
         training = self.splits.posterior(member.model, member.key, _flows(member), "train")
         sampled = self.splits.on_snapshots(training, _flows(member))
         scan = self.splits.scan(training, sampled) if sampled else None
         return FitConstant(
-            fit=scan, target=self._targets(member, training, cases, "train"), **common
+            fit=scan, target=self._targets(member, training, cases, windows, "train"), **common
         )
 
     def _second(
@@ -222,7 +241,7 @@ class Trainings:
                 )
         return TrainPosterior(
             target=self._targets(
-                member, validation.for_free_runs(training, rivals), cases, "valid"
+                member, validation.for_free_runs(training, rivals), cases, windows, "valid"
             ),
             changes=changes if any(changes) else [],
             validation=validation.of_posterior(rivals, windows),

@@ -103,7 +103,7 @@ class _FlowWithClosure:
         if stated is not None:
             self.grid.check_bounded("a wall model")
         if own is not None:
-            return own if self.grid.is_bounded else None
+            return own if getattr(own, "applies", self.grid.is_bounded) else None
         if stated == "equilibrium":
             return Equilibrium(self.flow)
         if not callable(stated) or isinstance(stated, type):

@@ -23,7 +23,7 @@ def test_the_commented_default_states_the_schema_defaults():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.stem)
-def test_every_shipped_config_plans_under_its_own_name(path):
+def test_every_shipped_config_plans_under_its_own_name_from_any_folder(here, path):
     config = load_config([DEFAULT, path])
     assert config.name == {"config": "default"}.get(path.stem, path.stem)
     assert plan(config)[-1].stage == "plots"

@@ -5,20 +5,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from experiments import compute, output, tiny
-from support import ROOT
+from support import ROOT, distance
 from test_channel_pipeline import column, miniature, table
 
 import ncl
 from ncl.config.loading import load_config
+from ncl.config.physics import Physics
 from ncl.config.schema import merge
 from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
 from ncl.evaluation.references import Reference
 from ncl.export.exporting import export_closure
+from ncl.flows.building import build_flow
 from ncl.planning.plan import plan
 from ncl.planning.trials import trials_for
 from ncl.runtime.preflight import try_out
+from ncl.store.weights import read_description
 
 SMALL = ROOT / "config" / "channel_modelled_small.yaml"
 SHORT = {"burn_in": 0.1, "duration": 0.2}
@@ -119,7 +123,7 @@ class Closure(torch.nn.Module):
     [{"closure": "mine.py:Closure"}, {"closure": "local", "options": {"wall_model": True}}],
     ids=["own", "local"],
 )
-def test_a_closures_own_wall_model_learns_through_the_solver_and_is_not_exported(closure, here):
+def test_a_closures_own_wall_model_learns_through_the_solver_and_is_exported_with_it(closure, here):
     Path("mine.py").write_text(BRINGS_ITS_OWN)
     config = miniature({"models": [{"name": "m", **closure}], "posterior": {"keep": "last"}})
     for trial in trials_for(jobs := plan(config), jobs, math.inf):
@@ -128,8 +132,11 @@ def test_a_closures_own_wall_model_learns_through_the_solver_and_is_not_exported
     prior, posterior = (output(experiment, stage) for stage in ("prior", "posterior"))
     assert not ncl.load_closure(prior).wall_model.intercept.any()
     assert ncl.load_closure(posterior).wall_model.intercept.all()
-    with pytest.raises(InputError, match="needs its wall model"):
-        export_closure(posterior, Path("closure.pt2"))
+    export_closure(posterior, Path("closure.pt2"))
+    flow = build_flow(Physics(**read_description(posterior)["physics"]))
+    les, u = ncl.LES(flow, ncl.load_closure(posterior, flow)), ncl.channel_start(flow.grid)
+    exported = torch.export.load("closure.pt2").module()(u)
+    assert distance(exported, les.modelled_force(u)) < 1e-5 < distance(exported, les.closure(u))
 
 
 def test_a_closure_with_its_own_wall_model_also_trains_in_a_box(here):
