@@ -26,10 +26,11 @@ def bubble(x: np.ndarray, stress: np.ndarray, period: float | None) -> tuple[flo
     With a `period`, the last point meets the first. The points are even, but for the gaps between
     bodies. A stretch counts only if its start is found, and an end that is not found is NaN.
     """
+    x, stress = x.astype(float), stress.astype(float)
     if period:
         x, stress = np.concatenate([x, x + period]), np.tile(stress, 2)
     gaps = [0, *np.flatnonzero(np.diff(x) > 1.5 * np.diff(x).min(initial=np.inf)) + 1, len(x)]
-    x, stress = (np.insert(values.astype(float), gaps, np.nan) for values in (x, stress))
+    x, stress = (np.insert(values, gaps, np.nan) for values in (x, stress))
     changes = np.flatnonzero(np.diff(stress < 0)).reshape(-1, 2) + 1
     changes = changes[stress[changes[:, 0] - 1] >= 0]
     if not len(changes):
