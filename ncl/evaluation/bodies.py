@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ncl.evaluation.sampling import BLOCKS, SHORTEST, drift, independent_spans, standard_error
+from ncl.evaluation.sampling import BLOCKS, drift, span_count, standard_error, turbulent_state
 from ncl.solver import bodies, mean_fields, rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
@@ -65,14 +65,8 @@ def _verdict(
     late = drags[len(drags) // 2 :]
     if len(late) > 2 and (late.std(0) <= _STEADY * np.abs(late.mean(0))).any():
         return "laminar", "became steady."
-    if len(blocks) == BLOCKS and (change := drift(blocks, "drag", "drag")):
-        return "unsettled", f"has not settled: {change}. Lengthen its burn_in."
-    if passes < SHORTEST or len(blocks) < BLOCKS:
-        return "short", (
-            f"is too short to tell whether it has settled, or how large its sampling errors are. "
-            f"That takes {SHORTEST} passes through the box, and {BLOCKS} samples."
-        )
-    return "turbulent", None
+    change = drift(blocks, "drag", "drag") if len(blocks) == BLOCKS else None
+    return turbulent_state(change, len(blocks), passes, "passes through the box,")
 
 
 def mean_speed(moments: Tensor, grid: Grid) -> float:
@@ -102,9 +96,7 @@ def statistics(
     blocks, drags = [_means(part, grid) for part in parts], moments[:, :, 0, 0].numpy()
     is_finite = bool(moments.isfinite().all())
     state, doubt = _verdict(drags, blocks, passes) if is_finite else ("blown_up", None)
-    count = 1
-    if passes >= SHORTEST and len(moments) >= BLOCKS:
-        count = independent_spans(drags[..., None], int(min(BLOCKS, 2 * passes / SHORTEST)))
+    count = span_count(drags[..., None], passes)
     spans = [span.mean(0)[None] for run in moments.unbind(1) for span in run.tensor_split(count)]
     means, samples = _means(whole, grid), [_means(span, grid) for span in spans]
     return {

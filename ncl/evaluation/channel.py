@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ncl.evaluation.sampling import (
     BLOCKS,
-    SHORTEST,
     differs,
     drift,
-    independent_spans,
+    span_count,
     standard_error,
+    turbulent_state,
 )
 from ncl.solver.budgets import Budget
 from ncl.solver.equations import NavierStokes
@@ -87,14 +87,8 @@ def _verdict(
 ) -> tuple[str, str | None]:
     if any(_is_laminar(run, flow) for run in last.unbind(1)):
         return "laminar", "went laminar."
-    if len(blocks) == BLOCKS and (change := _drift(blocks, flow)):
-        return "unsettled", f"has not settled: {change}. Lengthen its burn_in."
-    if turnovers < SHORTEST or len(blocks) < BLOCKS:
-        return "short", (
-            f"is too short to tell whether it has settled, or how large its sampling errors are. "
-            f"That takes {SHORTEST} turnovers and {BLOCKS} samples."
-        )
-    return "turbulent", None
+    change = _drift(blocks, flow) if len(blocks) == BLOCKS else None
+    return turbulent_state(change, len(blocks), turnovers, "turnovers")
 
 
 def _beside_a_wall(moments: Tensor, flow: NavierStokes) -> list[Tensor]:
@@ -103,18 +97,13 @@ def _beside_a_wall(moments: Tensor, flow: NavierStokes) -> list[Tensor]:
     return list(moments[:, :, 2 * flow.grid.dimension + 2 + step :: step, 0].unbind(2))
 
 
-def _span_count(moments: Tensor, flow: NavierStokes, turnovers: float) -> int:
-    """Counts the spans in each run that outlast the memory of its slowest quantities."""
-    count = 1
-    if turnovers >= SHORTEST and len(moments) >= BLOCKS:
-        velocity, normal_variance = moments[:, :, 0], moments[:, :, flow.grid.dimension + 1]
-        friction, centre = velocity[..., [0, -1]].mean(-1), velocity[..., flow.grid.shape[1] // 2]
-        slow = [] if flow.is_free_convection else [friction, centre]
-        slow += [normal_variance.mean(-1), *_beside_a_wall(moments, flow)]
-        count = independent_spans(
-            torch.stack(slow, -1).numpy(), int(min(BLOCKS, 2 * turnovers / SHORTEST))
-        )
-    return count
+def _slowest_quantities(moments: Tensor, flow: NavierStokes) -> np.ndarray:
+    """Gives them as `(time, run, quantity)`. Independent spans must outlast their memory."""
+    velocity, normal_variance = moments[:, :, 0], moments[:, :, flow.grid.dimension + 1]
+    friction, centre = velocity[..., [0, -1]].mean(-1), velocity[..., flow.grid.shape[1] // 2]
+    slow = [] if flow.is_free_convection else [friction, centre]
+    slow += [normal_variance.mean(-1), *_beside_a_wall(moments, flow)]
+    return torch.stack(slow, -1).numpy()
 
 
 @np.errstate(all="ignore")
@@ -138,7 +127,7 @@ def statistics(
     turnovers = duration * velocity / half_height
     is_finite = bool(moments.isfinite().all())
     state, doubt = _verdict(blocks, parts[-1], flow, turnovers) if is_finite else ("blown_up", None)
-    count = _span_count(moments, flow, turnovers)
+    count = span_count(_slowest_quantities(moments, flow), turnovers)
     if unfiltered and flow.scalars:
         count = max(1, len(unfiltered["samples"]["U"]) // moments.shape[1])
     samples = [_means(span, flow) for run in moments.unbind(1) for span in run.tensor_split(count)]

@@ -71,3 +71,27 @@ def independent_spans(series: np.ndarray, most: int) -> int:
     """
     longest = max(memory(quantity) for quantity in np.moveaxis(series, -1, 0))
     return max(2, min(most, math.floor(len(series) / (_MEMORIES_PER_SPAN * longest))))
+
+
+def span_count(slow: np.ndarray, turnovers: float) -> int:
+    """Counts the `independent_spans` of runs that last so long. A short run is one span."""
+    if turnovers >= SHORTEST and len(slow) >= BLOCKS:
+        return independent_spans(slow, int(min(BLOCKS, 2 * turnovers / SHORTEST)))
+    return 1
+
+
+def turbulent_state(
+    change: str | None, blocks: int, turnovers: float, unit: str
+) -> tuple[str, str | None]:
+    """Gives the state of a run that is not laminar, and any doubt that completes a sentence on it.
+
+    `change` is its `drift`, and `unit` is what its turnovers are called.
+    """
+    if change:
+        return "unsettled", f"has not settled: {change}. Lengthen its burn_in."
+    if turnovers < SHORTEST or blocks < BLOCKS:
+        return "short", (
+            f"is too short to tell whether it has settled, or how large its sampling errors are. "
+            f"That takes {SHORTEST} {unit} and {BLOCKS} samples."
+        )
+    return "turbulent", None

@@ -22,7 +22,7 @@ from ncl.report.channels import (
 )
 from ncl.report.study import Row, Study
 from ncl.report.style import Style, label, panels, plottable, shared_legend
-from ncl.report.tables import aligned, constant_of, number, with_margin, write_csv
+from ncl.report.tables import aligned, constant_of, number, with_errors, with_margin, write_csv
 
 _MEANS = {
     "separation": "Separation",
@@ -149,10 +149,6 @@ def wall(flow: PastBody, style: Style) -> Figure:
     return figure
 
 
-def _with_errors(*names: str) -> list[str]:
-    return [column for name in names for column in (name, f"{name}_error")]
-
-
 def write_tables(study: Study, folder: Path) -> None:
     runs = [
         {**found, **{f"{name}_error": error for name, error in found["sampling_errors"].items()}}
@@ -160,17 +156,17 @@ def write_tables(study: Study, folder: Path) -> None:
     ]
     if not runs:
         return
-    means = ["state", "turnovers", *_with_errors(*_MEANS, "wall_drag")]
+    means = ["state", "turnovers", *with_errors(*_MEANS, "wall_drag")]
     errors = ["mean_velocity_error", "mean_velocity_error_margin"]
     write_csv(folder / "body.csv", [*study.labels, *means, *errors], runs)
-    columns = _with_errors(*_ALONG_THE_WALL)
+    columns = with_errors(*_ALONG_THE_WALL)
     along_the_wall = (
         {**run, "x": x, "y": y, **{name: run[name][index] for name in columns}}
         for run in runs
         for index, (x, y) in enumerate(zip(*run["surface"], strict=True))
     )
     write_csv(folder / "wall.csv", [*study.labels, "x", "y", *columns], along_the_wall)
-    profiles = _with_errors(*_PROFILES)
+    profiles = with_errors(*_PROFILES)
     at_stations = (
         {**run, "x": x, "y": y, **{name: run[name][station][row] for name in profiles}}
         for run in runs

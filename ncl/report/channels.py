@@ -10,7 +10,7 @@ from ncl.columns import Feature
 from ncl.config.channel import DNS, FILTERED_DNS, QUANTITIES
 from ncl.report import intervals
 from ncl.report.study import Ranking, Replicates, Row, Study, having, title_of
-from ncl.report.tables import aligned, constant_of, number, with_margin, write_csv
+from ncl.report.tables import aligned, constant_of, number, with_errors, with_margin, write_csv
 
 DATA_TITLES = {DNS: "DNS", FILTERED_DNS: "filtered DNS"}
 _OF_A_MEAN_FLOW = {
@@ -230,7 +230,7 @@ def write_tables(study: Study, folder: Path) -> None:
             # The errors of the outer layer are against the first reference alone.
             run |= dict.fromkeys(outer)
     write_csv(folder / "profiles.csv", [*study.labels, *along_y], profiles)
-    means = [column for name in _OF_A_MEAN_FLOW for column in (name, f"{name}_error")]
+    means = with_errors(*_OF_A_MEAN_FLOW)
     scores = ["reference", "profile_error", "profile_error_weighted"]
     columns = [*study.labels, "state", "turnovers", *means, *scores, "samples", "constant", "c_s"]
     columns += ["modelled_wall_share", *outer]

@@ -1,7 +1,6 @@
 """The scalars between walls: their Nusselt numbers, their profiles, and their spectra."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from ncl.report.channel_figures import lines_of
 from ncl.report.channels import Channel, every_run, margin_of, with_its_margin
 from ncl.report.study import Ranking, Row, Study
 from ncl.report.style import REFERENCE, Style, label, panels, plottable, shared_legend
-from ncl.report.tables import write_csv
+from ncl.report.tables import with_errors, write_csv
 
 # The routes to the Nusselt number, with their columns and their titles.
 _ROUTES = {
@@ -99,16 +98,12 @@ def _of_scalar(run: Row, scalar: str) -> Row:
     return found | {"peak_rms": found["rms"][peak], "peak_rms_error": found["rms_error"][peak]}
 
 
-def _with_errors(*names: str) -> Iterator[str]:
-    return (column for name in names for column in (name, f"{name}_error"))
-
-
 def write_tables(study: Study, folder: Path) -> None:
     runs = [_of_scalar(run, scalar) for run in every_run(study) for scalar in run["scalars"]]
     if not runs:
         return
-    labels, along_y = [*study.labels, "scalar"], ["y", "height", *_with_errors(*_PROFILES)]
-    means = _with_errors(*(column for column, _ in _ROUTES.values()), "wall_flux", "peak_rms")
+    labels, along_y = [*study.labels, "scalar"], ["y", "height", *with_errors(*_PROFILES)]
+    means = with_errors(*(column for column, _ in _ROUTES.values()), "wall_flux", "peak_rms")
     write_csv(folder / "scalars.csv", [*labels, "state", *means], runs)
     rows = (
         {**run, **{name: run[name][index] for name in along_y}}

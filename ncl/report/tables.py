@@ -46,6 +46,11 @@ def origins(trained_on: Sequence[Sequence[str]]) -> str:
     return "; ".join(map(" ".join, trained_on))
 
 
+def with_errors(*names: str) -> list[str]:
+    """Gives each column, and after it that of its standard error."""
+    return [column for name in names for column in (name, f"{name}_error")]
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
     with io.StringIO() as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -181,10 +186,11 @@ def matrices(study: Study) -> dict[str, list[list[str]]]:
 
 
 def flows(study: Study) -> list[list[str]]:
-    rows = [["Flow", "DNS", *_facts(study).values()]]
+    facts = _facts(study)
+    rows = [["Flow", "DNS", *facts.values()]]
     for name, entry in study.flows().items():
         dns = f"{entry.first['scheme']}, {entry.first['resolution']}"
-        rows.append([name, dns, *(_cell(entry, key) for key in _facts(study))])
+        rows.append([name, dns, *(_cell(entry, key) for key in facts)])
     return rows
 
 

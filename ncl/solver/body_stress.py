@@ -37,6 +37,10 @@ class Links(NamedTuple):
     volume: np.ndarray
 
 
+def joined(*parts: Links) -> Links:
+    return Links(*(np.concatenate(arrays, -1) for arrays in zip(*parts, strict=True)))
+
+
 def lines_of(grid: Grid, component: int) -> list[np.ndarray]:
     """Gives the positions of a component of the state along x and along y."""
     places = grid.points(component if component < 2 else None)
@@ -66,8 +70,7 @@ def links(terms: Terms) -> Links:
     """Gives those of the velocity, and of each scalar that the body holds at a value."""
     grid = terms.grid
     held = [k for k, s in enumerate(terms.scalars, grid.dimension) if s.solid is not None]
-    found = (links_of(grid, component) for component in (*grid.axes, *held))
-    return Links(*(np.concatenate(parts, -1) for parts in zip(*found, strict=True)))
+    return joined(*(links_of(grid, component) for component in (*grid.axes, *held)))
 
 
 def _index(terms: Terms) -> np.ndarray:

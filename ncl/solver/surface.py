@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ncl.solver import bodies, rows
-from ncl.solver.body_stress import Links, lines_of, links, links_of
+from ncl.solver.body_stress import Links, joined, lines_of, links, links_of
 from ncl.solver.grid import Grid
 from ncl.solver.outline import CENTRES
 from ncl.solver.stencils import Terms
@@ -57,10 +57,6 @@ def _floor(grid: Grid, component: int) -> Links:
     )
 
 
-def _joined(*parts: Links) -> Links:
-    return Links(*(np.concatenate(arrays, -1) for arrays in zip(*parts, strict=True)))
-
-
 def _nearness(grid: Grid, patches: Links, areas: np.ndarray) -> np.ndarray:
     """Gives weights `(point, link)`, which fall with the distance along the surface."""
     points, normals, _ = surface(grid)
@@ -79,7 +75,7 @@ def stress_weights(terms: Terms) -> np.ndarray:
 
     Each link knows one component of the stress, so this is a fit by least squares.
     """
-    patches = _joined(links(terms), _floor(terms.grid, 0))
+    patches = joined(links(terms), _floor(terms.grid, 0))
     component, (normal_x, normal_y) = patches.place[0], patches.normal
     along = np.select([component == 0, component == 1], [normal_y, -normal_x])
     weights = _nearness(terms.grid, patches, patches.area * patches.volume * (along**2 > 1e-6))
@@ -88,7 +84,7 @@ def stress_weights(terms: Terms) -> np.ndarray:
 
 @cache
 def _pressure_patches(grid: Grid) -> Links:
-    return _joined(links_of(grid, CENTRES), _floor(grid, CENTRES))
+    return joined(links_of(grid, CENTRES), _floor(grid, CENTRES))
 
 
 def pressure_cells(grid: Grid) -> np.ndarray:
