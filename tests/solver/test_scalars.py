@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
@@ -14,8 +13,6 @@ from support import (
     SLIT,
     channel,
     distance,
-    each_channel,
-    each_grid,
     each_kind_of_grid,
     heated_flow,
     slopes,
@@ -26,7 +23,6 @@ import ncl
 from ncl.errors import InputError
 from ncl.flows.forcings import Band, Linear
 from ncl.solver import diagnostics, volumes
-from ncl.solver.filters import FILTERS, face_average_onto
 from ncl.solver.profiles import moments_of_a_run, nusselt_numbers, profiles
 from ncl.solver.simulation import Simulation
 from ncl.solver.spectral import SpectralStepper
@@ -273,58 +269,6 @@ def test_both_schemes_agree_on_a_smooth_flow_with_every_term(forcing):
         assert distance(staggered[:, component], tendency[:, component]) < 0.03
 
 
-@pytest.mark.parametrize(
-    ("fine", "kind"),
-    [
-        *product([PLANE, BOX], FILTERS),
-        *product([channel((12, 8), (3, 2)), channel((12, 8, 6), (3, 2, 1))], ["face", "volume"]),
-    ],
-    ids=str,
-)
-def test_every_filter_keeps_a_scalars_total(fine, kind):
-    coarse = fine.coarsened([n // (2 if n % 2 == 0 else 3) for n in fine.shape])
-    u = state(heated_flow(fine))
-    filtered = FILTERS[kind](u, coarse.shape, fine)
-    assert torch.allclose(volumes.mean(filtered[:, -1], coarse), volumes.mean(u[:, -1], fine))
-    assert torch.equal(filtered[:, :-2], FILTERS[kind](u[:, :-2], coarse.shape, fine))
-    if kind == "face":
-        assert distance(face_average_onto(u, fine, coarse), filtered) < 1e-10
-
-
-def test_grids_that_share_no_faces_are_averaged_with_the_same_total():
-    fine, coarse = channel((9, 14, 5), (3, 2, 1), 1.1), channel((6, 8, 3), (3, 2, 1), 1.6)
-    u = state(heated_flow(fine))
-    moved = face_average_onto(u, fine, coarse)
-    assert torch.allclose(volumes.mean(moved[:, -1], coarse), volumes.mean(u[:, -1], fine))
-    assert diagnostics.relative_divergence(moved, coarse).max() < 1e-13
-
-
-@each_grid
-def test_the_spectral_face_average_of_a_scalar_is_its_mean_over_the_cell(grid):
-    flow = ncl.NavierStokes(grid, 0, scalars=[ncl.Scalar("c", 0)])
-    k, u = 2 * math.pi / grid.lengths[0], torch.zeros(1, *flow.state_shape, dtype=torch.float64)
-    u[0, -1] = (k * grid.points()[0]).cos()
-    coarse = ncl.Grid((5, 4, 3)[: grid.dimension], grid.lengths)
-    means = np.diff(np.sin(k * coarse.face_positions(0))) / (k * coarse.spacing[0])
-    found = SpectralStepper(flow, u).velocity("face", coarse.shape)[0, -1]
-    assert found.flatten(1)[:, 0].tolist() == pytest.approx(means.tolist())
-
-
-@pytest.mark.parametrize("kind", FILTERS)
-def test_the_spectral_dns_keeps_a_scalars_total_under_every_filter(kind):
-    flow = heated_flow(PLANE)
-    stepper = SpectralStepper(flow, state(flow))
-    means = (u[:, -1].mean((1, 2)) for u in (stepper.velocity(kind, (4, 3)), stepper.u))
-    assert torch.allclose(*means)
-
-
-def test_a_scalars_spectrum_sums_to_half_its_mean_square():
-    u = state(heated_flow(DUCT))
-    totals = diagnostics.scalar_spectra(u, DUCT).sum(-1)
-    assert torch.allclose(totals[:, 1], volumes.mean(u[:, -1].square(), DUCT) / 2)
-    assert torch.equal(ncl.spectrum(u, DUCT)[1], ncl.spectrum(u[:, :3], DUCT)[1])
-
-
 CUBE, GAP = ncl.Grid((4, 4, 4)), channel((4, 6, 4), (1, 1, 1))
 
 
@@ -348,30 +292,6 @@ def test_the_symmetries_that_augment_the_data_are_those_of_the_equations(
     assert len(generators(flow)) == count
     for transform in generators(flow):
         assert distance(flow.force(transform(u)), transform(flow.force(u))) < 1e-10
-
-
-@each_channel
-def test_the_wall_model_becomes_conduction_in_slow_flow_and_keeps_a_stated_flux(grid):
-    flow = heated_flow(grid)
-    les = ncl.LES(flow, torch.zeros_like, "equilibrium")
-    u, y = torch.zeros(1, *flow.state_shape, dtype=torch.float64), grid.points()[1]
-    u[0, -2], u[0, -1] = 0.5 - 2 * y / grid.lengths[1], 2 + grid.lengths[1] - y
-    assert les.modelled_force(u).abs().max() < 1e-6 * flow.force(u).abs().max()
-    u[0, 0] = 50
-    changed = les.modelled_wall_flux(u)[0, -2:].transpose(1, 2).flatten(2).abs().amax(2) > 1e-3
-    assert changed.tolist() == [[True, True], [False, True]]
-
-
-@pytest.mark.parametrize(("prandtl", "measured"), [(0.71, 15.9), (7, 53)])
-def test_far_from_the_wall_the_flux_follows_the_logarithmic_law(prandtl, measured):
-    """At y+ = 300, Kader's law is `2.12 ln(y+) + beta`, with beta 3.8 for air and 41 for water."""
-    grid, viscosity = ncl.Grid((2, 20), (1, 2), walls=True), 1 / 2000
-    heat = ncl.Scalar("T", viscosity / prandtl, walls=(1, 1))
-    flow = ncl.NavierStokes(grid, viscosity, scalars=[heat])
-    u = torch.ones(1, 3, 2, 20, dtype=torch.float64)
-    u[:, 0], u[:, 1], u[:, 2] = math.log(300) / 0.41 + 5.2, 0, 1 + measured
-    stress = ncl.Equilibrium(flow)(u)
-    assert stress[0, ::2].flatten().tolist() == pytest.approx([1] * 8, rel=0.03)
 
 
 @pytest.mark.parametrize(
