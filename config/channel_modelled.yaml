@@ -29,7 +29,7 @@ posterior:
   clip: 1.0e-5
   windows: 1
   unroll: 2
-  validate_every: 400
+  validate_every: 1000
   validation_windows: 1
   statistics: {burn_in: 4, duration: 8, skip: 4, friction_weight: 10}
 

@@ -10,7 +10,7 @@ flow:
   initial: {kind: channel}
   scalars: [{name: T, prandtl: 0.71, walls: [0, 0], mean_gradient: [-0.06536, 0, 0], start: 13}]
 dns:
-  resolution: [256, 128, 160]
+  resolution: [256, 96, 160]
   store_resolution: [32, 32, 32]
   burn_in: 40
   duration: 30

@@ -20,7 +20,7 @@ from ncl.evaluation.averaging import AveragingPeriod
 from ncl.evaluation.cost import fastest_stepper
 from ncl.evaluation.worth import ladder
 from ncl.evaluation.worth.classical import ClassicalLadder, Kind
-from ncl.evaluation.worth.free_runs import MOST_CELLS, FreeRunEnsemble
+from ncl.evaluation.worth.free_runs import FreeRunEnsemble
 from ncl.evaluation.worth.pricing import Solver, TimeStep, Windows, price
 from ncl.flows.building import build_flow, build_wall_model
 from ncl.jobs.common import FreeRuns, Shape
@@ -38,8 +38,6 @@ from ncl.store.files import write_json
 
 # A ladder prices each rung only when it is asked for. None stands for a grid that it skips.
 _Ladders: TypeAlias = Mapping[str, Iterable[dict[str, Any] | None]]
-# A fit takes four free runs or more, so a channel's largest rungs keep the constant before them.
-_SMALLER_IF_FITTED = 16
 
 
 class _Scoring(NamedTuple):
@@ -209,12 +207,11 @@ def _on_profiles(
         return LES(flow, make_closure(kind.closure, flow).to(starts), stress)
 
     kinds = [Kind(closure, wall) for closure in fitted_closures(physics) for wall in walls]
-    most_fitted = MOST_CELLS[device.type] / _SMALLER_IF_FITTED
+    # A fit takes four free runs or more, so a large rung keeps the constant before it.
+    classical = ClassicalLadder(kinds, closed, ensemble.rung, ensemble.large_cells)
     ladders: _Ladders = {
         "staggered": (kept(f"staggered {shape}", plain, shape) for shape in grids),
-        "classical": ClassicalLadder(kinds, closed, ensemble.rung, most_fitted).prices(
-            [*grids], kept
-        ),
+        "classical": classical.prices([*grids], kept),
     }
     of_closure = partial(ensemble.price, substeps=settings.substeps)
     return _Scoring(flow, of_closure, ladders, {"profiles": name})

@@ -5,9 +5,12 @@ import random
 import re
 
 import pytest
+import torch
 from support import triton_source
 
 from ncl.kernels.compiler.assembler import guard_assembler, keep_patches_cached, unpack_additions
+from ncl.kernels.compiler.coalescing import coalescing
+from ncl.kernels.compiler.triton_backend import Kernel
 
 triton = pytest.importorskip("triton")
 SIZES = {
@@ -51,6 +54,24 @@ def test_no_packed_addition_reaches_the_machine_code(tmp_path, monkeypatch):
         assert "FFMA" in code["sass"]
         assert "VIADD.16x2" not in code["sass"]
     assert met, "no case makes the instruction any more, so this test checks nothing"
+
+
+@pytest.mark.parametrize("cells", [32, 128])
+def test_the_search_for_wide_loads_is_left_out_only_where_it_changes_nothing(
+    cells, tmp_path, monkeypatch
+):
+    from triton.backends.compiler import GPUTarget
+
+    def stencil(u):
+        return [[u[0].roll(1, 1) * u[1].roll(-1, 3) - u[0]]]
+
+    kernel, codes = Kernel(stencil, [(1, 2, cells, cells, cells)], torch.float32), set()
+    for is_wanted in (True, False):
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / str(is_wanted)))
+        with coalescing(is_wanted):
+            source = triton_source(kernel.function, {})
+            codes.add(triton.compile(source, GPUTarget("cuda", 90, 32), kernel.options).asm["ptx"])
+    assert (len(codes) == 2) == kernel.has_runs == (cells == 128)
 
 
 @pytest.mark.slow

@@ -13,12 +13,14 @@ import ncl
 from ncl.config.channel import GivenProfiles
 from ncl.config.loading import load_config
 from ncl.config.schema import merge
+from ncl.config.training import Posterior
 from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
 from ncl.evaluation.bodies import bubble
 from ncl.evaluation.stations import Stations
 from ncl.evaluation.worth.free_runs import MOST_CELLS
 from ncl.export.exporting import export_closure
+from ncl.learning.targets.profiles import ProfileLoss
 from ncl.planning.plan import plan
 from ncl.planning.trials import trials_for
 from ncl.runtime.preflight import try_out
@@ -240,6 +242,20 @@ def test_published_files_read_as_downloaded_and_give_the_error_of_the_shipped_fi
     measured = sample("reference/hills/Re5600/UFR3-30_X_5600_data_CR-002.dat")
     table_ = GivenProfiles(name="a", station=0.5, path=str(measured), columns={"y": 1, "U": 2})
     assert 1 < max(read_profiles([table_]).curves["U"][2]) < 1.2
+
+
+@pytest.mark.parametrize("growth", [30, 1e4, math.inf])
+def test_a_run_that_blows_up_leaves_no_trace_in_the_average_that_is_trained_on(growth):
+    lengths = (9, 3.036)
+    grid = ncl.Grid((24, 12), lengths, walls=True, solid=ncl.periodic_hill(lengths))
+    flow = ncl.NavierStokes(grid, 1e-3)
+    start = ncl.channel_start(grid, bulk_velocity=0.67, dtype=torch.float64)
+    target = Stations(read_profiles([GivenProfiles(**GIVEN[0])]).curves)
+    settings = Posterior(unroll=1, substeps=1, statistics={"skip": 0})
+    calm, upset = (ProfileLoss(flow, flow, target, start, 1e-6, settings) for _ in range(2))
+    upset.state["runs"] *= growth
+    assert upset().isnan()
+    assert upset() == calm()
 
 
 def given(**entry):

@@ -1,5 +1,7 @@
 """The ladder between walls."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,9 @@ from test_channel_pipeline import GIVEN, WITHOUT_DNS, column, miniature, table
 
 import ncl
 from ncl.config.channel import stretched_faces
-from ncl.evaluation.averaging import AveragingPeriod
+from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.evaluation.references import Reference, on_rows_of
+from ncl.evaluation.worth import free_runs
 from ncl.evaluation.worth.free_runs import FreeRunEnsemble, longest_free_step, refined
 from ncl.evaluation.worth.pricing import TimeStep, trial_steps
 from ncl.planning.plan import plan
@@ -97,6 +100,22 @@ def test_a_rough_start_does_not_shorten_a_rungs_step():
     )
     assert rough["step"] == calm["step"]
     assert rough["error_mean"] == pytest.approx(calm["error_mean"], rel=0.01)
+
+
+def test_a_large_rung_has_the_same_price_from_one_whole_run(monkeypatch):
+    grid, y = ncl.Grid((4, 24), (2, 2), walls=True), np.linspace(0, 1, 201)
+    flow = ncl.NavierStokes(grid, 0.05, ncl.PressureGradient(0.05))
+    exact = Reference(20**0.5, {"U": (y, y * (1 - y / 2) / 0.05**0.5)})
+    noise = torch.randn(1, 2, 4, 24, generator=torch.Generator().manual_seed(0)).double()
+    ensemble = FreeRunEnsemble(flow, noise, exact, AveragingPeriod(0.5, 300, 200))
+    monkeypatch.setattr(free_runs, "averaged_run", Mock(wraps=averaged_run))
+    usual = ensemble.price_rung(flow)
+    free_runs.averaged_run.reset_mock()
+    monkeypatch.setitem(free_runs.MOST_CELLS, "cpu", grid.cells)
+    large = ensemble.price_rung(flow)
+    assert large["step"] == usual["step"] < 0.25
+    assert large["error_mean"] == pytest.approx(usual["error_mean"], rel=0.01)
+    assert [call.args[3].samples for call in free_runs.averaged_run.call_args_list].count(200) == 1
 
 
 def test_a_speed_that_does_no_harm_does_not_shorten_a_rungs_step():

@@ -32,6 +32,10 @@ log = logging.getLogger(__name__)
 _FACTORS = (1.5, 2, 3, 6, 12)
 # A rung runs for whole turnovers, so these many cells take minutes.
 MOST_CELLS = {"cpu": 2**17, "cuda": 2**24}
+# A rung is large from this share of those cells, and then gets one whole run.
+_LARGE = 1 / 16
+# Its step is found with runs that take this share of the samples.
+_PROBE = 1 / 8
 # In wall units. Thinner cells resolve nothing more, and their diffusion would shorten the step.
 _THINNEST = 1.5
 _SAMPLES_PER_CELL = 64
@@ -108,6 +112,10 @@ class FreeRunEnsemble(NamedTuple):
     period: AveragingPeriod
     is_filtered: bool = False
 
+    @property
+    def large_cells(self) -> float:
+        return _LARGE * MOST_CELLS[self.starts.device.type]
+
     def _runs(
         self, equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod
     ) -> _Runs:
@@ -176,8 +184,14 @@ class FreeRunEnsemble(NamedTuple):
         def price() -> dict[str, Any]:
             runs = self._runs(equation, flow, starts, settled)
             trials = trial_steps(TimeStep(math.ceil(safe)), 1)
-            stable = _stable(runs.error, [step for step in trials if _REACH * step.steps >= calm])
-            trials = [step for step in stable if step.steps <= max(2 * stable[0].steps, safe / 2)]
+            trials = [step for step in trials if _REACH * step.steps >= calm]
+            if flow.grid.cells > self.large_cells:
+                briefly = settled._replace(samples=math.ceil(_PROBE * period.samples))
+                longest = _stable(self._runs(equation, flow, starts, briefly).error, trials)[0]
+                trials = _stable(runs.error, with_reserve(longest, trials))[:1]
+            else:
+                stable = _stable(runs.error, trials)
+                trials = [s for s in stable if s.steps <= max(2 * stable[0].steps, safe / 2)]
             return {"shape": flow.grid.shape, **self._price(runs, trials)}
 
         return Rung(tuning_error, price)

@@ -19,6 +19,7 @@ from torch import Tensor
 from ncl.kernels.compiler import triton_dense
 from ncl.kernels.compiler.assembler import guard_assembler
 from ncl.kernels.compiler.cache import cache_folder, is_writable, load_cached
+from ncl.kernels.compiler.coalescing import coalescing
 from ncl.kernels.compiler.dense import in_rounds
 from ncl.kernels.compiler.failures import tried_twice
 from ncl.kernels.compiler.trace import Access, Program, Shape, holds_weights, trace
@@ -204,6 +205,7 @@ class Kernel:
         self.outputs, self.tables = list(program.outputs), program.tables
         self.function = _load(_source(program, patch, turns, block, f"float{8 * dtype.itemsize}"))
         self._numbers = [float(value) for value in _arguments(program).values()]
+        self.has_runs = patch[-1] > 1
         self._blocks = batch * first // turns * math.ceil(plane / block)
         self.options, self._has_sums = {"num_warps": block // 32}, bool(program.outer_products)
         if self._has_sums:
@@ -215,6 +217,6 @@ class Kernel:
         if self._has_sums:
             # The kernel leaves out the weights that the stencil does not use.
             outputs[-1].zero_()
-        with torch.cuda.device_of(inputs[0]):
+        with torch.cuda.device_of(inputs[0]), coalescing(self.has_runs):
             launch = partial(self.function[(self._blocks,)], **self.options)
             tried_twice(launch, *inputs, *outputs, *self._numbers)

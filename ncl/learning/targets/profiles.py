@@ -76,21 +76,17 @@ class ProfileLoss:
         self.state, first = {"runs": starts.clone()}, moments_of_a_run(starts, equation).detach()
         if target.needs_memory:
             self.state["moments"] = first.mean(0, keepdim=True)
-        self.state["slow_gaps"] = self._gaps(first)[0]
+        self.state["slow_gaps"] = self._gaps(first, starts.isfinite().all())[0]
         self._start_times = as_time(start_times, starts).expand(len(starts))
         if flow.is_timed:
             self.state["times"] = self._start_times.clone()
 
-    def _gaps(self, moments: Tensor) -> tuple[Tensor, Tensor]:
+    def _gaps(self, moments: Tensor, is_sound: Tensor) -> tuple[Tensor, Tensor]:
         if "moments" in self.state:
             # The value is that of the average over time, and the gradient that of this state.
             latest, memory = moments.mean(0, keepdim=True), self.state["moments"]
             with torch.no_grad():
-                memory.copy_(
-                    memory.lerp(latest, 1 / max(self._reach, 1)).where(
-                        latest.isfinite().all(), memory
-                    )
-                )
+                memory.copy_(memory.lerp(latest, 1 / max(self._reach, 1)).where(is_sound, memory))
             moments = memory + (latest - latest.detach())
         return self.target.loss_gaps(moments, self.flow, self.matching.friction_weight)
 
@@ -103,9 +99,9 @@ class ProfileLoss:
             u = advance(self.equation, runs.clone(), interval / substeps, steps, t=t)
         t = later(t, interval, self.matching.skip, self.equation, u)
         *_, u = integrate(self.equation, u, self.intervals, self.settings, t)
-        slow, fast = self._gaps(moments_of_a_run(u, self.equation))
+        is_sound = u.detach().abs().flatten(1).amax(1) < self._ceiling
+        slow, fast = self._gaps(moments_of_a_run(u, self.equation), is_sound.all())
         with torch.no_grad():
-            is_sound = u.abs().flatten(1).amax(1) < self._ceiling
             runs.copy_(torch.where(is_sound.view(-1, *[1] * (u.ndim - 1)), u, self.starts))
             if self.flow.is_timed:
                 t = later(t, interval, self.settings.unroll, self.equation, u)
