@@ -48,9 +48,11 @@ evaluation:
     - name: ra1e6
       flow: {rayleigh: 1.0e+6}
       dns: {resolution: [128, 72, 128]}
+      worth: false
     # Nothing is trained or tuned on this one.
     - name: ra1e8
       flow: {rayleigh: 1.0e+8}
       dns: {resolution: [384, 160, 384], store_resolution: [64, 32, 64], duration: 60, save_interval: 0.125}
       resolutions: [[64, 32, 64]]
       horizon: 1
+      worth: false

@@ -237,6 +237,8 @@ class OtherFlow(Section):
     """This flow's own `les.wall_model`. With `none` its walls have no slip."""
     statistics: Statistics | None = None
     """Settings of the section `evaluation.statistics` that differ for this flow."""
+    worth: bool | None = None
+    """This flow's own `evaluation.worth`."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

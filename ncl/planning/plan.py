@@ -51,7 +51,7 @@ class _Planner:
             for candidate in self._candidates(tested[0], formulation):
                 for case in tested:
                     self._evaluate(Test(candidate, case, formulation))
-        prices = self._prices() if self.config.evaluation.worth else []
+        prices = self._prices()
         flows = [flow for flow in splits.test_flows if flow not in splits.own_grids]
         for shape, kind, formulation, flow in product(finer, filters, les.formulations, flows):
             case = Case(flow, shape, kind, _FINER_GRIDS)
@@ -127,10 +127,11 @@ class _Planner:
             runs = self.channels.test_runs(case.flow, case.shape)
             # Free runs are scored by their profiles, which no filter enters.
             groups[case.shape, case.flow, None if runs else case.filter].append(test)
-        prices = []
+        evaluation, prices = self.config.evaluation, []
+        own = {each.name: each.worth for each in evaluation.test_flows if each.worth is not None}
         for (shape, flow, _), tests in groups.items():
             split, given = split_of("test", flow), self.channels.given.get(flow, {})
-            if given or self.splits.has_data(split):
+            if own.get(flow, evaluation.worth) and (given or self.splits.has_data(split)):
                 runs = self.channels.test_runs(flow, shape)
                 prices.append(add_pricing(self.assembly, tests, runs, given, self._wall_model))
         return prices

@@ -211,6 +211,15 @@ def test_the_grid_of_the_correlations_reaches_every_job_or_is_refused():
         plan(priced(evaluation={"correlation_resolution": 12}))
 
 
+@pytest.mark.parametrize("usual", [True, False])
+@pytest.mark.parametrize("own", [True, False, None])
+def test_a_test_flow_may_be_priced_or_not_by_itself(usual, own):
+    other = {"name": "slow", "flow": {"reynolds": 100}, "worth": own}
+    jobs = plan(priced(evaluation={"worth": usual, "test_flows": [other]}))
+    on_other = [job.label.endswith("slow") for job in jobs if job.stage == "worth"]
+    assert (False in on_other, True in on_other) == (usual, usual if own is None else own)
+
+
 def test_each_rung_starts_from_the_dns_on_its_own_grid(finished, monkeypatch):
     monkeypatch.chdir(finished[0])
     stored = output(finished[1], "dns", "test_0")
