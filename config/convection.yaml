@@ -26,16 +26,17 @@ models:
     closure: local
     network_precision: bfloat16
     start_from: windows
-    train_on: [training, ra1e6]
+    # The second grid shows it thermal layers that are thinner beside a cell, as at a higher Rayleigh number.
+    train_on: [{resolutions: [[32, 24, 32], [32, 12, 32]]}, ra1e6]
     prior: {iterations: 0}
     posterior:
-      iterations: 300
+      iterations: 700
       learning_rate: 2.0e-3
       keep: average
       unroll: 2
       windows: 2
       validation_windows: 1
-      validate_every: 300
+      validate_every: 700
       statistics: {target: filtered_dns, burn_in: 20, duration: 60, skip: 4, friction_weight: 10}
 prior: {iterations: 1000, batch_size: 2, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
 posterior: {iterations: 400, windows: 1, unroll: 4, optimizer: muon, learning_rate: 6.0e-3, warmup: 20, clip: 1.0e-5, validation_windows: 4, validation_unroll: 8, validate_every: 100}

@@ -12,7 +12,7 @@ flow:
   forcing: {kind: constant_flux, options: {bulk_velocity: 0.67062}}
   initial: {kind: channel}
 dns: {scheme: none, burn_in: 100, duration: 1000, save_interval: 0.2}
-les: {resolutions: [[96, 48, 32]], substeps: 6, wall_model: equilibrium}
+les: {resolutions: [[96, 48, 32]], substeps: 7, wall_model: equilibrium}
 
 models:
   - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.0635}}
@@ -28,7 +28,7 @@ posterior:
   unroll: 3
   validate_every: 1000
   validation_windows: 1
-  statistics: {burn_in: 40, duration: 150, skip: 4, lookahead: 2}
+  statistics: {burn_in: 40, duration: 150, skip: 4, lookahead: 2, target: mean_flow}
 
 evaluation:
   statistics: {burn_in: 100, duration: 1000}
@@ -38,5 +38,8 @@ evaluation:
   profiles:
     - {name: breuer, path: config/hills/stations_10595.csv, columns: {x: 1, y: 2, U: 3, V: 4, uu: 5, vv: 6, uv: 7}}
     - {name: breuer, path: config/hills/wall_10595.csv, columns: {x: 1, wall_stress: 2}}
+    # The training leaves out the fluctuations, whose gaps on so coarse a grid would outweigh the mean flow's.
+    - {name: mean_flow, path: config/hills/stations_10595.csv, columns: {x: 1, y: 2, U: 3}}
+    - {name: mean_flow, path: config/hills/wall_10595.csv, columns: {x: 1, wall_stress: 2}}
     - {name: breuer, flow: re5600, path: config/hills/stations_5600.csv, columns: {x: 1, y: 2, U: 3, V: 4, uu: 5, vv: 6, uv: 7}}
     - {name: breuer, flow: re5600, path: config/hills/wall_5600.csv, columns: {x: 1, wall_stress: 2}}

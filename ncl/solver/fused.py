@@ -60,9 +60,10 @@ def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], ob
 class _Workspace:
     """Three states and three scalar fields: all the memory that stepping needs.
 
-    Between stages a state still lacks its pressure correction; the next stage applies it
-    as it reads. A step leaves the state in the other of two buffers. A forcing that is a function
-    must see the corrected state, which takes a fourth state, and so must a closure.
+    Between stages a state still lacks its corrections, by the pressure and to a held flux past a
+    body; the next stage applies them as it reads. A step leaves the state in the other of two
+    buffers. A forcing that is a function must see the corrected state, which takes a fourth state,
+    and so must a closure.
     """
 
     def __init__(self, form: FusedForm, u: Tensor, clock: Clock) -> None:
@@ -72,6 +73,9 @@ class _Workspace:
         self.states, self.base = (u, torch.empty_like(u)), torch.empty_like(u)
         self.source, self.pressure = (u.new_empty(len(u), 1, *u.shape[2:]) for _ in range(2))
         self.solve = _poisson_solver(form.terms.grid, self.source)
+        self.corrections = [self.pressure]
+        if form.flux_past_body is not None:
+            self.corrections.append(through_flow.lacking(u, self.terms.grid, 0).contiguous())
         # On the device, so that a captured step follows a changing time step.
         self.stage_steps = [u.new_empty([1] * u.ndim) for _ in range(3)]
 
@@ -88,15 +92,15 @@ class _Workspace:
     def _stage(
         self, stencil: Stencil, state: Tensor, inputs: list[Tensor], out: list[Tensor]
     ) -> None:
-        fields, out = [state, self.pressure], [*out, self.source]
+        fields, out = [state, *self.corrections], [*out, self.source]
         if self.form.calls_a_function:
             fields = [self.for_a_function(state)]
         pushes = self.form.pushes(fields[0], self.clock.now)
-        setting = stencils.LowStorageStage(stencil, self.terms, self.form.calls_a_function)
+        setting = stencils.LowStorageStage(stencil, self.terms, len(fields) - 1)
         run(stencils.low_storage_stage, setting, *fields, *inputs, *pushes, out=out)
         self.solve(self.source, self.pressure)
-        if self.form.flux_past_body is not None:
-            out[0][:, :2] += through_flow.lacking(out[0], self.terms.grid, self.form.flux_past_body)
+        if (wanted := self.form.flux_past_body) is not None:
+            self.corrections[1].copy_(through_flow.lacking(out[0], self.terms.grid, wanted))
 
     def for_a_function(self, state: Tensor) -> Tensor:
         """Gives the corrected state. A closure may keep its input, so it gets a new tensor."""
@@ -104,7 +108,11 @@ class _Workspace:
         return self.correct(state, out=out)
 
     def correct(self, state: Tensor, out: Tensor) -> Tensor:
-        return run(stencils.correct, self.terms.grid, state, self.pressure, out=[out])[0]
+        return run(stencils.correct, self.terms.grid, state, *self.corrections, out=[out])[0]
+
+    def clear_corrections(self) -> None:
+        for field in self.corrections:
+            field.zero_()
 
 
 def _total_push(form: FusedForm, u: Tensor) -> Tensor:
@@ -134,7 +142,7 @@ class FusedStepper(StaggeredStepper):
             # In place, since the largest grids leave no room for another field.
             missing = wanted - diagnostics.bulk_velocity(self.u, work.terms.grid)
             self.u[:, 0] += missing.view(-1, *[1] * work.terms.grid.dimension)
-        work.pressure.zero_()
+        work.clear_corrections()
         for index in range(steps):
             self._steps[index % 2]()
         work.correct(work.states[steps % 2], out=self.u)
@@ -142,7 +150,7 @@ class FusedStepper(StaggeredStepper):
     @torch.no_grad()
     def tendency(self) -> Tensor:
         work = self._work
-        work.pressure.zero_()
+        work.clear_corrections()
         seen = work.for_a_function(self.u) if work.form.calls_a_function else self.u
         pushes = work.form.pushes(seen, self.clock.now)
         run(stencils.force, work.terms, self.u, *pushes, out=[work.base])

@@ -68,7 +68,9 @@ def divergence(grid: Grid, u: Vector) -> Outputs:
     return [[operators.divergence(operators.seal(u, grid), grid)]]
 
 
-def correct(grid: Grid, u: Vector, pressure: Vector) -> Outputs:
+def correct(grid: Grid, u: Vector, pressure: Vector, lacking: Vector = ()) -> Outputs:
+    """`lacking` is what the first components lack of a held flux past a body."""
+    u = [*map(operator.add, u, lacking), *u[len(lacking) :]]
     return [operators.subtract_gradient(operators.seal(u, grid), pressure[0], grid)]
 
 
@@ -193,16 +195,15 @@ def later_stage(terms: Terms, u: Vector, step: Vector, base: Vector, *pushes: Ve
 
 
 class LowStorageStage(NamedTuple):
-    """One of those two stages, and whether its state has had its pressure correction."""
+    """One of those two stages, and the number of fields that its state must be corrected by."""
 
     stencil: Callable[..., Outputs]
     terms: Terms
-    is_corrected: bool
+    corrections: int
 
 
 def low_storage_stage(setting: LowStorageStage, state: Vector, *inputs: Vector) -> Outputs:
-    """If the correction is still due, the first of the inputs is the pressure."""
-    if setting.is_corrected:
-        return setting.stencil(setting.terms, state, *inputs)
-    [u] = correct(setting.terms.grid, state, inputs[0])
-    return setting.stencil(setting.terms, u, *inputs[1:])
+    """The inputs start with the corrections, if those are still due."""
+    if setting.corrections:
+        [state] = correct(setting.terms.grid, state, *inputs[: setting.corrections])
+    return setting.stencil(setting.terms, state, *inputs[setting.corrections :])

@@ -50,7 +50,7 @@ HILLS = {
     "les": {"resolutions": [[24, 12]], "substeps": 3},
     "models": [{**LOCAL, "options": {"channels": 8, "wall_model": True}}],
     "posterior": {"iterations": 30, "validate_every": 15, "warmup": 0, "keep": "best"}
-    | {"learning_rate": 1e-2, "statistics": {"burn_in": 10, "duration": 20}},
+    | {"learning_rate": 1e-2, "statistics": {"burn_in": 10, "duration": 20, "target": "breuer"}},
     "evaluation": {"worth": False, "test_flows": [], "profiles": GIVEN}
     | {"statistics": {"burn_in": 10, "duration": 60}},
 }
