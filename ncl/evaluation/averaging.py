@@ -96,7 +96,8 @@ def averaged_run(
     if not filtered_to:
         ends = run(stepped, starts, times, [average, watch])
         return average.statistics(), ends
-    coarsened = partial(face_average_onto, fine=flow.grid, coarse=filtered_to.grid)
+    onto = partial(face_average_onto, fine=flow.grid, coarse=filtered_to.grid)
+    coarsened = Graphed(onto, starts.device)
     coarse = TimeAverage(filtered_to, filtered_to, coarsened(starts), period)
     ends = run(stepped, starts, times, [average, lambda i, v: coarse(i, coarsened(v)), watch])
     return coarse.statistics(average), ends

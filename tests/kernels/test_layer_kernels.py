@@ -51,6 +51,16 @@ def test_a_lone_3d_field_does_not_reach_torchs_plain_loop():
     assert "aten::slow_conv3d_forward" not in names
 
 
+@pytest.mark.skipif(INTERPRETED, reason="this is the kernel in C")
+def test_tanh_keeps_its_relative_accuracy_at_any_size():
+    sizes = torch.cat([torch.logspace(-30, 30, 1001), torch.linspace(0, 12, 20001)])
+    x = torch.cat([sizes, -sizes, torch.tensor([torch.inf, -torch.inf, torch.nan])])
+    layer = Layer(torch.ones(1, 1, 1, 1), None, "tanh")
+    found, _ = launcher("convolution", x).forward(x.view(1, 1, 1, -1), layer, False)
+    exact = x.double().tanh()
+    assert torch.allclose(found.flatten().double(), exact, rtol=3e-7, atol=0, equal_nan=True)
+
+
 def test_second_derivatives_match_when_weights_are_used_twice(device):
     flow, network = forced_flow(ncl.Grid((5, 6))), stack(("tanh", "tanh", "identity"))
 

@@ -1,7 +1,7 @@
-"""Periodic convolutions on a CPU: the library's, with channels last, and gates in C.
+"""Periodic convolutions on a CPU: the library's, with channels last, and activations in C.
 
 The library is near the processor's peak. What plain torch loses, it loses around it: in padding,
-in the padding's gradient, and in the many passes of a gate.
+in the padding's gradient, in the many passes of a gate, and in a slow tanh.
 """
 
 import ctypes
@@ -82,6 +82,22 @@ void gradient(long long pixels, int threads, const number *pair, const number *g
     }
 }
 """
+# It is t / (t + 2), where t is exp(2 |x|) - 1. That is 2^n (exp(r) - 1) + 2^n - 1 with a small r.
+_TANH = """
+void tanh_in_place(long long count, int threads, number *x) {
+    #pragma omp parallel for simd num_threads(threads) if(parallel: threads > 1)
+    for (long long at = 0; at < count; at++) {
+        float value = widened(x[at]), twice = 2 * __builtin_fabsf(value);
+        int n = (twice < 20 ? twice : 20) * 1.442695f + 0.5f;
+        float r = (twice > 20 ? 20 : twice) - n * 0.693359375f + n * 2.1219444e-4f;
+        float tail = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)));
+        float series = r + r * r * (1 / 2.f + r * (1 / 6.f + r * tail));
+        float power = (union { int bits; float value; }){.bits = (n + 127) << 23}.value;
+        float t = power * series + (power - 1);
+        x[at] = rounded(__builtin_copysignf(t / (t + 2), value));
+    }
+}
+"""
 
 
 def channels_per_load(dtype: torch.dtype) -> int:
@@ -103,6 +119,14 @@ def _run(kernel: str, pair: Tensor, field: Tensor, like: Tensor) -> Tensor:
         *(ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors),
     )
     return out
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """Overwrites a tensor that has no gaps in memory."""
+    c_backend.library(_NUMBERS[x.dtype] + _TANH).tanh_in_place(
+        ctypes.c_longlong(x.numel()), c_backend.threads_for(x), ctypes.c_void_p(x.data_ptr())
+    )
+    return x
 
 
 def _slabs(x: Tensor) -> int:
@@ -145,6 +169,8 @@ def forward(x: Tensor, layer: Layer, keeps_pair: bool) -> tuple[Tensor, Tensor |
     convolved = _convolved(x, layer.weight, layer.bias)
     if layer.activation == "gated":
         return _run("gate", convolved, x, like=x), convolved
+    if layer.activation == "tanh":
+        return _tanh(convolved), None
     return ACTIVATIONS[layer.activation](convolved), None
 
 
