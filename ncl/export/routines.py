@@ -194,8 +194,10 @@ def routines_of(closure: nn.Module) -> dict[str, list[Routine]]:
 def _learned_shift(intercept: Sequence[Term], block: Block) -> Term:
     """It follows the cells beside the lower wall, on both walls."""
     sides = [block.named("lowest_cell") if a == 1 else block.spacing[a] for a in block.axes]
-    logarithms = ((side / block.named("lowest_matching")).log() for side in sides)
-    shift = operators.total([intercept[0], *map(Term.__mul__, intercept[1:], logarithms)])
+    height = block.named("lowest_matching")
+    features = [(side / height).log() for side in sides]
+    features.append((height / block.named("usual_matching") - 1).relu())
+    shift = operators.total([intercept[0], *map(Term.__mul__, intercept[1:], features)])
     growth = (shift * (2 / LARGEST_SHIFT)).exp()
     return (growth - 1) / (growth + 1) * LARGEST_SHIFT
 
