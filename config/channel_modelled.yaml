@@ -21,15 +21,15 @@ models:
     network_precision: bfloat16
     train_on: [training, re5200]
 posterior:
-  iterations: 1000
+  iterations: 1600
   optimizer: muon
-  learning_rate: 6.0e-3
+  learning_rate: 4.0e-3
   keep: average
   warmup: 20
   clip: 1.0e-5
   windows: 1
   unroll: 2
-  validate_every: 1000
+  validate_every: 1600
   validation_windows: 1
   statistics: {burn_in: 4, duration: 8, skip: 4, friction_weight: 10}
 

@@ -23,6 +23,9 @@ _OF_A_SCALAR, _OF_A_MEAN_FLOW = ("mean", "rms", "flux"), ("U", "uv")
 # A table reaches the wall if it starts within so many wall units, and its end within this `y / h`.
 _AT_THE_WALL, _AT_THE_END = 5, 0.1
 _RMS = ("u_rms", "v_rms", "w_rms")
+# The weights of a loss's gaps below the outer layer. The mean flow there needs some excess of
+# fluctuations, and the other profiles vanish toward a wall faster than a coarse row can show.
+_INNER_WEIGHTS = {"U": 1, "u_rms": 0.3, "w_rms": 0.3}
 _TINY = 1e-30
 # Nearer to the wall than this `y / h`, an LES with a wall model is not meant to be right.
 _OUTER_LAYER = 0.1
@@ -139,14 +142,18 @@ class Reference:
         averages = self._averages("U", faces, faces[-1] - _AT_THE_END)
         return float(averages @ np.diff(faces) / faces[-1])
 
-    def _table(self, name: str, flow: Terms) -> np.ndarray:
+    def _table(self, name: str, flow: Terms, to_the_wall: bool = False) -> np.ndarray:
         """Returns the values in the flow's units, and their weights, in the rows of a profile."""
         grid, (y, values) = flow.grid, self._curve(name)
         unit = self.friction_velocity(flow) ** POWERS.get(name, 0)
         if self.over_rows:
             wanted = self.outer_averages(name, flow) * unit
-            covered, wanted = np.isfinite(wanted), np.nan_to_num(wanted)
-            size = np.sqrt(np.mean(wanted**2))
+            covered, size = np.isfinite(wanted), np.sqrt(np.mean(np.nan_to_num(wanted) ** 2))
+            if to_the_wall and name in _INNER_WEIGHTS:
+                faces = profile_faces(flow) / (grid.lengths[1] / 2)
+                wanted = self._averages(name, faces, _end(flow)) * unit
+                covered = np.where(covered, 1, _INNER_WEIGHTS[name] * np.isfinite(wanted))
+            wanted = np.nan_to_num(wanted)
         else:
             centres = grid.centre_positions(1)[: len(profile_faces(flow)) - 1] / (
                 grid.lengths[1] / 2
@@ -156,11 +163,17 @@ class Reference:
         size = np.ptp(values) if name.startswith("mean:") else size
         return np.stack([wanted, covered / max(size, _TINY)])
 
-    def gaps(self, found: Mapping[str, Tensor], flow: NavierStokes) -> dict[str, Tensor]:
-        """Returns each profile's relative gap to its curve, and 0 past its ends."""
+    def gaps(
+        self, found: Mapping[str, Tensor], flow: NavierStokes, to_the_wall: bool = False
+    ) -> dict[str, Tensor]:
+        """Returns each profile's relative gap to its curve, and 0 past its ends.
+
+        With `to_the_wall`, the velocity along it counts in the rows below the outer layer too.
+        """
         gaps = {}
         for name in (name for name in self.curves if name in found):
-            wanted, weight = constant(Reference._table, self, name, flow.terms, like=found[name])
+            settings = (self, name, flow.terms, to_the_wall)
+            wanted, weight = constant(Reference._table, *settings, like=found[name])
             gaps[name] = (found[name] - wanted) * weight
         return gaps
 
@@ -269,7 +282,9 @@ class Reference:
         """Gives those of the mean flow, and of the stresses. Their squares sum to the loss."""
         found = profiles(moments, flow)
         shares = (found["height"] / found["height"].sum() + 1 / len(found["height"])) / 2
-        gaps = {name: gap * shares.sqrt() for name, gap in self.gaps(found, flow).items()}
+        # A short window would mend the outer rows at the cost of any row that did not count.
+        gaps = self.gaps(found, flow, to_the_wall=True)
+        gaps = {name: gap * shares.sqrt() for name, gap in gaps.items()}
         reynolds = friction_reynolds(moments, flow.grid, flow.viscosity)
         at_walls = self.nusselt_gaps(nusselt_numbers(moments, flow))
         if self.has_mean_flow:

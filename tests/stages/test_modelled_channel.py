@@ -212,6 +212,29 @@ def test_the_errors_are_in_bulk_units_against_the_averages_over_rows():
     assert found == pytest.approx(wanted, abs=1e-4)
 
 
+@pytest.mark.parametrize("rows", [16, 48])
+@pytest.mark.parametrize("moment", [0, 3, 5], ids=["U", "u_rms", "w_rms"])
+def test_no_row_can_take_up_momentum_or_energy_unseen_by_the_loss(rows, moment):
+    y = np.linspace(0, 1, 2001)
+    curves = dict.fromkeys(("U", "u_rms", "w_rms"), (y, 1 + y))
+    reference = Reference(100, curves, over_rows=True)
+    flow = ncl.NavierStokes(ncl.Grid((4, rows, 4), (1, 2, 1), walls=True), 0.01)
+    exact = torch.from_numpy(2 - abs(flow.grid.centre_positions(1) - 1))
+    moments = torch.zeros(1, 8, rows, dtype=torch.float64)
+    moments[0, 0], moments[0, 3], moments[0, 5] = exact, 2 * exact**2, exact**2
+
+    def loss(moments):
+        return torch.cat(reference.loss_gaps(moments, flow, friction_weight=0)).square().sum()
+
+    assert loss(moments) < 1e-8
+    for row in range(rows):
+        moved = moments.clone()
+        moved[0, moment, row] += 1
+        # The variance stays as it was where the mean moves.
+        moved[0, 3] += moved[0, 0] ** 2 - exact**2
+        assert loss(moved) > 1e-6
+
+
 @pytest.mark.parametrize("name", ["channel_modelled", "channel_modelled_small"])
 def test_the_shipped_profiles_have_the_published_bulk_velocities(name):
     published = {1000.5: 19.990, 1994.8: 21.796, 5185.9: 24.104}
