@@ -1,7 +1,7 @@
-"""Leaves out Triton's search for wide loads, in the kernels that have none to find.
+"""Leaves out Triton's search for wide loads, where a thread has one cell along a row.
 
-The search takes a time that grows with the cube of a kernel's length. For the gradient of a network
-in each cell, it is over ten times as long as all else. Triton has no option for this.
+There it widens only the accesses to a network's weights and their sums. For the gradient of such a
+network, it takes over ten times as long as all else. Triton has no option for this.
 """
 
 from collections.abc import Iterator
