@@ -41,6 +41,11 @@ def second(here):
     return unpack(2, here)
 
 
+@pytest.fixture
+def third(here):
+    return unpack(3, here)
+
+
 def config(stem, **overrides):
     return load_config([Path(f"{stem}.yaml")], overrides)
 
@@ -156,3 +161,25 @@ def test_once_they_are_taken_over_only_the_content_of_that_file_counts(second):
     assert "dns train_0" in unfinished(config("tabulated"))
     Path("rate.txt").write_text("0.5\n")
     assert unfinished(config("tabulated")) == []
+
+
+def test_the_third_format_opens_and_its_weights_give_the_same_forces(third):
+    assert "No experiment refers" not in describe(verify=True)
+    forces = load_file("forces.safetensors")
+    assert len(forces) == 5
+    for model, expected in forces.items():
+        [store] = Path(model).parents[1].glob("data/*/test_0.zarr")
+        data, fine = open_data(store), open_data(Path(model).parents[1] / "dns/test_0.zarr")
+        tendency = data.flow.project(data.flow.force(data.u)) + data.commutator
+        assert distance(tendency, torch.from_numpy(fine.read("tendency"))) < 1e-4
+        assert distance(load_closure(model)(data.u).detach(), expected) < 1e-4
+
+
+def test_the_third_format_repeats_nothing_and_its_training_on_profiles_resumes(third, caplog):
+    caplog.set_level(logging.INFO)
+    assert unfinished(config("heated")) == unfinished(config("solid")) == []
+    compute(config("modelled"), "posterior")
+    assert re.findall(r"Resuming from iteration (\d+)", caplog.text) == ["7"]
+    [found] = map(load_file, third.glob("results/modelled/models/*/weights.safetensors"))
+    for name, expected in load_file("undisturbed.safetensors").items():
+        assert distance(found[name], expected) < 1e-3
