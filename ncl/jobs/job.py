@@ -35,7 +35,7 @@ VERSIONS = {
     "prior": 1,
     "posterior": 1,
     "evaluate": 7,
-    "worth": 8,
+    "worth": 9,
     "plots": 8,
 }
 STAGES = tuple(VERSIONS)

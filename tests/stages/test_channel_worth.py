@@ -1,5 +1,6 @@
 """The ladder between walls."""
 
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -100,6 +101,21 @@ def test_a_rough_start_does_not_shorten_a_rungs_step():
     )
     assert rough["step"] == calm["step"]
     assert rough["error_mean"] == pytest.approx(calm["error_mean"], rel=0.01)
+
+
+def test_a_closure_that_is_stable_at_the_safe_step_keeps_its_rung():
+    # The steps that follow the flow know nothing of this drag, and are too long for most of these.
+    grid, y = ncl.Grid((8, 8), (2, 2), walls=True), np.linspace(0, 1, 201)
+    flow = ncl.NavierStokes(grid, 0.05, ncl.PressureGradient(0.05))
+    exact = Reference(20**0.5, {"U": (y, y * (1 - y / 2) / 0.05**0.5)})
+    noise = torch.randn(1, 2, 8, 8, generator=torch.Generator().manual_seed(0)).double()
+    ensemble = FreeRunEnsemble(flow, noise, exact, AveragingPeriod(10, 15, 4))
+    rungs = [
+        ensemble.price_rung(ncl.LES(flow, partial(torch.mul, other=-k))) for k in np.r_[5:7.1:0.5]
+    ]
+    errors = [rung["error_mean"] for rung in rungs]
+    assert np.isfinite(errors).all()
+    assert errors == sorted(errors)
 
 
 def test_a_large_rung_has_the_same_price_from_one_whole_run(monkeypatch):

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import dropwhile
 from typing import Any, NamedTuple
@@ -39,7 +40,9 @@ _PROBE = 1 / 8
 # In wall units. Thinner cells resolve nothing more, and their diffusion would shorten the step.
 _THINNEST = 1.5
 _SAMPLES_PER_CELL = 64
-_CFL = 1.0
+# A rung settles at the first of these Courant numbers that lasts. The steps know nothing of an eddy
+# viscosity, which is largest at the rough start.
+_CFLS = (1, 1 / 4, 1 / 16)
 # So many safe steps of the flow at rest are unstable, which a short run may hide.
 _REACH = 4
 
@@ -84,6 +87,19 @@ def _spread_over(u: Tensor, coarse: Grid, flow: NavierStokes) -> Tensor:
         cells = np.searchsorted(coarse.face_positions(axis), flow.grid.centre_positions(axis)) - 1
         u = u.index_select(2 + axis, torch.tensor(cells, device=u.device))
     return flow.project(u)
+
+
+def _settled(equation: Any, starts: Tensor, period: AveragingPeriod) -> Tensor:
+    """Its steps follow the flow, or else the rough start would set the step for good."""
+
+    def after_burn_in(cfl: float) -> Tensor:
+        simulation = Simulation(equation, starts.clone(), cfl, t=float(period.start_times))
+        return simulation.field_after(period.burn_in * period.interval)
+
+    for cfl in _CFLS[:-1]:
+        with suppress(InputError):
+            return after_burn_in(cfl)
+    return after_burn_in(_CFLS[-1])
 
 
 def _stable(error: Callable[[TimeStep], float], trials: Sequence[TimeStep]) -> list[TimeStep]:
@@ -169,9 +185,7 @@ class FreeRunEnsemble(NamedTuple):
         starts, interval = _spread_over(self.starts, self.flow.grid, flow), self.period.interval
         # The members of a simulation share one clock, and the burn-in forgets their own times.
         period = self.period._replace(start_times=float(np.min(self.period.start_times)))
-        # With steps that follow the flow, or else the rough start would set the step for good.
-        simulation = Simulation(equation, starts, _CFL, t=float(period.start_times))
-        starts = simulation.field_after(period.burn_in * interval)
+        starts = _settled(equation, starts, period)
         # The field's own peak may be a passing one, so only the limits at rest rule a step out.
         safe, calm = (interval / safe_step("staggered", flow, size * starts[:1]) for size in (1, 0))
         settled = period.after(period.burn_in)
