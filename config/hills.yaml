@@ -11,24 +11,24 @@ flow:
   # The mean over the whole box, of which the gap over the crest is 2.036 / 3.036.
   forcing: {kind: constant_flux, options: {bulk_velocity: 0.67062}}
   initial: {kind: channel}
-dns: {scheme: none, burn_in: 100, duration: 1000, save_interval: 0.2}
-les: {resolutions: [[96, 48, 32]], substeps: 7, wall_model: equilibrium}
+dns: {scheme: none, burn_in: 100, duration: 1000, save_interval: 0.3}
+les: {resolutions: [[64, 32, 16]], substeps: 7, wall_model: equilibrium}
 
 models:
   - {name: smagorinsky, closure: smagorinsky, options: {constant: 0.0635}}
   - {name: local, closure: local, options: {wall_model: true}, network_precision: bfloat16}
 posterior:
-  iterations: 1000
+  iterations: 600
   optimizer: muon
-  learning_rate: 4.0e-3
+  learning_rate: 8.0e-3
   warmup: 20
   clip: 1.0e-5
   keep: average
   windows: 1
   unroll: 3
-  validate_every: 1000
+  validate_every: 600
   validation_windows: 1
-  statistics: {burn_in: 40, duration: 150, skip: 4, lookahead: 2, target: mean_flow}
+  statistics: {burn_in: 40, duration: 150, skip: 4, lookahead: 2, friction_weight: 0.3, target: mean_flow}
 
 evaluation:
   statistics: {burn_in: 100, duration: 1000}
