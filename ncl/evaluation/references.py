@@ -124,13 +124,15 @@ class Reference:
         known = np.log1p(y * self.friction_reynolds)
         return np.interp(points, known, values, np.nan, beyond).mean(0)
 
+    def _row_averages(self, name: str, flow: NavierStokes | Terms) -> np.ndarray:
+        return self._averages(name, profile_faces(flow) / (flow.grid.lengths[1] / 2), _end(flow))
+
     def outer_averages(self, name: str, flow: NavierStokes | Terms) -> np.ndarray:
         """Gives the averages over the rows of a profile, with NaN for those near a wall."""
-        half_height = flow.grid.lengths[1] / 2
-        faces = profile_faces(flow) / half_height
-        centres = flow.grid.centre_positions(1)[: len(faces) - 1]
+        half_height, averages = flow.grid.lengths[1] / 2, self._row_averages(name, flow)
+        centres = flow.grid.centre_positions(1)[: len(averages)]
         is_outer = np.minimum(centres, 2 * half_height - centres) > _OUTER_LAYER * half_height
-        return np.where(is_outer, self._averages(name, faces, _end(flow)), np.nan)
+        return np.where(is_outer, averages, np.nan)
 
     def bulk_velocity(self) -> float:
         """It is in wall units, and NaN unless the mean velocity reaches the wall and the middle."""
@@ -150,8 +152,7 @@ class Reference:
             wanted = self.outer_averages(name, flow) * unit
             covered, size = np.isfinite(wanted), np.sqrt(np.mean(np.nan_to_num(wanted) ** 2))
             if to_the_wall and name in _INNER_WEIGHTS:
-                faces = profile_faces(flow) / (grid.lengths[1] / 2)
-                wanted = self._averages(name, faces, _end(flow)) * unit
+                wanted = self._row_averages(name, flow) * unit
                 covered = np.where(covered, 1, _INNER_WEIGHTS[name] * np.isfinite(wanted))
             wanted = np.nan_to_num(wanted)
         else:

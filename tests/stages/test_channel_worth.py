@@ -104,7 +104,7 @@ def test_a_rough_start_does_not_shorten_a_rungs_step():
 
 
 def test_a_closure_that_is_stable_at_the_safe_step_keeps_its_rung():
-    # The steps that follow the flow know nothing of this drag, and are too long for most of these.
+    # The steps that follow the flow know nothing of this drag, and are too long for some of these.
     grid, y = ncl.Grid((8, 8), (2, 2), walls=True), np.linspace(0, 1, 201)
     flow = ncl.NavierStokes(grid, 0.05, ncl.PressureGradient(0.05))
     exact = Reference(20**0.5, {"U": (y, y * (1 - y / 2) / 0.05**0.5)})

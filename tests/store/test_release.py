@@ -61,6 +61,16 @@ def edit(name, old, new):
     Path(name).write_text(text.replace(old, new))
 
 
+def checked_test_data(experiment):
+    """Opens the filtered test data, whose commutator must complete the DNS's tendency."""
+    [store] = experiment.glob("data/*/test_0.zarr")
+    data, fine = open_data(store), open_data(experiment / "dns/test_0.zarr")
+    assert torch.equal(data.u, fine.u)
+    tendency = data.flow.project(data.flow.force(data.u)) + data.commutator
+    assert distance(tendency, torch.from_numpy(fine.read("tendency"))) < 1e-4
+    return data
+
+
 def test_it_opens(released):
     printed = ncl(released, "status")
     assert "paused: dns test_1" in printed
@@ -110,11 +120,7 @@ def test_the_second_release_opens(second):
     models = sorted(second.glob("results/*/models/*"))
     assert len(models) == 5
     for model in models:
-        [store] = model.parents[1].glob("data/*/test_0.zarr")
-        data, fine = open_data(store), open_data(model.parents[1] / "dns/test_0.zarr")
-        assert torch.equal(data.u, fine.u)
-        tendency = data.flow.project(data.flow.force(data.u)) + data.commutator
-        assert distance(tendency, torch.from_numpy(fine.read("tendency"))) < 1e-4
+        data = checked_test_data(model.parents[1])
         assert torch.isfinite(load_closure(model)(data.u)).all()
 
 
@@ -168,10 +174,7 @@ def test_the_third_format_opens_and_its_weights_give_the_same_forces(third):
     forces = load_file("forces.safetensors")
     assert len(forces) == 5
     for model, expected in forces.items():
-        [store] = Path(model).parents[1].glob("data/*/test_0.zarr")
-        data, fine = open_data(store), open_data(Path(model).parents[1] / "dns/test_0.zarr")
-        tendency = data.flow.project(data.flow.force(data.u)) + data.commutator
-        assert distance(tendency, torch.from_numpy(fine.read("tendency"))) < 1e-4
+        data = checked_test_data(Path(model).parents[1])
         assert distance(load_closure(model)(data.u).detach(), expected) < 1e-4
 
 
