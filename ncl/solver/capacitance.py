@@ -138,6 +138,12 @@ def _touched_cells(grid: Grid) -> np.ndarray:
     return np.unique(_faces(grid).cells)
 
 
+def touched_rows(grid: Grid) -> range:
+    """Gives the rows from the lowest to the highest that `closing_source` reads or changes."""
+    own_rows = _touched_cells(grid) % grid.shape[1]
+    return range(own_rows.min(), own_rows.max() + 1)
+
+
 @cache
 def _by_cell(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Lists the faces of each touched cell with their weights in `-W^-1 B'`.

@@ -1,60 +1,18 @@
 """Wray's method in low-storage form: one stencil kernel and one Poisson solve per stage."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ncl.kernels.compiler.backends import Stencil, path_name, run
+from ncl.kernels.compiler.backends import Stencil, run
 from ncl.kernels.graphs import Graphed
-from ncl.kernels.poisson.recursive import RecursivePoisson
-from ncl.kernels.poisson.transforms import RealTransform
-from ncl.solver import capacitance, diagnostics, operators, stencils, through_flow
+from ncl.solver import diagnostics, operators, stencils, through_flow
 from ncl.solver.clock import Clock, Time
 from ncl.solver.equations import Equation, FusedForm
-from ncl.solver.grid import Grid
+from ncl.solver.fused_poisson import poisson_solver
 from ncl.solver.methods import WRAY_TIMES
-from ncl.solver.poisson import decay_rates, solve_in_small_planes, solve_in_the_box, sweep_rows
 from ncl.solver.steppers import StaggeredStepper, can_replay
-
-
-def _solver_between_walls(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
-    if solve_in_small_planes(source.zero_(), grid) is not None:
-        return lambda source, pressure: solve_in_small_planes(source, grid, out=pressure)
-    transform = RealTransform(source.transpose(2, 3), grid.dimension - 1)
-
-    def solve(source: Tensor, pressure: Tensor) -> None:
-        with torch.cuda.device_of(source):
-            transform.forward(source.transpose(2, 3))
-            sweep_rows(transform.modes, grid)
-            transform.inverse(pressure.transpose(2, 3))
-
-    return solve
-
-
-def _solver_in_the_box(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
-    if grid.walls:
-        return _solver_between_walls(grid, source)
-    if path_name(source) == "c":
-        return RecursivePoisson(source, grid.spacing[0], decay_rates(grid))
-    from ncl.kernels.poisson.tridiagonal import TridiagonalPoisson, chunk_sizes
-
-    if chunk_sizes(grid.shape[0]):
-        return TridiagonalPoisson(source, grid.spacing[0], decay_rates, grid)
-    return lambda source, pressure: pressure.copy_(solve_in_the_box(source, grid))
-
-
-def _poisson_solver(grid: Grid, source: Tensor) -> Callable[[Tensor, Tensor], object]:
-    """A function that writes the solution for its first argument into its second."""
-    in_the_box = _solver_in_the_box(grid, source)
-
-    def around_the_body(source: Tensor, pressure: Tensor) -> None:
-        in_the_box(source, pressure)
-        capacitance.by_plane(source).index_add_(1, *capacitance.closing_source(pressure, grid))
-        in_the_box(source, pressure)
-
-    return around_the_body if grid.body else in_the_box
 
 
 class _Workspace:
@@ -72,7 +30,7 @@ class _Workspace:
         self.projected = torch.empty_like(u) if is_forced else None
         self.states, self.base = (u, torch.empty_like(u)), torch.empty_like(u)
         self.source, self.pressure = (u.new_empty(len(u), 1, *u.shape[2:]) for _ in range(2))
-        self.solve = _poisson_solver(form.terms.grid, self.source)
+        self.solve = poisson_solver(form.terms.grid, self.source)
         self.corrections = [self.pressure]
         if form.flux_past_body is not None:
             self.corrections.append(through_flow.lacking(u, self.terms.grid, 0).contiguous())
