@@ -256,6 +256,10 @@ class Evaluation(Section):
     """The number of windows along each test trajectory."""
     worth: bool = True
     """Whether each closure's cost is set against that of finer grids."""
+    ladder_cells: Count | None = None
+    """With walls or a solid, the most cells that one of those grids may have. By default they are
+    2²⁴ on a GPU, and 2¹⁷ on a CPU.
+    """
     correlation_resolution: Resolution | None = None
     """A coarser grid, on whose face averages `correlation_time` is taken. It must divide the grid
     that is tested on.

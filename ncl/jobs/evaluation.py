@@ -66,5 +66,6 @@ class Price(OnDevice):
     forecasts: PricedForecasts | None
     runs: FreeRuns | None
     given: Given
-    # That of the ladders.
+    # These two are those of the ladders.
     wall_model: Part | None = None
+    ladder_cells: int | None = None

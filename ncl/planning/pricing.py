@@ -96,6 +96,7 @@ def add_pricing(
         runs=runs,
         given=list(given.items()),
         wall_model=wall_model_of(next(test for test in tests if not test.has_closure)),
+        ladder_cells=assembly.config.evaluation.ladder_cells if runs else None,
         **assembly.on_device,
     )
     inputs["models"] = [test.candidate.training for test in closures if test.candidate.training]

@@ -187,7 +187,8 @@ def _on_profiles(
     name, reference = next(iter(references.items()))
     starts, times = channels.starts(context, "test", runs.spin_up, runs.count, flow, device)
     period = AveragingPeriod(runs.interval, runs.burn_in, runs.samples, times)
-    ensemble = FreeRunEnsemble(flow, starts, reference, period, runs.reference == FILTERED_DNS)
+    is_filtered = runs.reference == FILTERED_DNS
+    ensemble = FreeRunEnsemble(flow, starts, reference, period, is_filtered, settings.ladder_cells)
     grids = {grid.shape: grid for grid in ensemble.grids(channels.dns_grid(context, "test"))}
     # Where the experiment has no slip, its classical rival may still take a wall model.
     wall_model = settings.wall_model or Part(kind="equilibrium", options={})

@@ -18,7 +18,6 @@ from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
 from ncl.evaluation.bodies import bubble
 from ncl.evaluation.stations import Stations
-from ncl.evaluation.worth.free_runs import MOST_CELLS
 from ncl.export.exporting import export_closure
 from ncl.learning.targets.profiles import ProfileLoss
 from ncl.planning.plan import plan
@@ -149,14 +148,15 @@ def test_an_interrupted_training_on_stations_ends_with_the_same_bits(here, monke
 
 
 @pytest.mark.parametrize("flow", ["cylinders", pytest.param("hills", marks=pytest.mark.slow)])
-def test_a_closure_is_priced_against_finer_grids_around_the_same_body(
-    flow, cached, sketched, monkeypatch
-):
-    monkeypatch.setitem(MOST_CELLS, "cpu", 1000)
+def test_a_closure_is_priced_against_finer_grids_around_the_same_body(flow, cached, sketched):
     fixed = {"name": "fixed", "closure": "vreman", "options": {"constant": 0.1}}
     priced = {
         "models": [fixed],
-        "evaluation": {"worth": True, "statistics": {"burn_in": 0.4, "duration": 2}},
+        "evaluation": {
+            "worth": True,
+            "ladder_cells": 1000,
+            "statistics": {"burn_in": 0.4, "duration": 2},
+        },
     }
     rows = table(compute(globals()[flow](priced), "plots"), "worth")
     assert len({row["grid"] for row in rows if row["scheme"] == "staggered"}) == 2

@@ -127,8 +127,7 @@ def test_a_large_rung_has_the_same_price_from_one_whole_run(monkeypatch):
     monkeypatch.setattr(free_runs, "averaged_run", Mock(wraps=averaged_run))
     usual = ensemble.price_rung(flow)
     free_runs.averaged_run.reset_mock()
-    monkeypatch.setitem(free_runs.MOST_CELLS, "cpu", grid.cells)
-    large = ensemble.price_rung(flow)
+    large = ensemble._replace(ladder_cells=grid.cells).price_rung(flow)
     assert large["step"] == usual["step"] < 0.25
     assert large["error_mean"] == pytest.approx(usual["error_mean"], rel=0.01)
     assert [call.args[3].samples for call in free_runs.averaged_run.call_args_list].count(200) == 1
@@ -147,9 +146,8 @@ def test_a_speed_that_does_no_harm_does_not_shorten_a_rungs_step():
 
 @pytest.mark.parametrize("source", [{}, WITHOUT_DNS])
 @pytest.mark.slow
-def test_a_channel_gets_its_verdict(source, cached, sketched, monkeypatch):
-    monkeypatch.setattr("ncl.evaluation.worth.free_runs.MOST_CELLS", {"cpu": 1000})
-    wanted = {"evaluation": {"profiles": [GIVEN], "worth": True}}
+def test_a_channel_gets_its_verdict(source, cached, sketched):
+    wanted = {"evaluation": {"profiles": [GIVEN], "worth": True, "ladder_cells": 1000}}
     experiment = compute(miniature(wanted, source), "plots")
     for scheme in ("staggered", "classical"):
         rungs = table(experiment, "worth", model="none", scheme=scheme)

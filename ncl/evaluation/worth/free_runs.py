@@ -32,7 +32,7 @@ from ncl.solver.simulation import Simulation
 log = logging.getLogger(__name__)
 _FACTORS = (1.5, 2, 3, 6, 12)
 # A rung runs for whole turnovers, so these many cells take minutes.
-MOST_CELLS = {"cpu": 2**17, "cuda": 2**24}
+_MOST_CELLS = {"cpu": 2**17, "cuda": 2**24}
 # A rung is large from this share of those cells, and then gets one whole run.
 _LARGE = 1 / 16
 # Its step is found with runs that take this share of the samples.
@@ -127,10 +127,15 @@ class FreeRunEnsemble(NamedTuple):
     reference: AnyReference
     period: AveragingPeriod
     is_filtered: bool = False
+    ladder_cells: int | None = None
+
+    @property
+    def most_cells(self) -> int:
+        return self.ladder_cells or _MOST_CELLS[self.starts.device.type]
 
     @property
     def large_cells(self) -> float:
-        return _LARGE * MOST_CELLS[self.starts.device.type]
+        return _LARGE * self.most_cells
 
     def _runs(
         self, equation: Equation, flow: NavierStokes, starts: Tensor, period: AveragingPeriod
@@ -170,12 +175,12 @@ class FreeRunEnsemble(NamedTuple):
 
     def grids(self, dns: Grid | None) -> Iterator[Grid]:
         """Yields the ladder's grids. They stay below the DNS, which would be its own reference."""
-        coarse, most = self.flow.grid, MOST_CELLS[self.starts.device.type]
+        coarse = self.flow.grid
         thinnest = _THINNEST * self.flow.viscosity / self.reference.friction_velocity(self.flow)
         yield coarse
         for factor in _FACTORS:
             grid = refined(coarse, factor, thinnest)
-            if grid.cells > most or (dns and grid.shape[0] >= dns.shape[0]):
+            if grid.cells > self.most_cells or (dns and grid.shape[0] >= dns.shape[0]):
                 return
             yield grid
 
