@@ -11,7 +11,7 @@ flow:
   forcing: {kind: constant_flux, options: {bulk_velocity: 0.67062}}
   initial: {kind: channel}
 dns: {scheme: none, burn_in: 150, duration: 600, save_interval: 0.5}
-les: {resolutions: [[384, 192, 128]], substeps: 50}
+les: {resolutions: [[288, 144, 96]], substeps: 40}
 models: []
 evaluation:
   worth: false

@@ -148,7 +148,7 @@ class Worth:
         if short and finest is None:
             yield (
                 "The ladder ends short of the best closure. The next grid would be as fine as the "
-                "DNS, or too large for this device."
+                "DNS, or would have more than evaluation.ladder_cells."
             )
         elif short and finest:
             subject = f"The {short[0]} ladder ends"
