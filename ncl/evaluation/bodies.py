@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,16 @@ PROFILES = ("U", "V", "u_rms", "v_rms", "w_rms", "uv")
 
 
 def bubble(x: np.ndarray, stress: np.ndarray, period: float | None) -> tuple[float, float]:
-    """Gives the start and the end of the longest stretch along which the stress is negative.
+    """Gives the start and the end of the stretch along which the stress is negative.
+
+    That is the stretch whose negative points outnumber the others by most, so that a small eddy
+    within a bubble does not cut it in two.
 
     With a `period`, the last point meets the first. The points are even, but for the gaps between
     bodies. A stretch counts only if its start is found, and an end that is not found is NaN.
     """
     x, stress = x.astype(float), stress.astype(float)
+    count = len(x)
     if period:
         x, stress = np.concatenate([x, x + period]), np.tile(stress, 2)
     gaps = [0, *np.flatnonzero(np.diff(x) > 1.5 * np.diff(x).min(initial=np.inf)) + 1, len(x)]
@@ -41,7 +46,14 @@ def bubble(x: np.ndarray, stress: np.ndarray, period: float | None) -> tuple[flo
         place = x[after - 1] + share * (x[after] - x[after - 1])
         return float(place % period if period else place)
 
-    first, end = changes[np.diff(changes).argmax()]
+    def excess(first: int, end: int) -> tuple[float, int]:
+        """Of two stretches with one excess, the shorter counts."""
+        if end - first > count or np.isnan(stress[first:end]).any():
+            return -math.inf, 0
+        return 2 * int(np.sum(stress[first:end] < 0)) - (end - first), first - end
+
+    stretches = [(first, end) for first, end in product(*changes.T) if first < end]
+    first, end = max(stretches, key=lambda stretch: excess(*stretch))
     return crossing(first), crossing(end)
 
 

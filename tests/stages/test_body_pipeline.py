@@ -211,6 +211,13 @@ def test_the_bubble_is_the_longest_stretch_of_reversed_stress(stress, period, en
     assert bubble(np.arange(6.0), np.array(stress), period) == pytest.approx(ends, nan_ok=True)
 
 
+@pytest.mark.parametrize("shift", range(16))
+def test_an_eddy_within_a_bubble_does_not_cut_it_and_a_far_bubble_is_not_joined(shift):
+    stress = np.roll([1, -1, -1, 1, -1, -1, -1, -1, 1, -1, -1, 1, 1, -1, 1, 1], shift)
+    ends = (np.array([0.5, 10.5]) + shift) % 16
+    assert bubble(np.arange(16.0), stress, 16) == pytest.approx(tuple(ends))
+
+
 def test_no_bubble_reaches_from_one_body_to_the_next():
     found = bubble(np.array([0, 1, 2, 7, 8, 9]), np.array([1, -1, -1, -1, -1, 1]), None)
     assert found == pytest.approx((0.5, math.nan), nan_ok=True)

@@ -41,8 +41,8 @@ MEASURES = [
         Separation,
         column=21.71,
         meaning=(
-            "The x at which the mean stress along the wall turns against the flow, for the longest "
-            "such stretch."
+            "The x at which the mean stress along the wall turns against the flow, for the largest "
+            "bubble. A small eddy within that bubble counts as a part of it."
         ),
     ),
     Measure(
