@@ -13,7 +13,7 @@ flow:
   initial: {kind: channel}
 # Four runs side by side fill the card better than one, and average over 1,000 time units in all.
 dns: {scheme: none, burn_in: 60, duration: 250, save_interval: 0.3, trajectories: {test: 4}}
-les: {resolutions: [[64, 32, 16]], substeps: 7, wall_model: equilibrium}
+les: {resolutions: [[64, 32, 16]], substeps: 12, wall_model: equilibrium}
 
 models:
   # Each constant is fitted to the mean velocity alone, which is what the runs are ranked by.
@@ -26,9 +26,17 @@ models:
   - {<<: *fitted, name: wale, closure: wale}
   - {<<: *fitted, name: amd, closure: amd}
   - {name: dynamic, closure: dynamic_smagorinsky}
-  - {name: local, closure: local, options: {wall_model: true}, network_precision: bfloat16, train_on: *both}
+  - {name: first_half, closure: local, options: {wall_model: true}, network_precision: bfloat16, train_on: *both}
+  # It goes on with less noise, and with more weight on the wall, which places the reattachment.
+  - name: local
+    closure: local
+    options: {wall_model: true}
+    network_precision: bfloat16
+    train_on: *both
+    start_from: first_half
+    posterior: {iterations: 900, learning_rate: 4.0e-3, windows: 4, statistics: {lookahead: 0.2, friction_weight: 0.3}}
 posterior:
-  iterations: 2400
+  iterations: 1000
   optimizer: muon
   learning_rate: 8.0e-3
   warmup: 20
@@ -38,7 +46,7 @@ posterior:
   unroll: 3
   validate_every: 10000
   validation_windows: 2
-  statistics: {burn_in: 40, duration: 150, skip: 4, lookahead: 2, friction_weight: 0.3, target: mean_flow}
+  statistics: {burn_in: 40, duration: 150, skip: 2, lookahead: 0.5, friction_weight: 0.1, target: mean_flow}
 
 evaluation:
   # The next rung, of 7 million cells, would take half an hour.
