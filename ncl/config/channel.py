@@ -163,6 +163,10 @@ class Matching(Target):
     """The turnovers by which the gradient extrapolates the mean flow. Around a solid, they are the
     passes through the box over which the loss averages the flow.
     """
+    stiffness_weight: NonNegative = 0
+    """The weight of a penalty on a closure that answers a disturbance faster than one time step.
+    Try 1 if a training blows up after it has run well for a while.
+    """
 
 
 class _Column(Section):

@@ -158,6 +158,20 @@ def profile_loss(closure, starts, **matching):
     return ProfileLoss(ncl.LES(FLOW, closure), FLOW, target, starts, 0.005, settings)
 
 
+@pytest.mark.parametrize(("rate", "penalty"), [(50, 0), (600, 4)])
+def test_only_a_closure_that_is_faster_than_a_step_is_penalised(rate, penalty, device):
+    start = ncl.channel_start(GRID, bulk_velocity=10, dtype=torch.float64, device=device)
+    rate = torch.tensor(rate, dtype=torch.float64, device=device, requires_grad=True)
+    # It damps the change of the flow, so that even the fast one lasts for two steps.
+    plain, penalised = (
+        profile_loss(lambda u: rate * (start - u), start, skip=0, stiffness_weight=weight)()
+        for weight in (0, 3)
+    )
+    assert (penalised - plain).item() == pytest.approx(3 * penalty, abs=1e-9)
+    [slope] = torch.autograd.grad(penalised - plain, rate)
+    assert slope.item() == pytest.approx(3 * 2 * penalty**0.5 * 0.005, abs=1e-9)
+
+
 def test_the_loss_has_its_exact_gradient_and_restarts_a_run_that_blows_up(device):
     closure = ncl.make_closure("stress", FLOW, channels=2, blocks=1).to(device, torch.float64)
     starts = torch.cat([ncl.channel_start(GRID, s, bulk_velocity=10) for s in (0, 1)])

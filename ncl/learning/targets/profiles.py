@@ -13,6 +13,7 @@ from ncl.evaluation.references import AnyReference
 from ncl.evaluation.stability import step_too_long_for
 from ncl.jobs.training import ProfileTarget
 from ncl.learning.rollout import integrate
+from ncl.learning.stiffness import Stiffness
 from ncl.solver.clock import Time, as_time, later
 from ncl.solver.equations import Equation, NavierStokes
 from ncl.solver.profiles import moments_of_a_run
@@ -80,6 +81,7 @@ class ProfileLoss:
         self._start_times = as_time(start_times, starts).expand(len(starts))
         if flow.is_timed:
             self.state["times"] = self._start_times.clone()
+        self._stiffness = Stiffness(equation, starts) if self.matching.stiffness_weight else None
 
     def _gaps(self, moments: Tensor, is_sound: Tensor) -> tuple[Tensor, Tensor]:
         if "moments" in self.state:
@@ -113,4 +115,7 @@ class ProfileLoss:
         loss = (
             slow.square().sum() + fast.square().sum() + 2 * (trend * (slow - slow.detach())).sum()
         )
+        if self._stiffness:
+            penalty = self._stiffness(u.detach(), interval / substeps)
+            loss = loss + self.matching.stiffness_weight * penalty
         return torch.where(is_sound.all(), loss, torch.nan)
