@@ -148,6 +148,10 @@ class Target(Averaging):
     """The profiles to train on: given ones by name, `dns` or `filtered_dns`. By default they are
     the first given ones, or else `dns`.
     """
+    friction_weight: NonNegative | None = None
+    """This flow's own `posterior.statistics.friction_weight`."""
+    lookahead: NonNegative | None = None
+    """This flow's own `posterior.statistics.lookahead`."""
 
 
 class Matching(Target):

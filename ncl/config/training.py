@@ -165,7 +165,14 @@ class OwnWindows(Section):
     spectrum_weight: NonNegative | None = None
     """This flow's own `posterior.spectrum_weight`."""
     statistics: Target | None = None
-    """This flow's own `target`, `burn_in` and `duration` of `posterior.statistics`."""
+    """Settings of the section `posterior.statistics` that differ for this flow."""
+
+    def matching(self) -> dict[str, float]:
+        """Gives those of its `statistics` that the loss reads."""
+        names = {"friction_weight", "lookahead"}
+        return (
+            self.statistics.model_dump(include=names, exclude_none=True) if self.statistics else {}
+        )
 
     def changes(self, training: Posterior) -> dict[str, float]:
         own = self.model_dump(exclude={"statistics"}, exclude_none=True)

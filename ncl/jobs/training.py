@@ -96,13 +96,18 @@ class TrainPosterior(_ThroughSolver):
     own_loss: Part | None = None
     # For each case, if any of them departs from `training`.
     changes: list[dict[str, int | float]] = []
+    # The same for `training.statistics`.
+    matchings: list[dict[str, float]] = []
     # For each case, unless all are scored by the plain error.
     validation: list[Validation] = []
 
     def _of_case(self, index: int) -> dict[str, Any]:
         training = self.training.model_copy(update=self.changes[index] if self.changes else {})
-        own = {"training": training, "changes": [], "validation": self.validation[index:][:1]}
-        return super()._of_case(index) | own
+        if self.matchings and training.statistics:
+            statistics = training.statistics.model_copy(update=self.matchings[index])
+            training = training.model_copy(update={"statistics": statistics})
+        own = {"training": training, "validation": self.validation[index:][:1]}
+        return super()._of_case(index) | own | {"changes": [], "matchings": []}
 
 
 class Scan(Record):

@@ -233,6 +233,7 @@ class Trainings:
         _, rivals = self._rivals(member)
         sampled = self.splits.on_snapshots(training, _flows(member))
         changes = [own.changes(training) for own in windows]
+        matchings = [own.matching() for own in windows]
         for case, own in zip(cases, changes or [{}], strict=True):
             if case.flow not in sampled:
                 check_for_profiles(training, member.key, has_snapshots=bool(sampled))
@@ -244,6 +245,7 @@ class Trainings:
                 member, validation.for_free_runs(training, rivals), cases, windows, "valid"
             ),
             changes=changes if any(changes) else [],
+            matchings=matchings if any(matchings) else [],
             validation=validation.of_posterior(rivals, windows),
             **_trained_by(training, f"{member.key}.posterior"),
             **common,

@@ -66,6 +66,19 @@ def test_each_flow_of_a_training_has_its_own_walls_and_its_own_free_runs(evaluat
     assert joint == pytest.approx((resolved * modelled) ** 0.5)
 
 
+@pytest.mark.parametrize("own", [{"friction_weight": 7}, {"lookahead": 0.2}])
+def test_a_flows_own_loss_is_the_one_that_the_model_would_have(here, own):
+    def cases(on, **statistics):
+        model = {**MODEL, "train_on": on, "posterior": {"statistics": statistics}}
+        [job] = (job for job in plan(three(model)) if job.stage == "posterior")
+        return [job.settings.case(index) for index in range(2)]
+
+    mixed = cases(["channel", {"flow": "modelled", "posterior": {"statistics": own}}])
+    plain, changed = cases(["channel", "modelled"]), cases(["channel", "modelled"], **own)
+    assert mixed[0] == plain[0] != changed[0]
+    assert mixed[1] == changed[1] != plain[1]
+
+
 ROUGH = {"kind": "equilibrium", "options": {"roughness": 1e-3}}
 OWN_RUNS = {"posterior": {"statistics": {"duration": 1}}}
 
