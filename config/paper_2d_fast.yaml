@@ -1,4 +1,4 @@
-# Agdestein and Sanderse's whole 2D study, in a fast form. It needs a large GPU and 84 GB of disk.
+# Agdestein and Sanderse's whole 2D study, in a fast form. It needs a large GPU and 36 GB of disk.
 # It takes spectral data, which are more accurate than their 4096x4096 DNS, and runs their network
 # in bfloat16.
 name: paper_2d_fast
@@ -10,6 +10,7 @@ dns:
   burn_in: 0.5
   duration: 5
   save_interval: 0.0025
+  compact: true
   trajectories: {train: 6, valid: 1, test: 1}
   extra_filters: [{filter: volume, resolutions: [32, 64, 128, 256]}]
 les:

@@ -94,6 +94,10 @@ class Dns(Section):
     """The time step as a share of its convective and viscous limits, up to 1.2."""
     precision: Precision = "float32"
     """The numbers that the DNS works in, and stores."""
+    compact: bool = False
+    """Stores the commutator in float16, and has the filtered data on a stored grid share the DNS's
+    files through hard links. That takes 3/8 of the space.
+    """
     trajectories: Trajectories = Field(default_factory=Trajectories)
     extra_filters: Listed[ExtraFilter] = []
 

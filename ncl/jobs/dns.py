@@ -40,6 +40,7 @@ class Simulate(Record):
     own_filters: dict[str, Part] = {}
     scheme: str = "staggered"
     scalar_starts: list[ScalarStart] = []
+    compact: bool = False
 
     @property
     def stored_filter(self) -> str:

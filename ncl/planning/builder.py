@@ -10,7 +10,7 @@ from ncl.jobs.job import PLAN, RESULTS, VERSIONS, Cost, Job, key_of
 from ncl.jobs.settings import Settings
 from ncl.planning import costs
 from ncl.planning.cases import Case
-from ncl.planning.sources import Imported, Source
+from ncl.planning.sources import Imported, Simulated, Source
 from ncl.planning.splits import Splits, split_of
 from ncl.store.migrations import EarlierKeys
 
@@ -89,5 +89,7 @@ class Assembly:
             dns = self.add("dns", name, source.settings, {}, cost, links, outside=start)
             inputs["dns"] = [dns]
         cost = costs.filtering(source.shape, case.shape, source.snapshots, source.itemsize)
+        if isinstance(source, Simulated) and source.shares_files(case.filter, case.shape):
+            cost = cost._replace(disk=0)
         label, links = f"{case.label}_{name}", {f"data/{case.label}/{name}.zarr": "data.zarr"}
         return self.add("filter", label, settings, inputs, cost, links, outside=outside)

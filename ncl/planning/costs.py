@@ -41,7 +41,8 @@ def dns(settings: Simulate) -> Cost:
     shape = physics.shape
     scalar = math.prod(shape) * itemsize
     stored = [settings.store_shape, *(grid for _, grid in settings.extra_filters)]
-    output = settings.snapshots * 2 * physics.components * sum(map(math.prod, stored)) * itemsize
+    per_value = itemsize + (2 if settings.compact else itemsize)
+    output = settings.snapshots * physics.components * sum(map(math.prod, stored)) * per_value
     if starts := settings.start_shape:
         output += START_COUNT * physics.components * math.prod(starts) * itemsize
 

@@ -78,6 +78,11 @@ class Simulated:
     def itemsize(self) -> int:
         return np.dtype(self.settings.precision).itemsize
 
+    def shares_files(self, kind: str, shape: Shape) -> bool:
+        """Whether the data with that filter and grid take no space of their own."""
+        stored = [(self.settings.stored_filter, self.shape), *self.settings.extra_filters]
+        return self.settings.compact and (kind, shape) in stored
+
     def coarsening(self, kind: str, own: Part | None, shape: Shape, key: str) -> Coarsen:
         settings = self.settings
         check_filter(kind, self.physics, "les.filters")
@@ -253,7 +258,9 @@ def simulated(
         store_shape=stored,
         extra_filters=sorted(extras),
         own_filters={name: own_filters[name] for name, _ in extras if name in own_filters},
-        **dns.model_dump(include={"burn_in", "save_interval", "cfl", "precision", "scheme"}),
+        **dns.model_dump(
+            include={"burn_in", "save_interval", "cfl", "precision", "scheme", "compact"}
+        ),
     )
     seeds = [(*settings.seed, index) for index in range(getattr(dns.trajectories, split))]
     # From rest, the noise of a buoyant scalar is what sets the trajectories apart.

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from ncl.data.snapshots import spread
+from ncl.errors import InputError
+from ncl.flows.building import build_flow
 from ncl.jobs.dns import Simulate
 from ncl.kernels.graphs import Graphed, Readback
 from ncl.runtime.context import Context
@@ -25,7 +27,8 @@ from ncl.store.trajectory import TrajectoryWriter
 
 log = logging.getLogger(__name__)
 SPECTRUM_SAMPLES, _BUDGET_SAMPLES = 16, 201
-_VARIABLES = ("u", "tendency")
+# The share by which a compact store may round. Within its range, float16 rounds by 5e-4 at most.
+_LARGEST_ROUNDING = 1e-2
 _SNAPSHOTS_IN_FLIGHT = 4
 
 
@@ -62,11 +65,15 @@ class Recorder:
             for kind, shape in self.targets.values()
             if kind in settings.own_filters
         ]
+        self._variables = ("u", "commutator" if settings.compact else "tendency")
+        shapes = [shape for _, shape in self.targets.values() if settings.compact]
+        self._coarse_flows = [build_flow(settings.physics.on_grid(shape)) for shape in shapes]
         self.writers = [
             TrajectoryWriter(
-                *(context.output / name, self.times, shape, settings.precision, _VARIABLES),
+                *(context.output / name, self.times, shape, settings.precision, self._variables),
                 written=self.count,
                 scalars=len(flow.scalars),
+                halved=["commutator"],
             )
             for name, (_, shape) in self.targets.items()
         ]
@@ -81,7 +88,14 @@ class Recorder:
         filtered = stepper.filtered(self._built_in)
         filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
         moments = stored_moments(stepper.state, self.flow, stepper.clock.now, is_unfiltered=True)
-        return [stepper.energy(), moments, *filtered]
+        fields, rounding = [field for pair in filtered for field in pair], moments.new_zeros(())
+        for index, flow in enumerate(self._coarse_flows):
+            u, tendency = filtered[index].split(1)
+            commutator = tendency - flow.project(flow.force(u, stepper.clock.now))
+            fields[2 * index + 1] = halved = commutator[0].half()
+            size = tendency.norm() + commutator.norm()
+            rounding = rounding.fmax((halved - commutator).norm() / size)
+        return [stepper.energy(), moments, rounding, *fields]
 
     def _measure_budget(self) -> Tensor:
         """Convection conserves energy, so the power is what the dissipation does not explain."""
@@ -103,15 +117,20 @@ class Recorder:
     def _write(
         self, index: int, parts: list[Readback], spectrum: Readback | None, budget: Readback | None
     ) -> None:
-        energy, moments, *fields = (part.get().numpy() for part in parts)
+        energy, moments, rounding, *fields = (part.get().numpy() for part in parts)
+        if rounding > _LARGEST_ROUNDING:
+            raise InputError(
+                "dns.compact: the commutator lies outside the range of float16. Turn that off, or "
+                "state the flow in units in which its speeds and lengths are near 1."
+            )
         self.energy[index] = energy.item()
         self.moments.extend(moments.copy())
         if spectrum is not None:
             self.spectra.append(spectrum.get()[0].double().numpy())
         if budget is not None:
             self.budget.append([self.times[index], *budget.get().tolist()])
-        for writer, pair in zip(self.writers, fields, strict=True):
-            writer.append(dict(zip(_VARIABLES, pair, strict=True)))
+        for writer, *pair in zip(self.writers, fields[::2], fields[1::2], strict=True):
+            writer.append(dict(zip(self._variables, pair, strict=True)))
 
     def _drain(self, leave: int) -> None:
         while len(self._queued) > leave:

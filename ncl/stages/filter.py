@@ -78,19 +78,27 @@ def run(context: Context[Coarsen]) -> None:
     own = settings.own_filter.part if settings.own_filter else None
     filtering = coarsening(kind, own, source.flow.grid, shape)
 
+    is_unchanged = header.shape == shape and not unfiltered
+
     def coarsen(field: Tensor) -> Tensor:
-        return field if header.shape == shape and not unfiltered else filtering(field)
+        return field if is_unchanged else filtering(field)
 
     variables = ["u", "commutator"] if has_target else ["u"]
+    # Only a compact DNS holds the commutator itself.
+    is_shared = (
+        is_unchanged and "commutator" in source and not isinstance(settings, CoarsenImported)
+    )
     times = source.times[snapshots.start : snapshots.stop]
     writer = TrajectoryWriter(
         context.output / "data.zarr",
         times,
         shape,
         header.dtype,
-        variables,
+        [] if is_shared else variables,
         scalars=len(flow.scalars),
     )
+    for name in variables if is_shared else []:
+        writer.share(name, header)
     sampled = spread(np.array(snapshots), SPECTRUM_SAMPLES)
     sums: dict[str, float] = defaultdict(float)
     spectra, moments, fine_moments = [], [], []
@@ -133,7 +141,8 @@ def run(context: Context[Coarsen]) -> None:
     kept = {key: value for key, value in header.attributes.items() if key in _INHERITED}
     attributes = {**settings.physics.attributes(), **kept}
     if moments[0].size:
-        writer.add("moments", np.concatenate(moments), ["time", "moment", "y"])
+        places = "mean_field" if flow.grid.body else "y"
+        writer.add("moments", np.concatenate(moments), ["time", "moment", places])
     if fine_moments and fine_moments[0].size:
         writer.add("dns_moments", np.concatenate(fine_moments), ["time", "moment", "dns_y"])
         attributes = {"dns_shape": header.shape, "dns_faces": header.physics.faces, **attributes}

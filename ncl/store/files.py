@@ -101,19 +101,24 @@ def check_version(values: Mapping[str, Any], path: Path, kind: str) -> None:
 
 
 def disk_use(folder: Path) -> int:
-    return sum(file_sizes(folder).values())
+    """A file with several hard links is split between them."""
+    return sum(stat.st_size // max(1, stat.st_nlink) for stat in _file_stats(folder).values())
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
-    sizes = {}
+    return {name: stat.st_size for name, stat in _file_stats(folder).items()}
+
+
+def _file_stats(folder: Path) -> dict[str, os.stat_result]:
+    stats = {}
     for parent, _, names in os.walk(folder):
         for name in names:
             path = Path(parent, name)
             try:
-                sizes[path.relative_to(folder).as_posix()] = path.lstat().st_size
+                stats[path.relative_to(folder).as_posix()] = path.lstat()
             except FileNotFoundError:  # A running job has just renamed it.
                 continue
-    return sizes
+    return stats
 
 
 def readable_time(seconds: float) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 import zarr
 
 from ncl.store.files import write_bytes
-from ncl.store.layout import STAGGERING, content_checksum, read_header, stated_physics
-from ncl.store.ledger import Checksum, ledger_over
+from ncl.store.layout import STAGGERING, Header, content_checksum, read_header, stated_physics
+from ncl.store.ledger import Checksum, checksum_of, ledger_over
 from ncl.store.migrations import checksum_of_unnoted_chunk
 
 # Large enough to write quickly, small enough to read single snapshots from at random.
@@ -35,12 +35,14 @@ class Trajectory:
         return variable in self._arrays
 
     def read(self, variable: str, snapshots: slice | np.ndarray = slice(None)) -> np.ndarray:
-        return np.asarray(self._arrays[variable].oindex[snapshots])
+        values = np.asarray(self._arrays[variable].oindex[snapshots])
+        return values.astype(self.header.dtype) if values.dtype == np.float16 else values
 
 
 class TrajectoryWriter:
     """Takes snapshots in order. A store is unreadable until `finish`.
 
+    The variables that are `halved` are kept in float16.
     With `written` above zero it goes on in an existing store, after that many snapshots.
     zarr makes only the metadata. Its writes would leave out a chunk of blanks, and would read a
     half-filled one back, with any damage; here a chunk only grows, and is checksummed from memory.
@@ -55,37 +57,46 @@ class TrajectoryWriter:
         variables: Sequence[str],
         written: int = 0,
         scalars: int = 0,
+        halved: Sequence[str] = (),
     ) -> None:
-        self.path, self.written, self._variables = path, written, variables
-        self._dtype, self._field = np.dtype(dtype), (len(shape) + scalars, *shape)
-        self._size = math.prod(self._field) * self._dtype.itemsize
-        self._chunk = min(len(times), max(1, _CHUNK_BYTES // self._size))
+        self.path, self.written = path, written
+        self._field = (len(shape) + scalars, *shape)
+        self._dtypes = {name: np.dtype("<f2" if name in halved else dtype) for name in variables}
+        size = math.prod(self._field) * np.dtype(dtype).itemsize
+        self._chunk = min(len(times), max(1, _CHUNK_BYTES // size))
         self._count, self._ledger = len(times), ledger_over(path)
         self._pending: list[Mapping[str, np.ndarray]] = []
         self._metadata: dict[str, Any] = {}
         self._group = zarr.open_group(self._metadata, mode="w", zarr_format=2)
-        self._small: list[str] = []
+        # The chunks of all variables that are not appended.
+        self._whole: list[str] = []
         if written:
             (path / ".zmetadata").unlink(missing_ok=True)
             self._take_over()
         elif path.exists():
             shutil.rmtree(path)
         self.add("time", times.astype("<f8"), ["time"])
-        dimensions, field = ["time", "component", *"xyz"[: len(shape)]], self._field
-        for name in variables:
-            self._create(name, (len(times), *field), (self._chunk, *field), dtype, dimensions)
-            (path / name).mkdir(exist_ok=True)
+        for name, own in self._dtypes.items():
+            self._create_fields(name, self._chunk, own)
+
+    def _create_fields(self, name: str, chunk: int, dtype: Any) -> None:
+        dimensions, field = ["time", "component", *"xyz"[: len(self._field) - 1]], self._field
+        self._create(name, (self._count, *field), (chunk, *field), dtype, dimensions)
+        (self.path / name).mkdir(exist_ok=True)
+
+    def _size(self, variable: str) -> int:
+        return math.prod(self._field) * self._dtypes[variable].itemsize
 
     def _chunk_name(self, variable: str, snapshot: int) -> str:
         return f"{variable}/{snapshot // self._chunk}" + ".0" * len(self._field)
 
     def _take_over(self) -> None:
         """Makes sure that the ledger covers every snapshot that is already written."""
-        for name, first in product(self._variables, range(0, self.written, self._chunk)):
+        for name, first in product(self._dtypes, range(0, self.written, self._chunk)):
             file = self.path / self._chunk_name(name, first)
-            size = min(self._chunk, self.written - first) * self._size
+            size = min(self._chunk, self.written - first) * self._size(name)
             if self._ledger[file].size != size:
-                self._ledger[file] = checksum_of_unnoted_chunk(file, size, self._dtype)
+                self._ledger[file] = checksum_of_unnoted_chunk(file, size, self._dtypes[name])
 
     def _create(
         self, name: str, shape: Any, chunks: Any, dtype: Any, dimensions: list[str]
@@ -106,9 +117,18 @@ class TrajectoryWriter:
     def add(self, name: str, values: np.ndarray, dimensions: list[str]) -> None:
         """Store a small array whole."""
         self._create(name, values.shape, values.shape, values.dtype, dimensions)
-        self._small.append(f"{name}/{'.'.join('0' * values.ndim)}")
+        self._whole.append(f"{name}/{'.'.join('0' * values.ndim)}")
         (self.path / name).mkdir(parents=True, exist_ok=True)
-        self._extend(self._small[-1], 0, [values])
+        self._extend(self._whole[-1], 0, [values])
+
+    def share(self, name: str, source: Header) -> None:
+        """Takes a variable from a store with the same times and grid, through hard links."""
+        array = source.arrays[name]
+        self._create_fields(name, array["chunks"][0], array["dtype"])
+        for chunk in source.chunks(name):
+            (self.path / chunk).hardlink_to(source.path / chunk)
+            self._ledger[self.path / chunk] = checksum_of(self.path / chunk)
+            self._whole.append(chunk)
 
     def _extend(self, chunk: str, offset: int, parts: Sequence[np.ndarray]) -> None:
         file = self.path / chunk
@@ -130,20 +150,20 @@ class TrajectoryWriter:
     def flush(self) -> None:
         if not self._pending:
             return
-        end, offset = self.written + len(self._pending), self.written % self._chunk * self._size
+        end = self.written + len(self._pending)
         # zarr wants the last chunk as long as the others.
         blanks = -end % self._chunk if end == self._count else 0
-        padding = np.full((blanks, *self._field), np.nan, self._dtype)
-        for name in self._variables:
-            fields = [np.asarray(held[name], self._dtype) for held in self._pending]
-            parts = [*(field.reshape(self._field) for field in fields), padding]
+        for name, dtype in self._dtypes.items():
+            fields = [np.asarray(held[name], dtype).reshape(self._field) for held in self._pending]
+            parts = [*fields, np.full((blanks, *self._field), np.nan, dtype)]
+            offset = self.written % self._chunk * self._size(name)
             self._extend(self._chunk_name(name, self.written), offset, parts)
         self.written, self._pending = end, []
 
     def finish(self, attributes: Mapping[str, Any]) -> None:
         self.flush()
         firsts = range(0, self._count, self._chunk)
-        chunks = [*self._small, *starmap(self._chunk_name, product(self._variables, firsts))]
+        chunks = [*self._whole, *starmap(self._chunk_name, product(self._dtypes, firsts))]
         stated = {**self._group.attrs, **attributes}
         stated["checksum"] = content_checksum(
             stated, {name: self._ledger[self.path / name].crc for name in chunks}
