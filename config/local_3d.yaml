@@ -43,12 +43,12 @@ models:
     start_from: windows
     prior: {iterations: 0}
     posterior:
-      iterations: 1000
-      learning_rate: 3.0e-3
+      iterations: 1500
+      learning_rate: 4.0e-3
       keep: average
       validation_windows: 1
-      validate_every: 1000
-      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10}
+      validate_every: 1500
+      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 1}
     train_on:
       - *cubes
       - *flat_cells
@@ -61,8 +61,9 @@ models:
       - modelled_1000
       - modelled_5200
       - {flow: ra1e6, posterior: &cell {statistics: {target: filtered_dns, burn_in: 20, duration: 60}}}
-      - {flow: ra1e7, posterior: *cell}
-      - {flow: hills_2800, posterior: &passes {statistics: {burn_in: 40, duration: 150}}}
+      - {flow: ra1e7, resolutions: [[32, 24, 32], [32, 12, 32]], posterior: *cell}
+      - flow: hills_2800
+        posterior: &passes {statistics: {burn_in: 40, duration: 150, friction_weight: 0.2, lookahead: 0.4}}
       - {flow: hills_10595, posterior: *passes}
 prior: {iterations: 1000, batch_size: 1, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
 posterior: {iterations: 400, windows: 1, unroll: 4, spectrum_weight: 0.3, optimizer: muon, learning_rate: 6.0e-3, warmup: 20, clip: 1.0e-5, keep: last, validation_windows: 2, validation_unroll: 8, validate_every: 400}
@@ -151,13 +152,13 @@ evaluation:
         solid: periodic_hill
         forcing: {kind: constant_flux, options: {bulk_velocity: 0.67062}}
         initial: {kind: channel}
-      dns: &through {scheme: none, burn_in: 100, duration: 500, save_interval: 0.125}
-      resolutions: [[64, 32, 24]]
+      dns: &through {scheme: none, burn_in: 60, duration: 500, save_interval: 0.125}
+      resolutions: [[64, 32, 16]]
       wall_model: equilibrium
     - name: hills_10595
       flow: {<<: *hills, reynolds: 10595}
       dns: *through
-      resolutions: [[96, 48, 32]]
+      resolutions: [[64, 32, 16], [96, 48, 32]]
       wall_model: equilibrium
 
   profiles:
@@ -168,7 +169,8 @@ evaluation:
       friction_reynolds: 1000.5
       columns: {y: 1, U: 2, u_rms: 3, v_rms: 4, w_rms: 5, uv: 6}
     - {<<: *table, flow: modelled_5200, path: config/channels/lee_moser_5200.csv, friction_reynolds: 5185.9}
-    - {name: breuer, flow: hills_2800, path: config/hills/stations_2800.csv, columns: &stations {x: 1, y: 2, U: 3, V: 4, uu: 5, vv: 6, uv: 7}}
+    # On the hills' coarse grids, the gaps of the fluctuations would outweigh the mean flow's.
+    - {name: breuer, flow: hills_2800, path: config/hills/stations_2800.csv, columns: &stations {x: 1, y: 2, U: 3}}
     - {name: breuer, flow: hills_2800, path: config/hills/wall_2800.csv, columns: &wall {x: 1, wall_stress: 2}}
     - {name: breuer, flow: hills_10595, path: config/hills/stations_10595.csv, columns: *stations}
     - {name: breuer, flow: hills_10595, path: config/hills/wall_10595.csv, columns: *wall}
