@@ -58,6 +58,7 @@ def dns(settings: Simulate) -> Cost:
         steps * (1e-4 + work / 4 / speed) + output / _DISK_BYTES_PER_SECOND
         for speed in _SOLVER_CELL_STEPS_PER_SECOND.values()
     )
+    # The solve around a body keeps up to two more fields of modes.
     fields = (3 * physics.components + (5 if physics.solid else 3)) * scalar
     return Cost(fields + (work * physics.components if work > scalar else 0), output, cpu, gpu)
 

@@ -88,14 +88,19 @@ class Recorder:
         filtered = stepper.filtered(self._built_in)
         filtered += [torch.cat([own(stepper.u), own(stepper.tendency())]) for own in self._own]
         moments = stored_moments(stepper.state, self.flow, stepper.clock.now, is_unfiltered=True)
-        fields, rounding = [field for pair in filtered for field in pair], moments.new_zeros(())
-        for index, flow in enumerate(self._coarse_flows):
-            u, tendency = filtered[index].split(1)
-            commutator = tendency - flow.project(flow.force(u, stepper.clock.now))
-            fields[2 * index + 1] = halved = commutator[0].half()
-            size = tendency.norm() + commutator.norm()
-            rounding = rounding.fmax((halved - commutator).norm() / size)
-        return [stepper.energy(), moments, rounding, *fields]
+        parts = self._compacted(filtered) if self.context.settings.compact else filtered
+        return [stepper.energy(), moments, *parts]
+
+    def _compacted(self, filtered: list[Tensor]) -> list[Tensor]:
+        """Gives each store's `u` and halved commutator, and last the shares that were rounded."""
+        fields, shares = [], []
+        for flow, pair in zip(self._coarse_flows, filtered, strict=True):
+            u, tendency = pair.split(1)
+            commutator = tendency - flow.project(flow.force(u, self.stepper.clock.now))
+            halved = commutator.half()
+            fields += [u, halved]
+            shares.append((halved - commutator).norm() / (tendency.norm() + commutator.norm()))
+        return [*fields, torch.stack(shares)]
 
     def _measure_budget(self) -> Tensor:
         """Convection conserves energy, so the power is what the dissipation does not explain."""
@@ -117,8 +122,8 @@ class Recorder:
     def _write(
         self, index: int, parts: list[Readback], spectrum: Readback | None, budget: Readback | None
     ) -> None:
-        energy, moments, rounding, *fields = (part.get().numpy() for part in parts)
-        if rounding > _LARGEST_ROUNDING:
+        energy, moments, *batches = (part.get().numpy() for part in parts)
+        if self.context.settings.compact and (batches.pop() > _LARGEST_ROUNDING).any():
             raise InputError(
                 "dns.compact: the commutator lies outside the range of float16. Turn that off, or "
                 "state the flow in units in which its speeds and lengths are near 1."
@@ -129,8 +134,9 @@ class Recorder:
             self.spectra.append(spectrum.get()[0].double().numpy())
         if budget is not None:
             self.budget.append([self.times[index], *budget.get().tolist()])
-        for writer, *pair in zip(self.writers, fields[::2], fields[1::2], strict=True):
-            writer.append(dict(zip(self._variables, pair, strict=True)))
+        fields = (field for batch in batches for field in batch)
+        for writer in self.writers:
+            writer.append({name: next(fields) for name in self._variables})
 
     def _drain(self, leave: int) -> None:
         while len(self._queued) > leave:
