@@ -49,7 +49,7 @@ posterior:
   statistics: {burn_in: 40, duration: 150, skip: 2, lookahead: 0.5, friction_weight: 0.1, target: mean_flow}
 
 evaluation:
-  # The next rung, of 7 million cells, would take half an hour.
+  # The next rung, of 7 million cells, would take longer than all the others together.
   ladder_cells: 4194304
   test_flows:
     - {name: re2800, flow: {reynolds: 2800}, worth: false}
