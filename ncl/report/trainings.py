@@ -48,13 +48,13 @@ def training_cautions(history: Mapping[str, Any]) -> Iterator[str]:
         yield "never had a finite validation error."
     elif history["skipped"]:
         yield f"skipped {history['skipped']} failed updates."
-    elif history["losses"] and history["best_iteration"] == 0:
-        yield (
-            "never improved on validation data, so it keeps its starting weights. "
-            "Try another learning_rate, or more iterations."
-        )
     elif history["constants"] and _ends_at_largest(history):
         yield (
             f"ended at {max(history['constants']):.3g}, the largest constant that is tried, so a "
             "larger one may do better. State one under the model's options."
+        )
+    if history["losses"] and history["best_iteration"] == 0:
+        yield (
+            "never improved on validation data, so it keeps its starting weights. "
+            "Try another learning_rate, or more iterations."
         )

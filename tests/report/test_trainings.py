@@ -1,4 +1,4 @@
-"""The report names a training that overfits, and no other."""
+"""The report names a training that overfits or goes wrong, and no other."""
 
 import numpy as np
 import pytest
@@ -54,3 +54,13 @@ def test_a_fit_that_ends_at_the_top_of_its_range_is_named(errors, is_named):
     fit = {"constants": [0, 0.3, 0.28], "validation": list(enumerate(errors)), "losses": []}
     found = list(training_cautions({**fit, "stopped": None, "skipped": 0}))
     assert ["ended at 0.3, the largest" in text for text in found] == [True] * is_named
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+@pytest.mark.parametrize(("stopped", "skipped"), [(None, 0), (None, 1), ("updates failed.", 1)])
+def test_starting_weights_that_are_kept_are_named_whatever_else_happened(stopped, skipped, kept):
+    history = {"losses": [1, 1], "validation": [(0, 1), (2, 0.5 if kept else np.inf)]}
+    history |= {"target": None, "constants": None, "best_iteration": kept}
+    found = list(training_cautions({**history, "stopped": stopped, "skipped": skipped}))
+    assert len(found) == skipped + (not kept)
+    assert any("keeps its starting weights" in text for text in found) == (not kept)
