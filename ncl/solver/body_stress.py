@@ -4,15 +4,16 @@ Each open point with a closed neighbour stands for a patch of the surface, which
 Arrays by link have a last axis for z, also in 2D.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ncl.kernels.constants import constant
+from ncl.kernels.sparse import SparseMatrix, add_product, product
 from ncl.solver import bodies, checks, rows
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
@@ -73,34 +74,45 @@ def links(terms: Terms) -> Links:
     return joined(*(links_of(grid, component) for component in (*grid.axes, *held)))
 
 
-def _index(terms: Terms) -> np.ndarray:
-    return links(terms).place
-
-
 def _levels(terms: Terms) -> np.ndarray:
     """Gives the value of each component on the body."""
-    return np.array([0.0] * terms.grid.dimension + [s.solid or 0.0 for s in terms.scalars])
+    levels = [0.0] * terms.grid.dimension + [s.solid or 0.0 for s in terms.scalars]
+    return np.reshape(levels, (-1, *[1] * terms.grid.dimension))
 
 
-def _coefficients(terms: Terms) -> np.ndarray:
-    """Gives each link's value on the body, its rate of no slip, and its area per volume."""
+def _relative_to_body(u: Tensor, terms: Terms) -> Tensor:
+    return u - constant(_levels, terms, like=u) if terms.scalars else u
+
+
+def _planes(terms: Terms) -> tuple[int, ...]:
+    """Gives the shape in which a state's lines along z are counted."""
+    return terms.grid.dimension + len(terms.scalars), *terms.grid.shape[:2]
+
+
+class _LinkMatrices(NamedTuple):
+    """They give the stress of no slip, the force of a stress, and that of no slip taken back."""
+
+    no_slip: SparseMatrix
+    force: SparseMatrix
+    release: SparseMatrix
+
+
+@cache
+def _link_matrices(terms: Terms) -> _LinkMatrices:
     found, size = links(terms), terms.grid.dimension
     diffusivities = np.array([terms.viscosity] * size + [s.diffusivity for s in terms.scalars])
-    own = found.place[0]
-    return np.stack([_levels(terms)[own], diffusivities[own] / found.distance, found.area])[
-        ..., None
-    ]
-
-
-def _with_depth(u: Tensor) -> Tensor:
-    return u if u.ndim == 5 else u[..., None]
+    rates, numbers = diffusivities[found.place[0]] / found.distance, np.arange(len(found.area))
+    own, lines = np.ravel_multi_index(tuple(found.place), _planes(terms)), math.prod(_planes(terms))
+    return _LinkMatrices(
+        SparseMatrix((len(numbers), lines), numbers, own, rates),
+        SparseMatrix((lines, len(numbers)), own, numbers, -found.area),
+        SparseMatrix((lines, lines), own, own, rates * found.area),
+    )
 
 
 def no_slip_stress(u: Tensor, flow: NavierStokes) -> Tensor:
     """Gives `(batch, link, z)`: the flux of each link's own component into the body."""
-    component, x, y = constant(_index, flow.terms, like=u)
-    level, rate, _ = constant(_coefficients, flow.terms, like=u)
-    return (_with_depth(u)[:, component, x, y] - level) * rate
+    return product(_link_matrices(flow.terms).no_slip, _relative_to_body(u, flow.terms))
 
 
 def matching_distances(terms: Terms) -> np.ndarray:
@@ -128,61 +140,52 @@ def bilinear(grid: Grid, lines: list[np.ndarray], points: np.ndarray) -> tuple[n
     return x.repeat(2, 0), np.tile(y, (2, 1)), along_x.repeat(2, 0) * np.tile(along_y, (2, 1))
 
 
+def _along_z(components: np.ndarray, grid: Grid, offset: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives two weights and shifts, which move the velocity along z half a cell down or up."""
+    is_moved = (components == 2) & (grid.dimension == 3)
+    return np.stack([1 - is_moved / 2, is_moved / 2]), np.stack([0 * is_moved, offset * is_moved])
+
+
 @cache
-def _matching(terms: Terms) -> tuple[np.ndarray, np.ndarray]:
-    """Interpolates every component to the matching point of each link, from open points alone."""
-    grid, found, indices, weights = terms.grid, links(terms), [], []
-    points = found.foot + matching_distances(terms).T * found.normal
-    for component in range(grid.dimension + len(terms.scalars)):
-        x, y, shares = bilinear(grid, lines_of(grid, component), points)
-        shares = shares * bodies.open_faces(grid, component)[x, y]
-        indices.append(np.stack([np.full_like(x, component), x, y]))
-        weights.append(shares / shares.sum(0).clip(min=1e-30))
-    return np.stack(indices, 1), np.stack(weights)[..., None]
+def _to_matching_points(terms: Terms) -> SparseMatrix:
+    """Interpolates the state from open points alone, and removes the velocity along the normal."""
+    grid, found, planes = terms.grid, links(terms), _planes(terms)
+    points, lines, shares = found.foot + matching_distances(terms).T * found.normal, [], []
+    for component in range(planes[0]):
+        x, y, own = bilinear(grid, lines_of(grid, component), points)
+        own = own * bodies.open_faces(grid, component)[x, y]
+        lines.append(np.ravel_multi_index((component, x, y), planes))
+        shares.append(own / own.sum(0).clip(min=1e-30))
+    # The axes are the half along z, the component that is given, that which is read, the corner
+    # and the link.
+    normal = np.pad(found.normal, [(0, planes[0] - 2), (0, 0)])
+    tangential = np.eye(planes[0])[..., None] - normal[:, None] * normal
+    halves, shifts = _along_z(np.arange(planes[0]).reshape(1, -1, 1, 1), grid, -1)
+    outputs = np.arange(normal.size).reshape(planes[0], 1, 1, -1)
+    weights = halves * tangential[:, :, None] * np.stack(shares)
+    return SparseMatrix((normal.size, math.prod(planes)), outputs, np.stack(lines), weights, shifts)
 
 
-def _matching_index(terms: Terms) -> np.ndarray:
-    return _matching(terms)[0]
-
-
-def _matching_weights(terms: Terms) -> np.ndarray:
-    return _matching(terms)[1]
-
-
-def _normals(terms: Terms) -> np.ndarray:
-    others = terms.grid.dimension + len(terms.scalars) - 2
-    return np.pad(links(terms).normal, [(0, others), (0, 0)])[..., None]
-
-
-def _own_components(terms: Terms) -> np.ndarray:
-    return np.eye(terms.grid.dimension + len(terms.scalars))[:, links(terms).place[0], None]
-
-
-def _along_z(state: Tensor, grid: Grid, offset: int) -> Tensor:
-    """Moves the velocity along z half a cell down or up, between its faces and the centres."""
-    if grid.dimension == 2:
-        return state
-    moved = (state[:, 2:3] + state[:, 2:3].roll(-offset, -1)) * 0.5
-    return torch.cat([state[:, :2], moved, state[:, 3:]], 1)
+@cache
+def _to_own_components(terms: Terms) -> SparseMatrix:
+    components = links(terms).place[0]
+    count, numbers = len(components), np.arange(len(components))
+    shape, own = (count, _planes(terms)[0] * count), components * count + numbers
+    return SparseMatrix(shape, numbers, own, *_along_z(components, terms.grid, 1))
 
 
 def modelled_stress(u: Tensor, law: BodyLaw, flow: NavierStokes) -> Tensor:
     """Gives what `no_slip_stress` does, by a law of the wall."""
-
-    def table(build: Callable[[Terms], np.ndarray]) -> Tensor:
-        return constant(build, flow.terms, like=u)
-
-    component, x, y = table(_matching_index)
-    values = _with_depth(u)[:, component, x, y] - table(_levels).view(-1, 1, 1, 1)
-    state = _along_z((values * table(_matching_weights)).sum(2), flow.grid, -1)
-    state = state - table(_normals) * (state * table(_normals)).sum(1, keepdim=True)
-    stress = checks.checked_result(law(state, table(matching_distances)), state, "wall model", law)
-    return (_along_z(stress.to(u), flow.grid, 1) * table(_own_components)).sum(1)
+    terms = flow.terms
+    state = product(_to_matching_points(terms), _relative_to_body(u, terms))
+    state = state.unflatten(1, (u.shape[1], -1))
+    stress = law(state, constant(matching_distances, terms, like=u))
+    stress = checks.checked_result(stress, state, "wall model", law)
+    return product(_to_own_components(terms), stress.to(u))
 
 
 def add_body_stress(force: Tensor, u: Tensor, stress: Tensor, flow: NavierStokes) -> Tensor:
     """Adds to a force, in place, what puts `stress` in the place of the stress of no slip."""
-    component, x, y = constant(_index, flow.terms, like=u)
-    area = constant(_coefficients, flow.terms, like=u)[2]
-    _with_depth(force)[:, component, x, y] -= (stress - no_slip_stress(u, flow)) * area
-    return force
+    matrices = _link_matrices(flow.terms)
+    force = add_product(force.contiguous(), matrices.force, stress)
+    return add_product(force, matrices.release, _relative_to_body(u, flow.terms))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ncl.errors import InputError
 from ncl.kernels.constants import constant
+from ncl.kernels.sparse import SparseMatrix, add_product, product
 from ncl.solver import bodies, rows
 from ncl.solver.grid import Grid
 from ncl.solver.outline import CENTRES
@@ -119,74 +120,34 @@ def _matrices(grid: Grid) -> np.ndarray:
             np.where(faces.is_along_z, along_z, 1),
         )
         weights = (faces.weights * factors)[..., None]
-        product = (weights * (weights * green[place]).sum(0).T[place]).sum(0)
-        values, vectors = np.linalg.eigh(np.eye(len(product)) - product)
+        between = (weights * (weights * green[place]).sum(0).T[place]).sum(0)
+        values, vectors = np.linalg.eigh(np.eye(len(between)) - between)
         vectors = vectors[:, values > _SEALED] * factors[:, None]
         found.append(vectors / values[values > _SEALED] @ vectors.T)
     return np.stack(found)
 
 
-def _columns(grid: Grid) -> np.ndarray:
-    return np.stack(np.divmod(_faces(grid).cells, grid.shape[1]))
-
-
-def _slope_weights(grid: Grid) -> np.ndarray:
-    return _faces(grid).weights[..., None]
-
-
-def _touched_cells(grid: Grid) -> np.ndarray:
-    return np.unique(_faces(grid).cells)
-
-
 def touched_rows(grid: Grid) -> range:
-    """Gives the rows from the lowest to the highest that `closing_source` reads or changes."""
-    own_rows = _touched_cells(grid) % grid.shape[1]
+    """Gives the rows from the lowest to the highest that `close_faces` reads or changes."""
+    own_rows = _faces(grid).cells % grid.shape[1]
     return range(own_rows.min(), own_rows.max() + 1)
 
 
 @cache
-def _by_cell(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Lists the faces of each touched cell with their weights in `-W^-1 B'`.
-
-    So each cell gathers its own source, and no two threads add to one place.
-    """
-    faces, cells = _faces(grid), _touched_cells(grid)
-    members = [np.argwhere((faces.cells == cell) & (faces.weights != 0)) for cell in cells]
-    shape = len(cells), max(map(len, members))
-    numbers, weights = np.zeros(shape, int), np.zeros(shape)
-    for index, (sides, own) in enumerate(pairs.T for pairs in members):
-        numbers[index, : len(own)], weights[index, : len(own)] = own, faces.weights[sides, own]
-    return numbers, -(weights / _volumes(grid)[cells, None])[..., None]
+def _slopes_and_sources(grid: Grid) -> tuple[SparseMatrix, SparseMatrix]:
+    """Gives `B` and `-W^-1 B'`."""
+    (cells, weights, _), volumes = _faces(grid), _volumes(grid)
+    shape, faces = (cells.shape[1], len(volumes)), np.arange(cells.shape[1])
+    sources = SparseMatrix(shape[::-1], cells, faces, -weights / volumes[cells])
+    return SparseMatrix(shape, faces, cells, weights), sources
 
 
-def _faces_of_cells(grid: Grid) -> np.ndarray:
-    return _by_cell(grid)[0]
-
-
-def _source_weights(grid: Grid) -> np.ndarray:
-    return _by_cell(grid)[1]
-
-
-def closing_source(pressure: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """Gives cells of the plane, and their added source `(batch, cell, z)`.
-
-    `pressure` is `(batch, 1, *shape)`, and solves the equation of the whole box.
-    """
-
-    def table(build: bodies.Table) -> Tensor:
-        return constant(build, grid, like=pressure)
-
-    planes = pressure[:, 0] if grid.dimension == 3 else pressure[:, 0, ..., None]
-    x, y = table(_columns)
-    slopes = (planes[:, x, y] * table(_slope_weights)).sum(1)
+def close_faces(source: Tensor, pressure: Tensor, grid: Grid) -> Tensor:
+    """Adds in place to a contiguous `source`, whose solution in the whole box is `pressure`."""
+    to_slopes, to_sources = _slopes_and_sources(grid)
+    slopes = product(to_slopes, pressure)
     modes = torch.view_as_real(torch.fft.rfft(slopes)).permute(2, 1, 0, 3)
-    solved = (table(_matrices) @ modes.flatten(2)).view(modes.shape).permute(2, 1, 0, 3)
-    fluxes = torch.fft.irfft(torch.view_as_complex(solved.contiguous()), planes.shape[-1])
-    return table(_touched_cells), (fluxes[:, table(_faces_of_cells)] * table(_source_weights)).sum(
-        2
-    )
-
-
-def by_plane(source: Tensor) -> Tensor:
-    """Gives a source `(batch, 1, *shape)` as `(batch, cell, z)`, and as a view if it can."""
-    return source.reshape(len(source), source.shape[2] * source.shape[3], -1)
+    solved = constant(_matrices, grid, like=pressure) @ modes.flatten(2)
+    solved = solved.view(modes.shape).permute(2, 1, 0, 3).contiguous()
+    fluxes = torch.fft.irfft(torch.view_as_complex(solved), slopes.shape[-1])
+    return add_product(source, to_sources, fluxes)

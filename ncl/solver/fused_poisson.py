@@ -23,14 +23,10 @@ def _planes(field: Tensor) -> Tensor:
     return field.transpose(2, 3)
 
 
-def _close_the_body(source: Tensor, pressure: Tensor, grid: Grid) -> None:
-    capacitance.by_plane(source).index_add_(1, *capacitance.closing_source(pressure, grid))
-
-
 def _around_the_body(in_the_box: Solve, grid: Grid) -> Solve:
     def solve(source: Tensor, pressure: Tensor) -> None:
         in_the_box(source, pressure)
-        _close_the_body(source, pressure, grid)
+        capacitance.close_faces(source, pressure, grid)
         in_the_box(source, pressure)
 
     return solve if grid.body else in_the_box
@@ -46,7 +42,7 @@ def _around_a_low_body(grid: Grid, source: Tensor, whole: RealTransform, rows: s
             whole.forward(_planes(source))
             own.modes.copy_(sweep_rows(without_the_body.copy_(whole.modes), grid)[:, :, rows])
             own.inverse(_planes(pressure)[:, :, rows])
-            _close_the_body(source, pressure, grid)
+            capacitance.close_faces(source, pressure, grid)
             own.forward(_planes(source)[:, :, rows])
             whole.modes[:, :, rows] = own.modes
             sweep_rows(whole.modes, grid)

@@ -115,9 +115,8 @@ def solve_poisson(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:
     pressure = solve_in_the_box(source, grid, compiled)
     if not grid.body:
         return pressure
-    cells, added = capacitance.closing_source(pressure, grid)
-    source = capacitance.by_plane(source).index_add(1, cells, added).view(source.shape)
-    return solve_in_the_box(source, grid, compiled)
+    source = source.clone(memory_format=torch.contiguous_format)
+    return solve_in_the_box(capacitance.close_faces(source, pressure, grid), grid, compiled)
 
 
 def solve_in_the_box(source: Tensor, grid: Grid, compiled: bool = False) -> Tensor:

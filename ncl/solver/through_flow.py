@@ -44,12 +44,23 @@ def check_passable(grid: Grid) -> None:
         )
 
 
-def _tables(grid: Grid) -> np.ndarray:
+def _tables(grid: Grid, components: int) -> np.ndarray:
     """Gives the weights of the bulk velocity, and a state and a uniform force that have 1 of it."""
     q, weights = _potential_flow(grid)
     uniform = np.stack([bodies.open_faces(grid, 0), np.zeros(grid.shape[:2])])
-    found = np.stack([weights, q / weights[0].sum(), uniform / weights[0].sum()])
+    found = np.zeros((3, components, *grid.shape[:2]))
+    found[:, :2] = weights, q / weights[0].sum(), uniform / weights[0].sum()
     return found.reshape(*found.shape, *[1] * (grid.dimension - 2))
+
+
+def _shortfall(
+    u: Tensor, grid: Grid, bulk_velocity: float | Tensor, is_force: bool
+) -> tuple[Tensor, Tensor]:
+    """Gives the bulk velocity that is missing, and the field that has 1 of it."""
+    weights, *units = constant(_tables, grid, u.shape[1], like=u)
+    planes = u.mean(4, keepdim=True) if grid.dimension == 3 else u
+    missing = bulk_velocity - (planes * weights).flatten(1).sum(1)
+    return missing.view(-1, *[1] * (u.ndim - 1)), units[is_force]
 
 
 def lacking(u: Tensor, grid: Grid, bulk_velocity: float | Tensor, is_force: bool = False) -> Tensor:
@@ -57,13 +68,10 @@ def lacking(u: Tensor, grid: Grid, bulk_velocity: float | Tensor, is_force: bool
 
     What a state lacks is divergence-free, and what a force lacks is uniform.
     """
-    weights, *units = constant(_tables, grid, like=u)
-    planes = u[:, :2].mean(4, keepdim=True) if grid.dimension == 3 else u[:, :2]
-    missing = bulk_velocity - (planes * weights).flatten(1).sum(1)
-    return missing.view(-1, *[1] * (u.ndim - 1)) * units[is_force]
+    return torch.mul(*_shortfall(u[:, :2], grid, bulk_velocity, is_force))
 
 
 def with_bulk_velocity(
     u: Tensor, grid: Grid, bulk_velocity: float | Tensor, is_force: bool = False
 ) -> Tensor:
-    return torch.cat([u[:, :2] + lacking(u, grid, bulk_velocity, is_force), u[:, 2:]], 1)
+    return torch.addcmul(u, *_shortfall(u, grid, bulk_velocity, is_force))

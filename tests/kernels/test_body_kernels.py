@@ -1,5 +1,6 @@
 """The fast paths around a body, against the reference."""
 
+import numpy as np
 import pytest
 import torch
 from comparing import assert_matches_reference
@@ -7,6 +8,7 @@ from support import HILL, POSTS, ROUND_OFF, distance, each_body, each_dtype, hea
 
 import ncl
 from ncl import kernels
+from ncl.kernels.sparse import SparseMatrix, add_product
 from ncl.solver.fused import FusedStepper
 from ncl.solver.stepping import make_stepper
 
@@ -56,3 +58,31 @@ def test_fused_steps_follow_the_reference_with_a_closure_and_a_wall_model(grid, 
     with kernels.reference_path(), torch.no_grad():
         truth = ncl.advance(les, u.cpu().double(), 1e-3, 5)
     assert distance(stepper.u, truth) < ROUND_OFF[torch.float32]
+
+
+@each_dtype
+@pytest.mark.parametrize("depth", [1, 2, 37])
+def test_a_sparse_product_and_its_gradients_match_a_dense_one(depth, dtype, device):
+    chance = np.random.default_rng(0)
+    # Some entries repeat, and the last row has none.
+    rows, columns, shifts = chance.integers([[0], [0], [-1]], [[6], [5], [2]], (3, 40))
+    weights, dense = chance.normal(size=40), np.zeros((7, depth, 5, depth))
+    for row, column, weight, shift in zip(rows, columns, weights, shifts, strict=True):
+        dense[row, :, column] += weight * np.roll(np.eye(depth), shift, 1)
+    matrix = SparseMatrix((7, 5), rows, columns, weights, shifts)
+    start, x = (torch.randn(3, n, depth, dtype=dtype).to(device).requires_grad_() for n in (7, 5))
+
+    def derivatives(result):
+        first = torch.autograd.grad(result.sin().sum(), [start, x], create_graph=True)
+        return result, *first, *torch.autograd.grad(first[1].square().sum(), [start, x])
+
+    found = derivatives(add_product(start.clone(), matrix, x))
+    truth = derivatives(start + torch.einsum("rzcw,bcw->brz", torch.tensor(dense).to(x), x))
+    assert max(map(distance, found, truth)) < ROUND_OFF[dtype]
+
+
+@each_body
+def test_a_wall_model_and_its_gradient_match(grid, device):
+    flow = heated_flow(grid)
+    les = ncl.LES(flow, torch.zeros_like, "equilibrium")
+    assert_matches_reference(les.modelled_force, state(flow, 2, torch.float32, device))
