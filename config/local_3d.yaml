@@ -63,7 +63,7 @@ models:
       - {flow: ra1e6, posterior: &cell {statistics: {target: filtered_dns, burn_in: 20, duration: 60}}}
       - {flow: ra1e7, resolutions: [[32, 24, 32], [32, 12, 32]], posterior: *cell}
       - flow: hills_2800
-        posterior: &passes {statistics: {burn_in: 40, duration: 150, friction_weight: 0.2, lookahead: 0.4}}
+        posterior: &passes {statistics: {burn_in: 40, duration: 150, friction_weight: 0.1, lookahead: 0.4}}
       - {flow: hills_10595, posterior: *passes}
 prior: {iterations: 1000, batch_size: 1, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
 posterior: {iterations: 400, windows: 1, unroll: 4, spectrum_weight: 0.3, optimizer: muon, learning_rate: 6.0e-3, warmup: 20, clip: 1.0e-5, keep: last, validation_windows: 2, validation_unroll: 8, validate_every: 400}

@@ -220,6 +220,11 @@ class Local(nn.Module):
         self.scalars = tuple(flow.scalars)
         self.scalar_weights = ScalarWeights(size, channels) if settings.scalars else None
 
+    def setting(self, grid: Grid, precision: str, slopes: tuple[tuple[float, ...], ...]) -> Setting:
+        if self.backscatter == "modelled_walls":
+            return Setting(grid, grid.has_modelled_walls and not grid.body, precision, slopes)
+        return Setting(grid, self.backscatter, precision, slopes)
+
     def _for_scalars(self, u: Tensor) -> list[Tensor]:
         if not (self.scalars and (weights := self.scalar_weights)):
             return []
@@ -233,7 +238,7 @@ class Local(nn.Module):
         grid.check_state(u, len(self.scalars))
         flux = per_cell(
             cell_fluxes,
-            Setting(grid_beside(grid, wall_stress), self.backscatter, product_precision(u), slopes),
+            self.setting(grid_beside(grid, wall_stress), product_precision(u), slopes),
             u,
             constant(_features, grid, self.viscosity, like=u),
             constant(_areas, grid, like=u),

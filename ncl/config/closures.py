@@ -149,8 +149,10 @@ class LocalOptions(Section):
 
     channels: Count = 32
     """The width of the network."""
-    backscatter: bool = False
-    """Whether the network may add energy to the flow."""
+    backscatter: bool | Literal["modelled_walls"] = False
+    """Whether the network may add energy to the flow. With `modelled_walls`, it may only between
+    walls that have a wall model, and no body between them.
+    """
     wall_model: bool = False
     """Whether it brings its own wall model, which is `equilibrium` with a learned intercept. In
     free convection that does not act.

@@ -87,6 +87,16 @@ class Training(Optimisation):
     """Teaches the closure to damp noise of up to this size, relative to the differences between
     neighbouring cells.
     """
+    balance: Literal["losses", "gradients"] = "losses"
+    """How several flows or grids share an update. Either it lowers the geometric mean of their
+    `losses`, or their `gradients` are each scaled to one length.
+    """
+
+    @model_validator(mode="after")
+    def _lbfgs_needs_a_true_gradient(self) -> Self:
+        if self.optimizer == "lbfgs" and self.balance == "gradients":
+            raise ValueError("lbfgs needs the gradient of one loss, so use balance: losses.")
+        return self
 
 
 class Prior(Training):

@@ -95,7 +95,7 @@ def _local_fluxes(closure: local.Local, tracer: Tracer, has_scalar: bool) -> Vec
         output = tracer.matrix("scalar_weights_output", own.output)
         for_scalar = [block.scalar_tables(), tracer.numbers(own.dispersion), output]
     [fluxes] = local.cell_fluxes(
-        local.Setting(block, closure.backscatter, "ieee", ((),) if has_scalar else ()),
+        closure.setting(block, "ieee", ((),) if has_scalar else ()),
         state,
         block.features(),
         block.areas(),

@@ -1,5 +1,6 @@
 """One set of weights, trained on several flows and grids at once."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -39,9 +41,8 @@ def seed_of(seed: int, task: int) -> int:
     return seed + (task << 64)
 
 
-def joint_error(errors: Sequence[Callable[[], float]]) -> float:
+def joint_error(values: Sequence[float]) -> float:
     """Their geometric mean. A user's loss may be negative, and then it is the plain mean."""
-    values = [error() for error in errors]
     if min(values) < 0:
         return sum(values) / len(values)
     return float(math.prod(value ** (1 / len(values)) for value in values))
@@ -51,6 +52,14 @@ def _joint_loss(losses: Tensor) -> Tensor:
     """The geometric mean and its gradient, in a form that also lowers a loss of zero or less."""
     sizes = losses.detach().abs().clamp_min(torch.finfo(losses.dtype).tiny)
     return (losses * (sizes.log().mean() - sizes.log()).exp()).mean()
+
+
+def _with_equal_pulls(losses: Tensor, gradients: Sequence[Sequence[Tensor | None]]) -> Tensor:
+    """The same value, with the mean of the gradients' directions as its gradient."""
+    flat = ([g.flatten() for g in each if g is not None] for each in gradients)
+    lengths = torch.stack([torch.cat([losses.new_zeros(1), *each]).norm() for each in flat])
+    pulls = (losses - losses.detach()) / lengths.where(lengths > 0, 1)
+    return _joint_loss(losses.detach()) + pulls.mean()
 
 
 def _on_streams_of_their_own(works: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
@@ -98,7 +107,7 @@ class _WithGradients(Function):
         return None, None, *(each if each is None else each * weight for each in ctx.gradients)
 
 
-def together(tasks: Sequence[Task]) -> Task:
+def together(tasks: Sequence[Task], balance: str = "losses") -> Task:
     """Every iteration takes a batch of each, so its shapes stay fixed.
 
     A fine grid's loss can be a hundredth of a coarse one's, and a plain mean would ignore it.
@@ -116,12 +125,20 @@ def together(tasks: Sequence[Task]) -> Task:
             for task, size in zip(tasks, sizes, strict=True)
         ]
         found = _on_streams_of_their_own(works, parameters[0].device)
-        return _joint_loss(torch.stack([_WithGradients.apply(*f, *parameters) for f in found]))
+        losses = torch.stack([_WithGradients.apply(*each, *parameters) for each in found])
+        if balance == "gradients":
+            return _with_equal_pulls(losses, [gradients for _, gradients in found])
+        return _joint_loss(losses)
+
+    def validate() -> float:
+        errors = [task.validate() for task in tasks]
+        log.info("The cases' validation errors are %s.", ", ".join(f"{e:.4g}" for e in errors))
+        return joint_error(errors)
 
     return Task(
         model,
         loss,
         lambda iteration: [tensor for task in tasks for tensor in task.batches(iteration)],
-        lambda: joint_error([task.validate for task in tasks]),
+        validate,
         {f"{i}/{name}": t for i, task in enumerate(tasks) for name, t in task.state.items()},
     )

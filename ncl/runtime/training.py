@@ -83,7 +83,7 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
 
 def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
     settings, stamps = context.settings.training, []
-    model, loss, batches, validate, carried = together(tasks)
+    model, loss, batches, validate, carried = together(tasks, settings.balance)
     assert context.job.curves
     curves = CurveLog(context.job.curves, settings.iterations)
 

@@ -97,6 +97,9 @@ def _centre_distances(grid: Grid) -> np.ndarray:
 
 def matching_heights(grid: Grid, height: float | None) -> np.ndarray:
     distances, last = _centre_distances(grid), (grid.shape[1] - 1) // 2
+    if height is None and grid.body:
+        # Further out, the flow of a bubble may run against that along the wall.
+        return distances[:, 0]
     if height is None:
         usual = USUAL_HEIGHT * grid.lengths[1] / 2
         return np.clip(usual, distances[:, min(1, last)], distances[:, min(2, last)])

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -173,7 +172,11 @@ def run(context: Context[Any]) -> None:
     cases = [_Case(*pair, device, 1 / len(parts)) for pair in zip(parts, closures, strict=True)]
     notes: dict[str, Any] = {}
     if isinstance(closures[0], ConstantClosure) and isinstance(context.settings, FitConstant):
-        error = partial(joint_error, [case.training_error() for case in cases])
+        scorers = [case.training_error() for case in cases]
+
+        def error() -> float:
+            return joint_error([score() for score in scorers])
+
         errors = fit_constant(context, closures[0], error)
         if any(case.flow.scalars for case in cases) and not closures[0].states_prandtl:
             fit_prandtl(closures, error)

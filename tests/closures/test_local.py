@@ -140,3 +140,22 @@ def test_the_network_sees_the_viscosity_the_cells_shape_and_the_walls():
         changed = wild(other, viscosity, backscatter=True)
         changed.load_state_dict(closure.state_dict())
         assert distance(changed(u)[:, :, :, 4:-4], closure(u)[:, :, :, 4:-4]) > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("walls", "solid", "is_modelled", "is_allowed"),
+    [
+        (False, None, False, False),
+        (True, None, False, False),
+        (True, None, True, True),
+        (True, lambda x, y: (x - 0.5).hypot(y - 0.5) - 0.2, True, False),
+    ],
+)
+def test_backscatter_can_be_kept_between_modelled_walls(walls, solid, is_modelled, is_allowed):
+    grid = ncl.Grid((8, 8), walls=walls, solid=solid)
+    closure, u = wild(grid, backscatter="modelled_walls"), rough(grid)
+    stress = u[:, :, :, :2] if is_modelled else None
+    for backscatter in (False, True):
+        other = wild(grid, backscatter=backscatter)
+        other.load_state_dict(closure.state_dict())
+        assert closure(u, stress).equal(other(u, stress)) == (backscatter == is_allowed)

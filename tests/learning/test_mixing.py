@@ -40,3 +40,22 @@ def test_a_mix_descends_the_geometric_mean_of_its_losses(device):
     assert found.cuda_graph == (device.type == "cuda")
     for name in ("losses", "gradient_norms"):
         assert distance(*(torch.tensor(getattr(each, name)) for each in (found, wanted))) < 1e-6
+
+
+def test_balanced_gradients_pull_alike_whatever_their_losses(device):
+    model = torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(2)).to(device, torch.float64)
+    tasks = tasks_of(model, device)
+    # A loss that is met pulls nowhere.
+    tasks.append(Task(model, lambda: 1 + 0 * model[0].bias.sum(), lambda _: (), lambda: 0))
+
+    def gradient(task):
+        loss, parameters = task.loss(*task.batches(0)), [*model.parameters()]
+        found = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        return torch.cat([part.flatten() for part in found])
+
+    balanced, plain = together(tasks, "gradients"), together(tasks)
+    wanted = sum(each / each.norm() for each in map(gradient, tasks[:3])) / 4
+    assert distance(gradient(balanced), wanted) < 1e-12
+    assert balanced.loss(*balanced.batches(0)) == plain.loss(*plain.batches(0))
+    history = ncl.fit(model, balanced.loss, balanced.batches, iterations=8, cuda_graph=True)
+    assert (history.cuda_graph, history.skipped) == (device.type == "cuda", 0)

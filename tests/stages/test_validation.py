@@ -116,5 +116,5 @@ def test_a_flow_of_a_mix_is_scored_with_its_own_terms_unless_the_score_chooses_n
 
 
 def test_a_mix_can_be_scored_by_a_loss_that_is_negative():
-    assert joint_error([lambda: 2, lambda: 8]) == pytest.approx(4)
-    assert joint_error([lambda: -2, lambda: 8]) == 3
+    assert joint_error([2, 8]) == pytest.approx(4)
+    assert joint_error([-2, 8]) == 3
