@@ -26,27 +26,23 @@ models:
   - {<<: *fitted, name: wale, closure: wale}
   - {<<: *fitted, name: amd, closure: amd}
   - {name: dynamic, closure: dynamic_smagorinsky}
-  - {name: first_half, closure: local, options: {wall_model: true}, network_precision: bfloat16, train_on: *both}
-  # It goes on with less noise, and with more weight on the wall, which places the reattachment.
   - name: local
     closure: local
     options: {wall_model: true}
     network_precision: bfloat16
     train_on: *both
-    start_from: first_half
-    posterior: {iterations: 900, learning_rate: 4.0e-3, windows: 4, statistics: {lookahead: 0.2, friction_weight: 0.3}}
+    # The stiffness penalty keeps it stable at this longer step, which makes the training cheaper.
+    posterior: {iterations: 3000, windows: 4, substeps: 6, statistics: {lookahead: 0.4, friction_weight: 0.1, stiffness_weight: 1}}
 posterior:
-  iterations: 1000
   optimizer: muon
   learning_rate: 8.0e-3
   warmup: 20
   clip: 1.0e-5
   keep: average
-  windows: 2
   unroll: 3
   validate_every: 10000
   validation_windows: 2
-  statistics: {burn_in: 40, duration: 150, skip: 2, lookahead: 0.5, friction_weight: 0.1, target: mean_flow}
+  statistics: {burn_in: 40, duration: 150, skip: 2, target: mean_flow}
 
 evaluation:
   # The next rung, of 7 million cells, would take longer than all the others together.
