@@ -54,6 +54,8 @@ class Setting(NamedTuple):
     precision: str
     # Of each scalar.
     mean_gradients: tuple[tuple[float, ...], ...]
+    # Whether the second half of the outputs is added, whatever work it does.
+    adds_free_flux: bool
 
 
 def _features(grid: Grid, viscosity: float) -> np.ndarray:
@@ -171,11 +173,18 @@ def cell_fluxes(
     # This falls from 1 to 0 as the cell's Reynolds number grows.
     slowness = safe_divide(features[0], features[0] + root)
     hidden = _hidden_layer([*x, slowness, *features[1:]], lift, gate, setting.precision)
-    subgrid = unpack(dense(hidden, output, setting.precision), output.shape[0])
+
+    def outputs_from(first: int) -> Vector:
+        weights = output[first : first + len(entries), :]
+        return unpack(dense(hidden, weights, setting.precision), len(entries))
+
+    subgrid = outputs_from(0)
     if not setting.backscatter:
         subgrid = _without_backscatter(
             subgrid, [d * area for d, area in zip(x, areas, strict=False)]
         )
+    if setting.adds_free_flux:
+        subgrid = [a + b for a, b in zip(subgrid, outputs_from(len(entries)), strict=True)]
     corrections, scale = _corrections(u, difference, dispersion, rates, grid), square * _FLUX_GAIN
     fluxes = [flux * scale + other for flux, other in zip(subgrid, corrections, strict=True)]
     if for_scalars:
@@ -213,7 +222,10 @@ class Local(nn.Module):
         lift[:, differences:] = 0
         self.lift = nn.Parameter(lift)
         self.gate = nn.Parameter(torch.randn(channels, channels) * channels**-0.5)
-        self.output = nn.Parameter(torch.randn(size**2, channels) * 0.1 * channels**-0.5)
+        output = torch.randn(size**2, channels) * 0.1 * channels**-0.5
+        # Training leaves the part that is projected away to chance, so backscatter starts apart.
+        free = [torch.zeros_like(output)] if self.backscatter == "modelled_walls" else []
+        self.output = nn.Parameter(torch.cat([output, *free]))
         # These are multiples of the weights of sixth order.
         self.dispersion = nn.Parameter(torch.ones(2))
         self.wall_model = LearnedEquilibrium(flow) if settings.wall_model else None
@@ -221,9 +233,8 @@ class Local(nn.Module):
         self.scalar_weights = ScalarWeights(size, channels) if settings.scalars else None
 
     def setting(self, grid: Grid, precision: str, slopes: tuple[tuple[float, ...], ...]) -> Setting:
-        if self.backscatter == "modelled_walls":
-            return Setting(grid, grid.has_modelled_walls and not grid.body, precision, slopes)
-        return Setting(grid, self.backscatter, precision, slopes)
+        is_free = self.backscatter == "modelled_walls" and grid.has_modelled_walls and not grid.body
+        return Setting(grid, self.backscatter is True, precision, slopes, is_free)
 
     def _for_scalars(self, u: Tensor) -> list[Tensor]:
         if not (self.scalars and (weights := self.scalar_weights)):

@@ -93,7 +93,7 @@ class Walls(Section):
 class EquilibriumOptions(Section):
     height: Positive | None = None
     """The distance from the wall at which the velocity is read. By default it is a tenth of the
-    half height, but between the second and the third centre.
+    half height, but between the second and the third centre. With a solid, it is the first centre.
     """
     roughness: NonNegative = 0
     """The roughness length `z0` of the wall, as a length."""

@@ -197,8 +197,9 @@ class Equilibrium:
     The law is Reichardt's, which is linear in the viscous layer and tends to
     `u+ = ln(y+) / 0.41 + 5.2`. The stress has the direction of that velocity. `height` is the
     distance from the wall. By default it is a tenth of the half height, but it lies between the
-    second and the third centre, so that the model becomes no slip on a fine grid. With a
-    `roughness` length `z0`, the stress is at least that of `u+ = ln(y / z0) / 0.41`.
+    second and the third centre, so that the model becomes no slip on a fine grid. On a grid with a
+    body, where the flow may separate, it is the first centre. With a `roughness` length `z0`, the
+    stress is at least that of `u+ = ln(y / z0) / 0.41`.
 
     On a body, the law is applied along the normal, from one and a half cells out.
 

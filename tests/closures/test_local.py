@@ -155,7 +155,14 @@ def test_backscatter_can_be_kept_between_modelled_walls(walls, solid, is_modelle
     grid = ncl.Grid((8, 8), walls=walls, solid=solid)
     closure, u = wild(grid, backscatter="modelled_walls"), rough(grid)
     stress = u[:, :, :, :2] if is_modelled else None
-    for backscatter in (False, True):
-        other = wild(grid, backscatter=backscatter)
-        other.load_state_dict(closure.state_dict())
-        assert closure(u, stress).equal(other(u, stress)) == (backscatter == is_allowed)
+    other, weights = wild(grid), closure.state_dict()
+    other.load_state_dict({**weights, "output": weights["output"][:4]})
+    assert closure(u, stress).equal(other(u, stress)) != is_allowed
+    # Only a training that meets such walls gives it any.
+    fresh = wild(grid, backscatter="modelled_walls").requires_grad_()
+    fresh.output.data[4:] = ncl.make_closure(
+        "local", ncl.NavierStokes(grid, 1), backscatter="modelled_walls"
+    ).output[4:]
+    assert diagnostics.inner(u, fresh(u, stress), grid).max() < 0
+    fresh(u, stress).square().sum().backward()
+    assert fresh.output.grad[4:].any() == is_allowed

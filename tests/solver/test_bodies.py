@@ -178,6 +178,16 @@ def test_the_wall_model_gives_the_stress_of_the_log_law_on_a_slope(angle):
     assert found[60:130].tolist() == pytest.approx([4] * 70, rel=0.02)
 
 
+@pytest.mark.parametrize("closure", ["smagorinsky", "local"])
+def test_the_modelled_stress_follows_a_thin_backflow_along_the_walls(closure):
+    flow = ncl.NavierStokes(ncl.Grid((18, 24), (9, 3), walls=True, solid=HILL.solid), 1e-4)
+    options = {"wall_model": True} if closure == "local" else {}
+    les = ncl.LES(flow, ncl.make_closure(closure, flow, **options), "equilibrium")
+    u = torch.zeros(1, *flow.state_shape)
+    u[:, 0], u[:, 0, :, [0, -1]] = 1, -0.2
+    assert (les.wall_model(u)[:, 0] < 0).all()
+
+
 @each_body
 def test_an_insulated_body_keeps_a_scalars_mean_and_its_variance(grid):
     flow = ncl.NavierStokes(grid, 0, scalars=[ncl.Scalar("c", 0), ncl.Scalar("d", 0.1)])
