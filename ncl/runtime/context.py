@@ -67,7 +67,9 @@ class Progress:
         self._done = self._printed = 0.0
 
     def __call__(self, done: float, note: str = "") -> None:
-        now, self._done = time.monotonic(), done
+        # A search may go on past its usual length.
+        now, done = time.monotonic(), min(done, self.total)
+        self._done = done
         if self._bar is None:
             layout = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
             self._bar = tqdm(
@@ -76,7 +78,7 @@ class Progress:
             )  # fmt: skip
             self._first, self._started, self._logged = done, now, now
         self._bar.set_postfix_str(note, refresh=False)
-        self._bar.update(min(done, self.total) - self._bar.n)
+        self._bar.update(done - self._bar.n)
         if now - self._logged >= _LOG_SECONDS and done > self._first:
             left = (self.total - done) * (now - self._started) / (done - self._first)
             share = done / self.total

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ncl.kernels.compiler.backends import Stencil, run
 from ncl.kernels.graphs import Graphed
-from ncl.solver import diagnostics, operators, stencils, through_flow
+from ncl.solver import diagnostics, stencils, through_flow
 from ncl.solver.clock import Clock, Time
 from ncl.solver.equations import Equation, FusedForm
 from ncl.solver.fused_poisson import poisson_solver
@@ -73,8 +73,9 @@ class _Workspace:
             field.zero_()
 
 
-def _total_push(form: FusedForm, u: Tensor) -> Tensor:
-    return operators.total(form.pushes(u, 0.0))
+def _all_pushes(form: FusedForm, u: Tensor) -> Tensor:
+    """They differ in their shapes, since a forcing may leave out the scalars."""
+    return torch.cat([push.flatten() for push in form.pushes(u, 0.0)])
 
 
 class FusedStepper(StaggeredStepper):
@@ -84,7 +85,7 @@ class FusedStepper(StaggeredStepper):
         super().__init__(equation, u, t)
         # Apart from the graphs that refer to it, so that no cycle keeps its memory alive.
         self._work = _Workspace(form, u, self.clock)
-        replay = not form.calls_a_function or can_replay(partial(_total_push, form), u)
+        replay = not form.calls_a_function or can_replay(partial(_all_pushes, form), u)
         self._steps = [Graphed(partial(self._work.step, k), u.device, replay) for k in (0, 1)]
 
     @torch.no_grad()

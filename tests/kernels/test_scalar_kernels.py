@@ -7,6 +7,7 @@ from support import DUCT, ROUND_OFF, distance, each_dtype, each_kind_of_grid, he
 
 import ncl
 from ncl import kernels
+from ncl.solver import fused
 from ncl.solver.fused import FusedStepper
 from ncl.solver.stepping import make_stepper
 
@@ -69,3 +70,18 @@ def test_fused_steps_match_with_a_wall_model_and_a_constant_flux(device):
     with kernels.reference_path():
         truth = ncl.advance(les, u.cpu().double(), 2e-3, 7)
     assert distance(stepper.u, truth) < ROUND_OFF[torch.float32]
+
+
+@pytest.mark.parametrize("grid", [ncl.Grid((8, 6)), ncl.Grid((8, 6), walls=True)])
+@pytest.mark.parametrize("pushed", [2, 4], ids=["velocity", "state"])
+def test_a_closure_steps_beside_a_forcing_of_any_shape(grid, pushed, device, monkeypatch):
+    # Only a GPU asks whether a step can be replayed, so a CPU is made to work the answer out too.
+    asked = fused.can_replay
+    monkeypatch.setattr(fused, "can_replay", lambda force, u: force(u).any() and asked(force, u))
+    flow = heated_flow(grid, lambda u: 0.1 * u[:, :pushed])
+    les, u = ncl.LES(flow, lambda u: -0.3 * u), state(flow, 2, torch.float32, device)
+    stepper = make_stepper(les, u.clone())
+    stepper.advance(1e-3, 8)
+    assert isinstance(stepper, FusedStepper)
+    with kernels.reference_path():
+        assert distance(stepper.u, ncl.advance(les, u, 1e-3, 8)) < ROUND_OFF[torch.float32]
