@@ -31,6 +31,7 @@ from ncl.learning.optimisers.adam import Adam
 
 SWITCHES = {
     "convolutions": patch("ncl.kernels.layers.convolution.is_fusable", lambda *_: False),
+    "halves": patch("ncl.kernels.layers.halves.suit", lambda *_: False),
     "bilinear": patch("ncl.kernels.layers.bilinear.is_fusable", lambda *_: False),
     "dense_poisson": patch("ncl.kernels.poisson.dense.solve", lambda *_: None),
 }

@@ -35,19 +35,20 @@ from ncl.learning.objective import Objective
 from ncl.learning.optimisers.adam import Adam
 from ncl.solver.simulation import BLOCK, Simulation
 
+_LES_SIZES = [*(f"{n}x{n}" for n in (32, 48, 64, 96, 128, 160, 256)), "144x80"]
 CASES = {
     "cuda": [
         *(f"dns:{n}x{n}:float32" for n in (2048, 3072, 4096)),
         "dns:4096x4096:float64",
         *(f"dns:{n}x{n}x{n}:float32" for n in (384, 512)),
         "channel:512x256x256:float32",
-        *(f"posterior:{n}x{n}:{p}" for p in ("float32", "bfloat16") for n in (32, 64, 128, 256)),
+        *(f"posterior:{size}:{p}" for p in ("float32", "bfloat16") for size in _LES_SIZES),
     ],
     "cpu": ["dns:512x512:float32", "dns:1024x1024:float32"],
 }
 TRAINING = Posterior(iterations=1000, windows=5, unroll=10, substeps=5)
 _DT, _PEER_STEPS = 2e-5, 10
-# Both sides run convolutions on tensor cores (TF32), as each does by default.
+# By default, both sides round the factors of a float32 convolution to 11 bits.
 _TOLERANCES = {
     **{f"{work}:float32": 1e-5 for work in ("dns", "channel")},
     **{f"{work}:float64": 1e-12 for work in ("dns", "channel")},

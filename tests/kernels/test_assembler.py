@@ -17,6 +17,7 @@ SIZES = {
     "ACTIVATION": "tanh", "TRANSPOSED": False, "N0": 1, "N1": 12, "N2": 7, "PLANES": 1,
     "OTHERS": 16, "WIDE": 4, "HUGE": False, "PRECISION": "ieee", "BLOCK_PIXELS": 64,
     "BLOCK_DEPTH": 64, "BLOCK_OTHERS": 16, "skip": None, "pair": None,
+    "weight_scale": None, "scales": None,
 }  # fmt: skip
 
 

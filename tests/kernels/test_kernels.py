@@ -297,6 +297,7 @@ def test_triton_kernels_in_the_interpreter(chosen):
             "-x",
             __file__,
             ROOT / "tests" / "kernels" / "test_layer_kernels.py",
+            ROOT / "tests" / "kernels" / "test_halves.py",
             ROOT / "tests" / "kernels" / "test_scalar_kernels.py",
             ROOT / "tests" / "kernels" / "test_body_kernels.py",
             ROOT / "tests" / "kernels" / "test_per_cell.py",

@@ -43,7 +43,7 @@ def launches_on(card, size, monkeypatch, gated=False, dtype=torch.float32, chann
         for name in ("correlate", "march", "gate_gradient", "weight_gradient"):
             patch.setattr(launch, name, Recorder(getattr(launch, name)))
         patch.setattr(torch.version, "hip", "7.0" if backend == "hip" else None)
-        patch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        patch.setattr("ncl.kernels.compiler.hopper._generation", lambda _: capability[0])
         patch.setattr(torch.cuda, "device_of", lambda _: torch.no_grad())
         patch.setattr(torch.Tensor, "is_cuda", True)
         torch.backends.cudnn.allow_tf32 = True

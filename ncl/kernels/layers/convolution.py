@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.autograd import Function
 from torch.nn import functional
 
+from ncl.kernels.layers import halves
 from ncl.kernels.layers.fallback import (
     attempt,
     has_kernels,
@@ -35,6 +36,7 @@ class _Weights(NamedTuple):
     parameters: Sequence[Tensor | None]
     sums: Collected | None
     sources: Sequence[Tensor | None]
+    halved: halves.Halved | None
 
 
 class _Stack(Function):
@@ -120,7 +122,7 @@ def _aligned(x: Tensor, first: Layer, dtype: torch.dtype) -> Tensor:
 def shared_weights() -> Iterator[None]:
     """All uses of a stack in here share one cast of its weights, and one sum of their gradients.
 
-    No weight may change meanwhile.
+    No weight may change meanwhile. It is for a training, which wants only the weights' gradients.
     """
     token = _shared.set({})
     try:
@@ -136,13 +138,16 @@ def _repeated(weight: Tensor, parts: int) -> Tensor:
 
 def _weights(x: Tensor, layers: Sequence[Layer], parts: int) -> _Weights:
     sources = [tensor for layer in layers for tensor in layer[:2]]
-    key = (*map(id, sources), x.shape[1:], x.dtype, parts, torch.is_grad_enabled())
+    in_halves = halves.suit(x, layers)
+    key = (*map(id, sources), x.shape[1:], x.dtype, parts, in_halves, torch.is_grad_enabled())
     if (shared := _shared.get()) and key in shared:
         return shared[key]
     first = _repeated(layers[0].weight, parts)
     missing = x.shape[1] - first.shape[-1]
     padded = functional.pad(first, (0, missing)) if missing else first
-    found = _Weights(*collecting(_cast([padded, *sources[1:]], x.dtype)), sources)
+    parameters, sums = collecting(_cast([padded, *sources[1:]], x.dtype))
+    halved = halves.halved(parameters[::2]) if in_halves else None
+    found = _Weights(parameters, sums, sources, halved)
     if shared is not None and all(isinstance(s, nn.Parameter | None) for s in sources):
         shared[key] = found
     return found
@@ -150,8 +155,12 @@ def _weights(x: Tensor, layers: Sequence[Layer], parts: int) -> _Weights:
 
 def _fused(x: Tensor, layers: Sequence[Layer], parts: int) -> Tensor:
     x = _aligned(x, layers[0], working_dtype(x))
-    parameters, sums, _ = _weights(x, layers, parts)
+    parameters, sums, _, halved = _weights(x, layers, parts)
     followed = torch.is_grad_enabled() and (x.requires_grad or sums is not None)
+    if halved:
+        out = halves.convolve(x, parameters, halved, followed, sums, _shared.get() is not None)
+        if out is not None:
+            return out
     return _Stack.apply([layer.activation for layer in layers], followed, sums, x, *parameters)
 
 

@@ -19,6 +19,7 @@ from ncl.kernels.layers.layer import (
     ACTIVATIONS,
     GATE_EPSILON,
     GATE_GAIN,
+    TANH_UNIT,
     WIDE,
     Layer,
     gradient_places,
@@ -205,9 +206,17 @@ def _joined(fields: Sequence[Tensor]) -> Tensor:
 
 
 def sum_products(
-    inputs: Sequence[Tensor], gradients: Sequence[Tensor], layer: Layer, partial: Tensor, adds: bool
+    inputs: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    layer: Layer,
+    partial: Tensor,
+    adds: bool,
+    scales: Sequence[Tensor] | None = None,
 ) -> Tensor:
     """Writes or adds the layer's gradients, as the GPU's kernel does. It works on any device."""
+    if scales is not None:
+        inputs = [x.float() * TANH_UNIT if x.dtype == torch.float16 else x for x in inputs]
+        gradients = [g.float() * scale[0] for g, scale in zip(gradients, scales, strict=True)]
     x, gradient = _joined(inputs), _joined(gradients)
     weight, is_biased = layer.weight, layer.bias is not None
     ones, zeros = ([n] * (x.ndim - 2) for n in (1, 0))

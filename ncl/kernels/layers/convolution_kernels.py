@@ -2,7 +2,7 @@
 
 The depth index of a patch runs over taps, then channels. A plane is a box with `N0 == 1`, and
 `PLANES` counts the taps along that axis. `CHANNELS` are those of `x`, and `OTHERS` those of the
-other field. Sums are in float32.
+other field. Sums are in float32. Only a stack of `halves` has a `weight_scale` and `scales`.
 """
 
 # mypy: ignore-errors
@@ -11,6 +11,7 @@ other field. Sums are in float32.
 import triton
 import triton.language as tl
 
+from ncl.kernels.layers.half_kernels import SCALE_LENGTH, TANH_UNIT, note_scale, units_of
 from ncl.kernels.layers.layer import GATE_EPSILON, GATE_GAIN
 
 _GAIN, _EPSILON = tl.constexpr(GATE_GAIN), tl.constexpr(GATE_EPSILON)
@@ -102,23 +103,41 @@ def _bias(extra, other, TRANSPOSED: tl.constexpr, OTHERS: tl.constexpr):
 
 
 @triton.jit
-def _finish(
-    total, pixel, wanted, other, bias, extra, skip, out, pair, ACTIVATION: tl.constexpr,
-    TRANSPOSED: tl.constexpr, CELLS: tl.constexpr, OTHERS: tl.constexpr, WIDE: tl.constexpr,
+def _activated(
+    extra, pixel, wanted, other, ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
+    CELLS: tl.constexpr, OTHERS: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
+    """Gives what a transpose takes its slopes from. It arrives while the products run."""
+    values = 0.0
+    if TRANSPOSED and ACTIVATION != "identity":
+        place = place_of(pixel[:, None], other[None, :], CELLS, OTHERS, WIDE)
+        values = tl.load(extra + place, mask=wanted[:, None] & (other < OTHERS)[None, :], other=0.0)
+    return values
+
+
+@triton.jit
+def _finish(
+    total, pixel, wanted, other, bias, activated, skip, out, pair, units, ACTIVATION: tl.constexpr,
+    TRANSPOSED: tl.constexpr, CELLS: tl.constexpr, OTHERS: tl.constexpr, WIDE: tl.constexpr,
+    SCALED: tl.constexpr,
+):  # fmt: skip
+    """Stores a tile of results, and gives their magnitudes."""
+    if SCALED:
+        total = total * units[0] * units[1]
     place = place_of(pixel[:, None], other[None, :], CELLS, OTHERS, WIDE)
     inside = wanted[:, None] & (other < OTHERS)[None, :]
     if TRANSPOSED:
         if skip is not None:
             total += tl.load(skip + place, mask=inside, other=0.0)
         if ACTIVATION == "tanh":
-            value = tl.load(extra + place, mask=inside, other=0.0).to(tl.float32)
+            value = activated.to(tl.float32)
+            if SCALED:
+                value *= TANH_UNIT
             total *= 1 - value * value
         elif ACTIVATION == "relu":
-            total = tl.where(tl.load(extra + place, mask=inside, other=0.0) > 0, total, 0.0)
+            total = tl.where(activated > 0, total, 0.0)
     else:
-        if extra is not None:
-            total += bias
+        total += bias
         if ACTIVATION == "rough_tanh":
             total = tl.inline_asm_elementwise(
                 "tanh.approx.f32 $0, $1;", "=r,r", [total], tl.float32, is_pure=True, pack=1
@@ -133,12 +152,14 @@ def _finish(
     if ACTIVATION == "gated":
         _store_gated(total, pixel, wanted, skip, out, pair, OTHERS)
     else:
-        tl.store(out + place, total, mask=inside)
+        tl.store(out + place, total * (1 / units[2]) if SCALED else total, mask=inside)
+    return tl.where(inside, tl.abs(total), 0.0)
 
 
 @triton.jit
 def correlate(
-    x, weight, extra, skip, out, pair, ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
+    x, weight, extra, skip, out, pair, weight_scale, scales,
+    ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
     pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr,
@@ -154,7 +175,10 @@ def correlate(
     column = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
     other = _columns(column, OTHERS, ACTIVATION == "gated")
     total = tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32)
-    bias = _bias(extra, other, TRANSPOSED, OTHERS)
+    bias, units = _bias(extra, other, TRANSPOSED, OTHERS), units_of(x, out, weight_scale, scales)
+    activated = _activated(
+        extra, pixel, pixel < pixels, other, ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE
+    )
     taps: tl.constexpr = PLANES * WIDTH * WIDTH
     for start in range(0, taps * CHANNELS, BLOCK_DEPTH):
         depth = tl.multiple_of(start, BLOCK_DEPTH) + tl.arange(0, BLOCK_DEPTH)
@@ -165,10 +189,12 @@ def correlate(
         where, valid = _weight_place(depth, other, taps, CHANNELS, OTHERS, TRANSPOSED)
         weights = tl.load(weight + where, mask=valid, other=0.0)
         total = tl.dot(patches, weights, total, input_precision=PRECISION)
-    _finish(
-        total, pixel, pixel < pixels, other, bias, extra, skip, out, pair,
-        ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE,
+    magnitudes = _finish(
+        total, pixel, pixel < pixels, other, bias, activated, skip, out, pair, units,
+        ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE, weight_scale is not None,
     )  # fmt: skip
+    if scales is not None:
+        note_scale(scales + SCALE_LENGTH, units[2], magnitudes)
 
 
 @triton.jit
@@ -210,7 +236,8 @@ def _halves(x):
 
 @triton.jit(do_not_specialize=["rows"])
 def march(
-    x, weight, extra, skip, out, pair, ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
+    x, weight, extra, skip, out, pair, weight_scale, scales,
+    ACTIVATION: tl.constexpr, TRANSPOSED: tl.constexpr,
     pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr, rows,
@@ -236,12 +263,18 @@ def march(
             weight, last, ACTIVATION, WIDTH, PLANES, CHANNELS, OTHERS, BLOCK_OTHERS, TRANSPOSED
         )
 
-    bias = _bias(extra, other, TRANSPOSED, OTHERS)
+    bias, units = _bias(extra, other, TRANSPOSED, OTHERS), units_of(x, out, weight_scale, scales)
+    largest = tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32)
     first = tl.program_id(1).to(block.dtype) * rows
     unfinished = ()
     for _ in tl.static_range(WIDTH - 1):
         unfinished += (tl.zeros((BLOCK_PIXELS, BLOCK_OTHERS), tl.float32),)
     for step in range(rows + WIDTH - 1):
+        done = first + step - (WIDTH - 1)
+        pixel, wanted = top + done * N2, inside & (done >= first) & (done < N1)
+        activated = _activated(
+            extra, pixel, wanted, other, ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE
+        )
         row = x + (first + step + WIDTH * N1 - WIDTH // 2) % N1 * (N2 * CHANNELS)
         values = _patches(
             row, top, inside, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
@@ -263,11 +296,15 @@ def march(
         moved_up = (tl.fma(begun, 1.0, 0.0),)
         for index in tl.static_range(WIDTH - 2):
             moved_up += (unfinished[index] + parts[index],)
-        unfinished, done = moved_up, first + step - (WIDTH - 1)
-        _finish(
-            total, top + done * N2, inside & (done >= first) & (done < N1), other, bias,
-            extra, skip, out, pair, ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE,
+        unfinished = moved_up
+        magnitudes = _finish(
+            total, pixel, wanted, other, bias, activated, skip, out, pair, units,
+            ACTIVATION, TRANSPOSED, N0 * N1 * N2, OTHERS, WIDE, weight_scale is not None,
         )  # fmt: skip
+        if scales is not None:
+            largest = tl.maximum(largest, magnitudes)
+    if scales is not None:
+        note_scale(scales + SCALE_LENGTH, units[2], largest)
 
 
 @triton.jit(do_not_specialize=["pixels"])
@@ -300,7 +337,7 @@ def _chosen(fields, index):
 
 @triton.jit(do_not_specialize=["adds"])
 def weight_gradient(
-    inputs, gradients, partial, stride, adds, BIASED: tl.constexpr,
+    inputs, gradients, scales, partial, stride, adds, BIASED: tl.constexpr,
     pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr,
@@ -309,6 +346,7 @@ def weight_gradient(
     """Sums the products over a share of the pixels, and writes or `adds` them to `partial`.
 
     `inputs` and `gradients` hold a field for each use of the layer, so that none need be copied.
+    In a stack of `halves`, `scales` holds that of each gradient.
     The splits form teams, which share out the uses, and a team's members share out the pixels.
 
     The gradient is shifted along the second-last axis and the input along the others, which takes
@@ -327,6 +365,7 @@ def weight_gradient(
     total = tl.load(place, mask=valid & (adds != 0), other=0.0)
     for use in range(first_use, len(inputs), teams):
         x, gradient = _chosen(inputs, use), _chosen(gradients, use)
+        part = total if scales is None else tl.zeros(total.shape, tl.float32)
         for turn in range(turns):
             pixel = (member * turns + turn) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
             wanted = pixel < pixels
@@ -340,5 +379,13 @@ def weight_gradient(
             pushes = _patches(
                 gradient, pixel, wanted, column, N0, N1, N2, 1, WIDTH, 1, OTHERS, WIDE, True
             )
-            total = tl.dot(tl.trans(patches), pushes, total, input_precision=PRECISION)
+            if patches.dtype != pushes.dtype:
+                patches, pushes = patches.to(tl.float32), pushes.to(tl.float32)
+            part = tl.dot(tl.trans(patches), pushes, part, input_precision=PRECISION)
+        if scales is None:
+            total = part
+        else:
+            if x.dtype.element_ty == tl.float16:
+                part *= tl.where(depth == deepest, 1.0, TANH_UNIT)[:, None]
+            total += part * tl.load(_chosen(scales, use))
     tl.store(place, total, mask=valid)

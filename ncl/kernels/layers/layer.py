@@ -19,6 +19,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 GATE_GAIN, GATE_EPSILON = 0.5, 1e-12
 # Fields with fewer channels keep the solver's layout; wider ones have their channels last.
 WIDE = 4
+# What the result of a tanh counts when it is kept in float16, whose largest number is under 2^16.
+TANH_UNIT = 2.0**-15
 
 
 class Layer(NamedTuple):

@@ -44,29 +44,31 @@ class _Sums:
         self._sizes = [0 if tensor is None else tensor.numel() for tensor in parameters]
         self._layouts = [(layer.weight.shape, layer.bias is not None) for layer in self._layers]
         self._starts = _starts(self._layouts)
-        self._waiting: dict[int, list[tuple[Tensor, Tensor]]] = {}
+        self._waiting: dict[int, list[tuple[Tensor, Tensor, Tensor | None]]] = {}
         self._begun: set[int] = set()
 
-    def add(self, index: int, x: Tensor, gradient: Tensor) -> None:
-        """A layer's input, and the gradient of its convolution."""
-        if index in self._waiting and self._waiting[index][0][0].shape != x.shape:
-            self._sum(index)
+    def add(self, index: int, x: Tensor, gradient: Tensor, scale: Tensor | None = None) -> None:
+        """A layer's input, the gradient of its convolution, and in `halves` that one's scale."""
+        if index in self._waiting:
+            earlier, _, its_scale = self._waiting[index][0]
+            if earlier.shape != x.shape or (its_scale is None) != (scale is None):
+                self._sum(index)
         waiting = self._waiting.setdefault(index, [])
-        waiting.append((x.detach(), gradient))
+        waiting.append((x.detach(), gradient, scale))
         # Those that wait hold on to their memory.
         is_enough = len(waiting) * _pixels(x) >= launcher("convolution", x).ENOUGH_PIXELS
         if is_enough or len(waiting) == _MOST_USES:
             self._sum(index)
 
     def _sum(self, index: int) -> None:
-        inputs, gradients = zip(*self._waiting.pop(index), strict=True)
+        inputs, gradients, scales = zip(*self._waiting.pop(index), strict=True)
         launch = launcher("convolution", inputs[0])
         if not self._begun:
             splits = launch.gradient_splits(sum(map(_pixels, inputs)), self._starts[-1])
             self._partial = inputs[0].new_empty(splits, self._starts[-1], dtype=torch.float32)
         layer, adds = self._layers[index], index in self._begun
         partial = self._partial[:, self._starts[index] : self._starts[index + 1]]
-        arguments = (inputs, gradients, layer, partial, adds)
+        arguments = (inputs, gradients, layer, partial, adds, None if scales[0] is None else scales)
         if attempt("gradients of weights", launch.sum_products, *arguments) is None:
             convolution_cpu.sum_products(*arguments)
         self._begun.add(index)
