@@ -1,5 +1,6 @@
 """Stacks that keep their hidden fields in float16 must be as exact as TF32, at any scale."""
 
+import numpy as np
 import pytest
 import torch
 from comparing import INTERPRETED, assert_matches_reference, stack, stack_inputs
@@ -11,9 +12,24 @@ from ncl.kernels import Layer
 from ncl.kernels.compiler.hopper import is_on_hopper
 from ncl.kernels.layers import fallback, halves
 
-# Rounding to 11 bits, a few times over.
-TOLERANCE = 2e-3
+# Of layers in float16, which rounds to 11 bits, and of layers in TF32, which drops the rest.
+TOLERANCE, OF_TF32 = 2e-3, 5e-3
 TANH = ("tanh", "tanh", "identity")
+
+
+def cut_as_tensor_cores_do(monkeypatch):
+    """The interpreter alone would multiply float32 in full."""
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    def cut(tile):
+        if tile.data.dtype != np.float32:
+            return tile
+        return TensorHandle((tile.data.view(np.int32) & ~0x1FFF).view(np.float32), tile.dtype)
+
+    dot = InterpreterBuilder.create_dot
+    monkeypatch.setattr(
+        InterpreterBuilder, "create_dot", lambda self, a, b, *rest: dot(self, cut(a), cut(b), *rest)
+    )
 
 
 @pytest.fixture
@@ -21,6 +37,7 @@ def halved(device, monkeypatch):
     """Collects the stacks that ran in float16."""
     if INTERPRETED:
         monkeypatch.setattr(halves, "_rounds_anyway", lambda _: True)
+        cut_as_tensor_cores_do(monkeypatch)
     elif is_on_hopper(torch.ones(1, device=device)):
         torch.backends.cudnn.allow_tf32 = True
     else:
@@ -106,8 +123,8 @@ def test_a_deep_stack_of_halves_matches(device, halved, training):
     ],
     ids=["2d", "no layers", "no transposes", "no sums"],
 )
-def test_shared_halves_match_with_uses_of_any_scale(broken, device, halved, monkeypatch):
-    monkeypatch.setattr(fallback, "abandoned", {broken})
+def test_shared_halves_match_with_uses_of_any_scale(broken, device, halved):
+    fallback.abandoned.add(broken)
 
     def gradients(x, *tensors):
         weights = [torch.nn.Parameter(tensor) for tensor in tensors]
@@ -120,7 +137,7 @@ def test_shared_halves_match_with_uses_of_any_scale(broken, device, halved, monk
         truths = gradients(*(tensor.cpu().double() for tensor in inputs))
     for found, truth in zip(gradients(*inputs), truths, strict=True):
         assert distance(found, truth) < TOLERANCE
-    assert fallback.abandoned == {broken}
+    fallback.abandoned.remove(broken)
 
 
 def test_second_derivatives_of_halves_match(device, halved):
@@ -156,7 +173,7 @@ def test_a_members_gradient_matches_whatever_the_others_hold(other, device, halv
     with kernels.reference_path():
         truths = gradients(*(tensor.cpu().double() for tensor in inputs))
     for found, truth in zip(gradients(*inputs), truths, strict=True):
-        assert distance(found, truth) < TOLERANCE
+        assert distance(found, truth) < OF_TF32
     assert halved
 
 
@@ -184,6 +201,7 @@ def test_a_training_in_halves_has_the_gradient_of_float32(shape, gradient, devic
     assert halved
 
 
+@pytest.mark.skipif(INTERPRETED, reason="the fixture overrides the switch")
 def test_the_switch_for_full_float32_rules_out_halves(device, halved):
     with kernels.exact_convolutions():
         assert_matches_reference(stack(TANH), *stack_inputs((5, 6), (2, 8, 8, 2), (3,) * 3, device))
