@@ -119,7 +119,10 @@ def _network(shape: Sequence[int], batch: int, passes: float, fields: float) -> 
 
 
 def kept_fields(recipe: Recipe, dimension: int) -> float:
-    """At least this many float32 scalar fields are kept for one evaluation's backward pass."""
+    """At least this many float32 scalar fields are kept for one evaluation's backward pass.
+
+    A Hopper card may halve those of a tanh, but a plan does not know its card.
+    """
     options = {} if recipe.sources else recipe.options
     widths = np.atleast_1d(options.get("channels") or 0)
     hidden = {
