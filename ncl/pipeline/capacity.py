@@ -17,8 +17,8 @@ from ncl.planning.trials import Trials, trials_for
 from ncl.store.files import disk_use, readable_size, readable_time
 
 _LARGEST_NODE_MEMORY = 1e12
-# A process that draws takes seconds to start.
-_MOST_DRAWING, _RUNS_PER_DRAWING = 12, 5
+# A process that draws takes a second to start, and even the smallest report has ten figures.
+_FEWEST_DRAWING, _MOST_DRAWING, _RUNS_PER_DRAWING = 4, 12, 5
 _LONG_SECONDS = 4 * 3600
 _REMEDIES = {
     "dns": "Lower dns.resolution, or use float32.",
@@ -66,8 +66,10 @@ def cores_for(job: Job, cores: int) -> int:
     if job.stage == "worth" and not _gpu_for([job]):
         # A job beside it can double some of its timings, and so turn a verdict.
         return cores
-    runs = len(job.inputs.get("evaluations", ())) if job.stage == "plots" else 0
-    return max(job.runtime.threads, min(_MOST_DRAWING, runs // _RUNS_PER_DRAWING))
+    if job.stage != "plots":
+        return job.runtime.threads
+    drawing = len(job.inputs.get("evaluations", ())) // _RUNS_PER_DRAWING
+    return max(job.runtime.threads, _FEWEST_DRAWING, min(_MOST_DRAWING, drawing))
 
 
 def check_memory(jobs: Sequence[Job]) -> None:

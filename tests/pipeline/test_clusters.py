@@ -111,7 +111,7 @@ def test_a_machine_without_a_gpu_draws_no_warning_unless_it_was_granted_one(monk
 
 
 @pytest.mark.parametrize(("gpu", "timing"), [(0, 16), (80e9, 2)])
-def test_timings_on_a_cpu_hold_every_core_and_a_large_report_several(gpu, timing, monkeypatch):
+def test_timings_on_a_cpu_hold_every_core_and_a_report_several(gpu, timing, monkeypatch):
     monkeypatch.setattr(capacity, "_gpu_for", lambda jobs: gpu)
     models = [{"name": "m", "closure": "cnn"}]
     settings = {"threads": 2, "device": "auto", "evaluation": {"worth": True}, "models": models}
@@ -122,5 +122,5 @@ def test_timings_on_a_cpu_hold_every_core_and_a_large_report_several(gpu, timing
         }
         for seeds in (1, 40)
     )
-    assert small == dict.fromkeys(STAGES, 2) | {"worth": timing}
+    assert small == dict.fromkeys(STAGES, 2) | {"worth": timing, "plots": 4}
     assert large == small | {"plots": 12}
