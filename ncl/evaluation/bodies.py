@@ -106,7 +106,7 @@ def statistics(
     passes = duration * mean_speed(whole, grid) / grid.lengths[0]
     parts = [part.mean((0, 1))[None] for part in moments.tensor_split(min(BLOCKS, len(moments)))]
     blocks, drags = [_means(part, grid) for part in parts], moments[:, :, 0, 0].numpy()
-    is_finite = bool(moments.isfinite().all())
+    is_finite = all(part.isfinite().all() for part in parts)
     state, doubt = _verdict(drags, blocks, passes) if is_finite else ("blown_up", None)
     count = span_count(drags[..., None], passes)
     spans = [span.mean(0)[None] for run in moments.unbind(1) for span in run.tensor_split(count)]
