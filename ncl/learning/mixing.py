@@ -18,7 +18,8 @@ T = TypeVar("T")
 class Task(NamedTuple):
     """What a target makes of a case. `loss` takes the tensors of `batches(iteration)`.
 
-    `state` is what the loss changes in place from one iteration to the next.
+    `state` is what the loss changes in place from one iteration to the next. In a mix, `failed`
+    numbers the cases whose loss or gradient has ever been other than finite.
     """
 
     model: nn.Module
@@ -26,6 +27,7 @@ class Task(NamedTuple):
     batches: Callable[[int], Sequence[Tensor]]
     validate: Callable[[], float]
     state: Mapping[str, Tensor] = {}
+    failed: Callable[[], list[int]] = list
 
 
 def tie(closure: nn.Module, source: nn.Module) -> nn.Module:
@@ -54,10 +56,12 @@ def _joint_loss(losses: Tensor) -> Tensor:
     return (losses * (sizes.log().mean() - sizes.log()).exp()).mean()
 
 
-def _with_equal_pulls(losses: Tensor, gradients: Sequence[Sequence[Tensor | None]]) -> Tensor:
+def _length(loss: Tensor, gradients: Sequence[Tensor | None]) -> Tensor:
+    return torch.cat([loss.new_zeros(1), *(g.flatten() for g in gradients if g is not None)]).norm()
+
+
+def _with_equal_pulls(losses: Tensor, lengths: Tensor) -> Tensor:
     """The same value, with the mean of the gradients' directions as its gradient."""
-    flat = ([g.flatten() for g in each if g is not None] for each in gradients)
-    lengths = torch.stack([torch.cat([losses.new_zeros(1), *each]).norm() for each in flat])
     pulls = (losses - losses.detach()) / lengths.where(lengths > 0, 1)
     return _joint_loss(losses.detach()) + pulls.mean()
 
@@ -117,6 +121,7 @@ def together(tasks: Sequence[Task], balance: str = "losses") -> Task:
 
     sizes = [len(task.batches(0)) for task in tasks]
     model = nn.ModuleList(task.model for task in tasks)
+    has_failed = next(model.parameters()).new_zeros(len(tasks), dtype=torch.bool)
 
     def loss(*batch: Tensor) -> Tensor:
         tensors, parameters = iter(batch), [p for p in model.parameters() if p.requires_grad]
@@ -126,9 +131,9 @@ def together(tasks: Sequence[Task], balance: str = "losses") -> Task:
         ]
         found = _on_streams_of_their_own(works, parameters[0].device)
         losses = torch.stack([_WithGradients.apply(*each, *parameters) for each in found])
-        if balance == "gradients":
-            return _with_equal_pulls(losses, [gradients for _, gradients in found])
-        return _joint_loss(losses)
+        lengths = torch.stack([_length(*each) for each in found])
+        has_failed.logical_or_(~(losses.isfinite() & lengths.isfinite()))
+        return _with_equal_pulls(losses, lengths) if balance == "gradients" else _joint_loss(losses)
 
     def validate() -> float:
         errors = [task.validate() for task in tasks]
@@ -141,4 +146,5 @@ def together(tasks: Sequence[Task], balance: str = "losses") -> Task:
         lambda iteration: [tensor for task in tasks for tensor in task.batches(iteration)],
         validate,
         {f"{i}/{name}": t for i, task in enumerate(tasks) for name, t in task.state.items()},
+        lambda: [number for number, failed in enumerate(has_failed.tolist(), 1) if failed],
     )

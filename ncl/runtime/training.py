@@ -83,7 +83,7 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
 
 def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
     settings, stamps = context.settings.training, []
-    model, loss, batches, validate, carried = together(tasks, settings.balance)
+    model, loss, batches, validate, carried, failed = together(tasks, settings.balance)
     assert context.job.curves
     curves = CurveLog(context.job.curves, settings.iterations)
 
@@ -102,6 +102,8 @@ def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> His
         log.info("%.4g ms an iteration with validation; CUDA graph: %s.", pace, history.cuda_graph)
     if history.skipped:
         log.warning("%d updates were skipped: %s", history.skipped, loop.objective.failure)
+        if numbers := ", ".join(map(str, failed())):
+            log.warning("These cases failed, counted in the order of train_on: %s.", numbers)
     context.facts["cuda_graph"] = history.cuda_graph
     return history
 

@@ -59,3 +59,18 @@ def test_balanced_gradients_pull_alike_whatever_their_losses(device):
     assert balanced.loss(*balanced.batches(0)) == plain.loss(*plain.batches(0))
     history = ncl.fit(model, balanced.loss, balanced.batches, iterations=8, cuda_graph=True)
     assert (history.cuda_graph, history.skipped) == (device.type == "cuda", 0)
+
+
+def test_a_mix_numbers_the_cases_whose_loss_or_gradient_failed(device):
+    model = torch.nn.Linear(1, 1).to(device)
+    model.weight.requires_grad_(False)
+    losses = [
+        lambda x: (model.bias + x).square().sum(),
+        lambda x: (model.bias / (x - 5)).square().sum(),
+        lambda x: 1 + (model.bias * (x - 6)).square().sum().sqrt(),
+    ]
+    mix = together([Task(model, loss, lambda i: [torch.tensor(1.0 * i)], float) for loss in losses])
+    history = ncl.fit(model, mix.loss, mix.batches, iterations=5, cuda_graph=True)
+    assert (history.skipped, mix.failed()) == (0, [])
+    history = ncl.fit(model, mix.loss, mix.batches, iterations=8, cuda_graph=True)
+    assert (history.skipped, mix.failed()) == (2, [2, 3])
