@@ -45,7 +45,9 @@ def _to_hill(period: float, height: float, x: Tensor, y: Tensor) -> Tensor:
     points = (
         torch.stack(torch.broadcast_tensors(_from_nearest(x, 0, period), y), -1).numpy() / height
     )
-    first = KDTree(curve).query(points)[1].clip(1, _HILL_POINTS - 2) - 1
+    # Most points lie far from the curve, where the default tree is three times as slow.
+    tree = KDTree(curve, leafsize=40, compact_nodes=False, balanced_tree=False)
+    first = tree.query(points)[1].clip(1, _HILL_POINTS - 2) - 1
     chord, offset = curve[first + 2] - curve[first], points - curve[first]
     share = ((offset * chord).sum(-1) / (chord * chord).sum(-1)).clip(0, 1)
     distance = np.linalg.norm(offset - share[..., None] * chord, axis=-1)

@@ -66,10 +66,13 @@ class _Runs(NamedTuple):
 
 
 def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
-    """Makes the cells smaller by the factor, but not past `thinnest`, and stretches them alike."""
+    """Makes the cells smaller by the factor, but not past `thinnest`, and stretches them alike.
+
+    It leaves out any body, which takes long to place on a fine grid that may never run.
+    """
     rows, shape = grid.shape[1], [round(n * factor) for n in grid.shape]
     if grid.is_periodic(1):
-        return Grid(shape, grid.lengths, solid=grid.solid)
+        return Grid(shape, grid.lengths)
     places = (np.arange(rows * _SAMPLES_PER_CELL) + 0.5) / _SAMPLES_PER_CELL
     logarithms = np.log(np.diff(grid.face_positions(1)))
     heights = np.exp(np.interp(places, np.arange(rows) + 0.5, logarithms))
@@ -78,7 +81,7 @@ def refined(grid: Grid, factor: float, thinnest: float) -> Grid:
     )
     shape[1] = 2 * round(counts[-1] / _SAMPLES_PER_CELL / 2)
     faces = np.interp(np.linspace(0, counts[-1], shape[1] + 1), counts, y / y[-1])
-    return Grid(shape, grid.lengths, True, faces * grid.lengths[1], grid.solid)
+    return Grid(shape, grid.lengths, True, faces * grid.lengths[1])
 
 
 def _spread_over(u: Tensor, coarse: Grid, flow: NavierStokes) -> Tensor:
