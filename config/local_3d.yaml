@@ -20,39 +20,19 @@ dns:
 les: {resolutions: [32], substeps: 4}
 
 models:
-  # The flows with a DNS teach it their commutators, and then short windows.
-  - name: windows
-    closure: local
-    options: {wall_model: true}
-    network_precision: bfloat16
-    train_on:
-      - &cubes {resolutions: [32, 16]}
-      # On flat cells a bias of the large scales builds up slowly, so their windows are long.
-      - &flat_cells {resolutions: [&flat [64, 32, 16]], posterior: {unroll: 16, spectrum_weight: 30}}
-      - &kolmogorov {flow: kolmogorov, posterior: {unroll: 6}}
-      - drifting
-      - gentle
-      - mixing
-      - {flow: heated_channel, posterior: &short {unroll: 4, spectrum_weight: 0}}
-      - {flow: channel_300, posterior: *short}
-      - {flow: ra1e6, posterior: *short}
-      - {flow: ra1e7, posterior: *short}
-  # Then the flows with walls teach it their profiles, while the boxes go on with their windows.
+  # The flows with a DNS teach it their commutators. Then the boxes teach it their windows, and the
+  # flows with walls their profiles.
   - name: local_3d
     closure: local
-    start_from: windows
-    prior: {iterations: 0}
+    options: {wall_model: true, backscatter: modelled_walls}
+    network_precision: bfloat16
     posterior:
-      iterations: 1500
-      learning_rate: 4.0e-3
-      keep: average
-      validation_windows: 1
-      validate_every: 1500
       statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 1}
     train_on:
-      - *cubes
-      - *flat_cells
-      - *kolmogorov
+      - {resolutions: [32, 16]}
+      # On flat cells a bias of the large scales builds up slowly, so their windows are long.
+      - {resolutions: [[64, 32, 16]], posterior: {unroll: 16, spectrum_weight: 30}}
+      - {flow: kolmogorov, posterior: {unroll: 6}}
       - drifting
       - gentle
       - mixing
@@ -66,7 +46,21 @@ models:
         posterior: &passes {statistics: {burn_in: 40, duration: 150, friction_weight: 0.1, lookahead: 0.4}}
       - {flow: hills_10595, posterior: *passes}
 prior: {iterations: 1000, batch_size: 1, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
-posterior: {iterations: 400, windows: 1, unroll: 4, spectrum_weight: 0.3, optimizer: muon, learning_rate: 6.0e-3, warmup: 20, clip: 1.0e-5, keep: last, validation_windows: 2, validation_unroll: 8, validate_every: 400}
+posterior:
+  iterations: 2000
+  windows: 1
+  unroll: 4
+  spectrum_weight: 0.3
+  optimizer: muon
+  learning_rate: 4.0e-3
+  warmup: 20
+  clip: 1.0e-5
+  # By their losses, the channels would pull about ten times as hard as the hills.
+  balance: gradients
+  keep: average
+  validation_windows: 1
+  validation_unroll: 8
+  validate_every: 2000
 
 evaluation:
   horizon: 2

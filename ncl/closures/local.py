@@ -54,7 +54,7 @@ class Setting(NamedTuple):
     precision: str
     # Of each scalar.
     mean_gradients: tuple[tuple[float, ...], ...]
-    # Whether the second half of the outputs is added, whatever work it does.
+    # Whether a second network's flux is added, whatever work it does.
     adds_free_flux: bool
 
 
@@ -130,7 +130,7 @@ def _corrections(
         yield dispersion + diffusion_flux(along, rates[b])
 
 
-def _hidden_layer(inputs: Vector, lift: Any, gate: Any, precision: str) -> Any:
+def _hidden_layer(inputs: Vector, precision: str, lift: Any, gate: Any) -> Any:
     """In a box the inputs end before those of the walls, whose weights then go unused."""
     layer, channels = partial(dense, precision=precision), gate.shape[0]
     groups = [slice(k, min(k + _TILE, len(inputs))) for k in range(0, len(inputs), _TILE)]
@@ -160,8 +160,10 @@ def cell_fluxes(
     lift: Any,
     gate: Any,
     output: Any,
-    *for_scalars: Any,
+    *others: Any,
 ) -> Outputs:
+    """The `others` are any second network's three matrices, and then what scalars need."""
+    free, for_scalars = (others[:3], others[3:]) if setting.adds_free_flux else ((), others)
     grid, u = setting.grid, seal(u, setting.grid)
     entries, difference = list(product(grid.axes, repeat=2)), cache(partial(_difference, u, grid))
     seen = [difference(place, a=a, b=b) for place in _PLACES for a, b in entries]
@@ -172,27 +174,27 @@ def cell_fluxes(
     x = [d * over_root * over_root for d in seen]
     # This falls from 1 to 0 as the cell's Reynolds number grows.
     slowness = safe_divide(features[0], features[0] + root)
-    hidden = _hidden_layer([*x, slowness, *features[1:]], lift, gate, setting.precision)
+    hidden_layer = partial(_hidden_layer, [*x, slowness, *features[1:]], setting.precision)
 
-    def outputs_from(first: int) -> Vector:
-        weights = output[first : first + len(entries), :]
-        return unpack(dense(hidden, weights, setting.precision), len(entries))
+    def outputs(hidden: Any, weights: Any) -> Vector:
+        return unpack(dense(hidden, weights, setting.precision), weights.shape[0])
 
-    subgrid = outputs_from(0)
+    hidden = hidden_layer(lift, gate)
+    subgrid = outputs(hidden, output)
     if not setting.backscatter:
         subgrid = _without_backscatter(
             subgrid, [d * area for d, area in zip(x, areas, strict=False)]
         )
-    if setting.adds_free_flux:
-        subgrid = [a + b for a, b in zip(subgrid, outputs_from(len(entries)), strict=True)]
+    if free:
+        added = outputs(hidden_layer(*free[:2]), free[2])
+        subgrid = [a + b for a, b in zip(subgrid, added, strict=True)]
     corrections, scale = _corrections(u, difference, dispersion, rates, grid), square * _FLUX_GAIN
     fluxes = [flux * scale + other for flux, other in zip(subgrid, corrections, strict=True)]
     if for_scalars:
         tables, own_dispersion, own_output = for_scalars
-        outputs = unpack(dense(hidden, own_output, setting.precision), own_output.shape[0])
         fluxes += flux_of_scalars(
             u,
-            outputs,
+            outputs(hidden, own_output),
             root,
             tables,
             own_dispersion,
@@ -201,6 +203,15 @@ def cell_fluxes(
             setting.backscatter,
         )
     return [fluxes]
+
+
+def _new_network(dimension: int, channels: int) -> list[Tensor]:
+    differences, features = len(_PLACES) * dimension**2, 2 * dimension + 3
+    lift = torch.randn(2 * channels, differences + features) * differences**-0.5
+    # A feature that is zero throughout a training then has no effect where it is not.
+    lift[:, differences:] = 0
+    gate = torch.randn(channels, channels) * channels**-0.5
+    return [lift, gate, torch.randn(dimension**2, channels) * 0.1 * channels**-0.5]
 
 
 class Local(nn.Module):
@@ -216,25 +227,25 @@ class Local(nn.Module):
         settings, size = LocalOptions(**options), flow.grid.dimension
         self.grid, self.viscosity = flow.grid, float(flow.viscosity)
         self.backscatter, channels = settings.backscatter, settings.channels
-        differences, features = len(_PLACES) * size**2, 2 * size + 3
-        lift = torch.randn(2 * channels, differences + features) * differences**-0.5
-        # A feature that is zero throughout a training then has no effect where it is not.
-        lift[:, differences:] = 0
-        self.lift = nn.Parameter(lift)
-        self.gate = nn.Parameter(torch.randn(channels, channels) * channels**-0.5)
-        output = torch.randn(size**2, channels) * 0.1 * channels**-0.5
-        # Training leaves the part that is projected away to chance, so backscatter starts apart.
-        free = [torch.zeros_like(output)] if self.backscatter == "modelled_walls" else []
-        self.output = nn.Parameter(torch.cat([output, *free]))
+        self.lift, self.gate, self.output = map(nn.Parameter, _new_network(size, channels))
         # These are multiples of the weights of sixth order.
         self.dispersion = nn.Parameter(torch.ones(2))
         self.wall_model = LearnedEquilibrium(flow) if settings.wall_model else None
         self.scalars = tuple(flow.scalars)
         self.scalar_weights = ScalarWeights(size, channels) if settings.scalars else None
+        # In a mix, other flows would drown a channel's pull on any weights that it shares.
+        self.free = nn.ParameterList()
+        if self.backscatter == "modelled_walls":
+            lift, gate, output = _new_network(size, channels)
+            self.free.extend([lift, gate, torch.zeros_like(output)])
 
     def setting(self, grid: Grid, precision: str, slopes: tuple[tuple[float, ...], ...]) -> Setting:
         is_free = self.backscatter == "modelled_walls" and grid.has_modelled_walls and not grid.body
         return Setting(grid, self.backscatter is True, precision, slopes, is_free)
+
+    def networks(self, setting: Setting) -> list[Tensor]:
+        """Gives the matrices of the one or two networks that act."""
+        return [self.lift, self.gate, self.output, *(self.free if setting.adds_free_flux else ())]
 
     def _for_scalars(self, u: Tensor) -> list[Tensor]:
         if not (self.scalars and (weights := self.scalar_weights)):
@@ -247,17 +258,16 @@ class Local(nn.Module):
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
         grid, slopes = self.grid, tuple(scalar.mean_gradient for scalar in self.scalars)
         grid.check_state(u, len(self.scalars))
+        setting = self.setting(grid_beside(grid, wall_stress), product_precision(u), slopes)
         flux = per_cell(
             cell_fluxes,
-            self.setting(grid_beside(grid, wall_stress), product_precision(u), slopes),
+            setting,
             u,
             constant(_features, grid, self.viscosity, like=u),
             constant(_areas, grid, like=u),
             constant(diffusion_rates, grid, self.viscosity, like=u),
             self.dispersion.view(1, 2, *[1] * grid.dimension),
-            self.lift,
-            self.gate,
-            self.output,
+            *self.networks(setting),
             *self._for_scalars(u),
         )
         return inflows(flux, grid, u.dtype)

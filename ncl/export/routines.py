@@ -88,20 +88,21 @@ def _stress_step(tracer: Tracer, entry: Callable[[int, int], Term]) -> Step:
 
 
 def _local_fluxes(closure: local.Local, tracer: Tracer, has_scalar: bool) -> Vector:
-    block, matrices = tracer.block, matrices_of(closure)
+    block, names = tracer.block, {id(w): name for name, w in matrices_of(closure).items()}
+    setting = closure.setting(block, "ieee", ((),) if has_scalar else ())
     state = tracer.fields("velocity", tracer.size) + tracer.fields("scalar", has_scalar)
     for_scalar: list[Any] = []
     if has_scalar and (own := closure.scalar_weights):
         output = tracer.matrix("scalar_weights_output", own.output)
         for_scalar = [block.scalar_tables(), tracer.numbers(own.dispersion), output]
     [fluxes] = local.cell_fluxes(
-        closure.setting(block, "ieee", ((),) if has_scalar else ()),
+        setting,
         state,
         block.features(),
         block.areas(),
         block.diffusion_rates(block.named("viscosity")),
         tracer.numbers(closure.dispersion),
-        *(tracer.matrix(name, matrices[name]) for name in ("lift", "gate", "output")),
+        *(tracer.matrix(names[id(w)], w) for w in closure.networks(setting)),
         *for_scalar,
     )
     return fluxes

@@ -12,6 +12,7 @@ from torch import nn
 
 from ncl.closures.building import build_closure
 from ncl.closures.experience import trained_range
+from ncl.closures.local import Local
 from ncl.closures.weights import load_closure, save_closure
 from ncl.config.identity import identity
 from ncl.config.physics import Physics
@@ -63,11 +64,17 @@ def cases(context: Context[Any]) -> list[Context[Any]]:
     ]
 
 
+def _has_free_flux(case: Context[Train], flow: NavierStokes, closure: nn.Module) -> bool:
+    if isinstance(case.settings, TrainPrior) or not flow.grid.walls or flow.grid.body:
+        return False
+    return bool(case.settings.wall_model or LES(flow, closure).wall_model)
+
+
 def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list[nn.Module]:
     """A closure for each case, all with the weights of the first.
 
     A wall model that it brings is trained only where it acts: through the solver, between walls.
-    Likewise, its weights for scalars need a case that has some.
+    Likewise, its weights for scalars need a case that has some, and a free flux modelled walls.
     """
     flows = [flow_of(case, "train") for case in cases]
     closures = [starting_closure(*pair, device) for pair in zip(cases, flows, strict=True)]
@@ -78,6 +85,8 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
             own.requires_grad_(False)
     if isinstance(own := getattr(first, "scalar_weights", None), nn.Module):
         own.requires_grad_(any(flow.scalars for flow in flows))
+    if isinstance(first, Local):
+        first.free.requires_grad_(any(map(_has_free_flux, cases, flows, closures)))
     return [first, *(tie(closure, first) for closure in others)]
 
 

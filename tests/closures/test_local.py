@@ -156,13 +156,12 @@ def test_backscatter_can_be_kept_between_modelled_walls(walls, solid, is_modelle
     closure, u = wild(grid, backscatter="modelled_walls"), rough(grid)
     stress = u[:, :, :, :2] if is_modelled else None
     other, weights = wild(grid), closure.state_dict()
-    other.load_state_dict({**weights, "output": weights["output"][:4]})
+    other.load_state_dict({name: w for name, w in weights.items() if "free" not in name})
     assert closure(u, stress).equal(other(u, stress)) != is_allowed
     # Only a training that meets such walls gives it any.
     fresh = wild(grid, backscatter="modelled_walls").requires_grad_()
-    fresh.output.data[4:] = ncl.make_closure(
-        "local", ncl.NavierStokes(grid, 1), backscatter="modelled_walls"
-    ).output[4:]
+    new = ncl.make_closure("local", ncl.NavierStokes(grid, 1), backscatter="modelled_walls")
+    fresh.free.load_state_dict(new.free.state_dict())
     assert diagnostics.inner(u, fresh(u, stress), grid).max() < 0
     fresh(u, stress).square().sum().backward()
-    assert fresh.output.grad[4:].any() == is_allowed
+    assert (fresh.free[2].grad is not None and fresh.free[2].grad.any()) == is_allowed

@@ -59,13 +59,13 @@ def test_the_count_of_threads_changes_no_bit():
     assert all(map(torch.equal, *found))
 
 
-def as_function(grid, device, **options):
+def as_function(grid, device, wall_stress=None, **options):
     closure = ncl.make_closure("local", ncl.NavierStokes(grid, 0.01), **options).to(device)
     weights = {name: p + 0.1 * torch.randn_like(p) for name, p in closure.named_parameters()}
     u = torch.randn(2, grid.dimension, *grid.shape, device=device)
 
     def force(u, *values):
-        return functional_call(closure, dict(zip(weights, values, strict=True)), u)
+        return functional_call(closure, dict(zip(weights, values, strict=True)), (u, wall_stress))
 
     return force, u, *weights.values()
 
@@ -75,6 +75,11 @@ def as_function(grid, device, **options):
     [
         pytest.param(ncl.Grid((9, 40), (1, 5)), {"channels": 5}, id="plane"),
         pytest.param(channel((4, 9, 6), (3, 2, 1), 2), {}, id="channel"),
+        pytest.param(
+            ncl.Grid((5, 8), walls=True),
+            {"backscatter": "modelled_walls", "wall_stress": torch.zeros(2, 2, 5, 2)},
+            id="a second network",
+        ),
     ],
 )
 def test_local_matches(grid, options, device):

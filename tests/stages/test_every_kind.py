@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import product
 
 import pytest
 import torch
@@ -64,6 +65,17 @@ def test_each_flow_of_a_training_has_its_own_walls_and_its_own_free_runs(evaluat
     )
     assert len({resolved, modelled, shorter}) == 3
     assert joint == pytest.approx((resolved * modelled) ** 0.5)
+
+
+def test_a_free_flux_is_trained_only_through_the_solver_between_modelled_walls(evaluated):
+    model = {"closure": "local", "options": {"backscatter": "modelled_walls"}}
+    mixes = {"resolved": BOTH, "modelled": ALL}
+    models = [{**model, "name": name, "train_on": on} for name, on in mixes.items()]
+    last = {"iterations": 2, "keep": "last"}
+    experiment = compute(three(*models, prior=last, posterior=last), "posterior")
+    for stage, name in product(("prior", "posterior"), mixes):
+        outputs = ncl.load_closure(output(experiment, stage, name)).free[2]
+        assert outputs.any() == ((stage, name) == ("posterior", "modelled"))
 
 
 @pytest.mark.parametrize("own", [{"friction_weight": 7}, {"lookahead": 0.2}])
@@ -146,13 +158,12 @@ def miniature(name, **overrides):
 
 @pytest.mark.slow
 def test_one_closure_learns_from_every_kind_of_flow_and_meets_the_blind_ones(evaluated, sketched):
-    first, second = read_yaml(ROOT / "config" / "local_3d.yaml")["models"]
-    for model in (first, second):
-        names = [e if isinstance(e, str) else e.get("flow", "training") for e in model["train_on"]]
-        model |= {"train_on": [*dict.fromkeys(names)], "network_precision": "float32"}
-    second["posterior"] |= {"iterations": 2, "statistics": {"skip": 1}}
+    [model] = read_yaml(ROOT / "config" / "local_3d.yaml")["models"]
+    names = [e if isinstance(e, str) else e.get("flow", "training") for e in model["train_on"]]
+    model |= {"train_on": [*dict.fromkeys(names)], "network_precision": "float32"}
+    model["posterior"] = {"statistics": {"skip": 1}}
     brief = {"iterations": 2, "warmup": 0}
-    config = miniature("local_3d", models=[first, second], prior=brief, posterior=brief)
+    config = miniature("local_3d", models=[model], prior=brief, posterior=brief)
     experiment = compute(config, "posterior")
     assert len(result(experiment, "posterior", "local_3d", "history")["losses"]) == 2
     weights = output(experiment, "posterior", "local_3d")
