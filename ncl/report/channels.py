@@ -172,14 +172,31 @@ def with_its_margin(statistics: Row, name: str) -> str:
     return with_margin(f"{value:.4g}", margin if margin > _ROUND_OFF * abs(value) else math.nan)
 
 
-def _trained_here(study: Study, tested: Row) -> Iterator[Row]:
-    """Yields each training on the flow and grid of an evaluation, with the target it had there."""
+def _agree(first: Row, second: Row) -> bool:
+    """Whether two given references come from one table, of which each may take other columns."""
+    shared = first["curves"].keys() & second["curves"].keys()
+    return bool(shared) and all(first["curves"][name] == second["curves"][name] for name in shared)
+
+
+def _names_here(study: Study, target: str, trained_on: str, tested_on: str) -> Iterator[str]:
+    """Yields the names that a training's target has among the references of a test flow."""
+    if trained_on == tested_on:
+        yield target
+    elif table := study.given.get(trained_on, {}).get(target):
+        given = study.given.get(tested_on, {})
+        yield from (name for name in given if _agree(table, given[name]))
+
+
+def _trainings_of(study: Study, entries: Sequence[Replicates]) -> Iterator[Row]:
+    """Yields the entries' trainings, once for each target that their test flow has too."""
+    keys, flow = ("model", "stage", "filter", "formulation"), entries[0].first["test_flow"]
+    shown = [[entry.first[key] for key in keys] for entry in entries]
     for row in study.trainings:
-        targets = row["target"] if isinstance(row["target"], list) else [row["target"]]
-        is_alike = all(row[key] == tested[key] for key in ("filter", "formulation"))
-        for place, target in zip(row["trained_on"], targets, strict=False):
-            if is_alike and place == (tested["test_flow"], tested["resolution"]):
-                yield {**row, "target": target}
+        if [row[key] for key in keys] in shown:
+            targets = row["target"] if isinstance(row["target"], list) else [row["target"]]
+            for (trained_on, _), target in zip(row["trained_on"], targets, strict=False):
+                for name in _names_here(study, target, trained_on, flow):
+                    yield {**row, "target": name}
 
 
 def free_runs(study: Study, feature: Feature, kind: type[Runs]) -> list[Runs]:
@@ -187,7 +204,7 @@ def free_runs(study: Study, feature: Feature, kind: type[Runs]) -> list[Runs]:
     found = []
     for entries in study.rivals(feature, "profile_error"):
         given = study.given.get(entries[0].first["test_flow"], {})
-        found.append(kind(entries, given, list(_trained_here(study, entries[0].first))))
+        found.append(kind(entries, given, list(_trainings_of(study, entries))))
     return found
 
 

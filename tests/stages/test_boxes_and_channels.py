@@ -95,6 +95,30 @@ def test_one_report_holds_the_rows_of_a_box_and_of_a_channel(evaluated, sketched
     assert "joint, fitted is scored on the profiles of mine, which it was fitted to" in text
 
 
+def test_the_report_knows_the_profiles_of_a_fit_on_any_grid_and_by_any_name(evaluated, sketched):
+    columns = GIVEN["columns"]
+    tables = {
+        "renamed": {"y": columns["y"], "U": columns["U"]},
+        "other": {**columns, "U": [3, 11, 16, 18]},
+    }
+    evaluation = {
+        "test_flows": [
+            {**CHANNEL, "resolutions": [[8, 6], [10, 6]]},
+            *({**CHANNEL, "name": name} for name in tables),
+        ],
+        "profiles": [
+            *EVALUATION["profiles"],
+            *({**GIVEN, "name": name, "flow": name, "columns": c} for name, c in tables.items()),
+        ],
+    }
+    on = [{"flow": "channel", "resolutions": [[8, 6]]}]
+    model = {"name": "fit", "closure": "vreman", "train_on": on}
+    experiment = compute(both(model, evaluation=evaluation), "plots")
+    text = (output(experiment, "plots") / "summary.txt").read_text()
+    counts = [text.count(f"scored on the profiles of {name},") for name in ("mine", *tables)]
+    assert counts == [2, 1, 0]
+
+
 def test_such_a_training_resumes_with_the_same_bits(evaluated, monkeypatch):
     experiment = compute(both({**MODEL, "train_on": BOTH, "prior": {"iterations": 2}}), "posterior")
     [first, job] = (job for job in experiment.jobs if job.stage in ("prior", "posterior"))
