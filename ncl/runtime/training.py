@@ -74,7 +74,8 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
     """A closure for each case, all with the weights of the first.
 
     A wall model that it brings is trained only where it acts: through the solver, between walls.
-    Likewise, its weights for scalars need a case that has some, and a free flux modelled walls.
+    Likewise, its weights for scalars need a case that has some, and those of a free flux need
+    modelled walls.
     """
     flows = [flow_of(case, "train") for case in cases]
     closures = [starting_closure(*pair, device) for pair in zip(cases, flows, strict=True)]
