@@ -29,7 +29,7 @@ models:
     posterior:
       statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 1}
     train_on:
-      - {resolutions: [32, 16]}
+      - {resolutions: [32, 16, [8, 32, 32]]}
       # On flat cells a bias of the large scales builds up slowly, so their windows are long.
       - {resolutions: [[64, 32, 16]], posterior: {unroll: 16, spectrum_weight: 30}}
       - {flow: kolmogorov, posterior: {unroll: 6}}
@@ -111,12 +111,12 @@ evaluation:
         forcing: {kind: constant_flux, options: {bulk_velocity: 19.99}}
         initial: {kind: channel}
       dns: &turnovers {scheme: none, burn_in: 15, duration: 20, save_interval: 0.006}
-      resolutions: [[48, 16, 24], [96, 32, 48]]
+      resolutions: &grids [[48, 16, 24], [64, 20, 32], [96, 32, 48]]
       wall_model: equilibrium
     - name: modelled_5200
       flow: {<<: *modelled, reynolds: 5185.9, forcing: {kind: constant_flux, options: {bulk_velocity: 24.104}}}
       dns: *turnovers
-      resolutions: [[64, 20, 32]]
+      resolutions: *grids
       wall_model: equilibrium
 
     # Rayleigh-Bénard convection, in free-fall units.
