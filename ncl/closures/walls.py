@@ -22,7 +22,8 @@ from ncl.solver.grid import Grid, velocity_of
 from ncl.solver.operators import Field, Vector, mean_down, to_centres, total
 from ncl.solver.outline import CENTRES
 from ncl.solver.stencils import Outputs
-from ncl.solver.wall_models import beside_walls, rough_guess
+from ncl.solver.wall_law import rough_guess
+from ncl.solver.wall_models import beside_walls
 
 FEATURES = 5
 # Van Driest's length, in wall units.

@@ -17,10 +17,12 @@ from ncl.closures.clark import Clark
 from ncl.closures.classical import EddyViscosity
 from ncl.closures.learned_wall import LARGEST_SHIFT
 from ncl.closures.smagorinsky import Smagorinsky
+from ncl.config.channel import EquilibriumOptions
 from ncl.export.block import Block, Boundary
 from ncl.kernels.compiler.trace import Matrix, Program, Term
-from ncl.solver import operators, stencils, transport, wall_models
+from ncl.solver import operators, stencils, transport, wall_law
 from ncl.solver.operators import Vector, off_wall, to_edges
+from ncl.solver.wall_models import yields_to_no_slip
 
 Place: TypeAlias = tuple[str, int]
 
@@ -203,16 +205,18 @@ def _learned_shift(intercept: Sequence[Term], block: Block) -> Term:
     return (growth - 1) / (growth + 1) * LARGEST_SHIFT
 
 
-def wall_step(tracer: Tracer, intercept: Tensor | None, roughness: float, has_scalar: bool) -> Step:
-    """Works on one plane. `nearer` and `further` are the rows around the matching height."""
-    block, count = tracer.block, tracer.size + has_scalar
-    pairs = zip(tracer.fields("nearer", count), tracer.fields("further", count), strict=True)
-    state = [near + (far - near) * block.named("share") for near, far in pairs]
-    state[tracer.size :] = [field - block.named("wall_value") for field in state[tracer.size :]]
+def wall_step(
+    tracer: Tracer, intercept: Tensor | None, options: EquilibriumOptions, has_scalar: bool
+) -> Step:
+    """Works on one plane, with the row beside the wall and the two around the matching height."""
+    block, count, roughness = tracer.block, tracer.size + has_scalar, options.roughness
+    first, nearer, further = (tracer.fields(role, count) for role in ("first", "nearer", "further"))
     height, viscosity = block.named("matching"), block.named("viscosity")
-    rough = (wall_models.KARMAN / (height / roughness).log()) ** 2 if roughness else height * 0
+    rough = (wall_law.KARMAN / (height / roughness).log()) ** 2 if roughness else height * 0
     shift = height * 0 if intercept is None else _learned_shift(tracer.numbers(intercept), block)
     prandtls: Any = (viscosity / block.named("diffusivity"),) if has_scalar else ()
-    scales = [viscosity / height, height / viscosity, rough]
-    [found] = wall_models.law_of_the_wall((tracer.size, prandtls, True), state, scales, [shift])
+    law = wall_law.Law(tracer.size, prandtls, True, yields_to_no_slip(options.height, roughness))
+    named = map(block.named, ["share", "nearness", *["wall_value"] * has_scalar])
+    scales = [viscosity / height, height / viscosity, rough, *named]
+    [found] = wall_law.on_planes(law, first, nearer, further, scales, [shift])
     return tracer.step((0, 0), result=found[tracer.size :] if has_scalar else found)

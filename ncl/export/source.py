@@ -58,7 +58,7 @@ def check_exportable(recipe: Recipe, wall_model: Mapping[str, Any] | None, out: 
 
 
 def _functions(
-    closure: nn.Module, recipe: Recipe, dimension: int, dtype: torch.dtype, roughness: float
+    closure: nn.Module, recipe: Recipe, dimension: int, dtype: torch.dtype, wall: EquilibriumOptions
 ) -> tuple[dict[str, dict[Boundary, list[CStep]]], dict[str, CStep]]:
     """Gives the steps by function and boundary, and those that work on a wall."""
     boundaries = BOUNDARIES if BUILT_INS[recipe.kind].walls else BOUNDARIES[:1]
@@ -79,9 +79,7 @@ def _functions(
     for name, has_scalar in (("wall_stress", False), ("wall_flux", True)):
         if len(boundaries) > 1 and (not has_scalar or "scalar_flux" in in_blocks):
             tracer = routines.Tracer(dimension, "periodic", dtype)
-            on_walls[name] = CStep(
-                name, routines.wall_step(tracer, intercept, roughness, has_scalar)
-            )
+            on_walls[name] = CStep(name, routines.wall_step(tracer, intercept, wall, has_scalar))
     return in_blocks, on_walls
 
 
@@ -93,7 +91,7 @@ def _sources(
     wall = EquilibriumOptions(
         **({} if getattr(closure, "wall_model", None) else stated.get("options", {}))
     )
-    in_blocks, on_walls = _functions(closure, recipe, dimension, dtype, wall.roughness)
+    in_blocks, on_walls = _functions(closure, recipe, dimension, dtype, wall)
     steps = [step for each in in_blocks.values() for own in each.values() for step in own]
     work = [number for step in steps for role, number in step.step.outputs if role == "work"]
     digits = 9 if dtype == torch.float32 else 17

@@ -19,6 +19,7 @@ from ncl.solver.wall_models import Equilibrium
 
 _SHAPE, _SIDES = (5, 8, 4), (1.1, 2.0, 0.7)
 _SHARES = np.array([0, 0.07, 0.17, 0.3, 0.46, 0.64, 0.79, 0.91, 1])
+# The first centres then lie on either side of the `y+` at which a wall model yields to no slip.
 _VISCOSITY, _DIFFUSIVITY, _WALL_VALUE = 2e-4, 3e-4, 0.5
 
 

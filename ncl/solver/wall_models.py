@@ -11,27 +11,17 @@ from torch import Tensor
 from ncl.errors import InputError
 from ncl.kernels import per_cell
 from ncl.kernels.constants import constant
-from ncl.solver import checks, rows
+from ncl.solver import checks, rows, wall_law
 from ncl.solver.body_stress import matching_distances
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
-from ncl.solver.operators import Field, Vector, mean_down, mean_up, total
 from ncl.solver.scalars import Scalar
-from ncl.solver.stencils import Outputs
+from ncl.solver.wall_law import KARMAN, Law
 
 # It maps a velocity to the stress on both walls, which has the shape of `beside_walls(u)`.
 WallModel: TypeAlias = Callable[[Tensor], Tensor]
-KARMAN, INTERCEPT = 0.41, 5.2
-# With this constant, Reichardt's law tends to the logarithmic one that has that intercept.
-_REICHARDT = INTERCEPT - math.log(KARMAN) / KARMAN
 # The matching height in half heights, unless that is outside the second and third centres.
 USUAL_HEIGHT = 0.1
-# Below this Reynolds number the law is linear, and its logarithm would lose the digits.
-_SMALLEST_REYNOLDS = 0.01
-# They solve the law to about a hundred-thousandth.
-_NEWTON_STEPS = 2
-# The slope of Kader's law is this over Kármán's constant.
-_TURBULENT_PRANDTL = 0.87
 
 
 def beside_walls(u: Tensor) -> Tensor:
@@ -117,78 +107,27 @@ def _matched_rows(grid: Grid, height: float | None, further: int) -> np.ndarray:
     return np.array([lower, grid.shape[1] - 1 - upper])
 
 
-def _shares(grid: Grid, height: float | None) -> np.ndarray:
-    return _per_wall(_places(grid, height) % 1, grid)
-
-
-def _scales(grid: Grid, height: float | None, viscosity: float, roughness: float) -> np.ndarray:
-    """Gives the viscous stress per velocity, its inverse, and the rough wall's drag coefficient."""
+def _scales(
+    grid: Grid,
+    height: float | None,
+    viscosity: float,
+    roughness: float,
+    scalars: tuple[Scalar, ...],
+) -> np.ndarray:
+    """Gives those that `wall_law.on_planes` takes."""
     y = matching_heights(grid, height)
     rough = (KARMAN / np.log(y / roughness)) ** 2 if roughness else 0 * y
-    return _per_wall(np.stack([viscosity / y, y / viscosity, rough]), grid)
+    shares = _places(grid, height) % 1, _centre_distances(grid)[:, 0] / y
+    on_walls = (scalar.wall_values for scalar in scalars)
+    return _per_wall(np.stack([viscosity / y, y / viscosity, rough, *shares, *on_walls]), grid)
 
 
-def rough_guess(reynolds: Field) -> Field:
-    """Gives `y+` squared where `y+ u+ = reynolds`, by a blend of the linear law and a power law."""
-    return reynolds + (reynolds * (1 / 8.3)) ** 1.75
+def yields_to_no_slip(height: float | None, roughness: float) -> bool:
+    return height is None and not roughness
 
 
-def _wall_distance(reynolds: Field, strength: Field) -> Field:
-    """Solves `y+ u+(y+) = reynolds` for `y+`."""
-    y = rough_guess(reynolds).sqrt()
-    for _ in range(_NEWTON_STEPS):
-        inner, slow, fast = y * KARMAN + 1, (y * (-1 / 11)).exp(), (y * (-1 / 3)).exp() * (1 / 11)
-        velocity = inner.log() * (1 / KARMAN) - (slow + y * fast - 1) * strength
-        slope = 1 / inner + (slow * (1 / 11) + (y * (1 / 3) - 1) * fast) * strength
-        y = y - (y * velocity - reynolds) / (velocity + y * slope)
-    return y
-
-
-def _kader(y: Field, prandtl: Field) -> Field:
-    """Gives a scalar's difference from the wall at `y+`, in wall units."""
-    conducted = y * prandtl
-    blend = conducted**3 * (conducted / (conducted * prandtl**2 * 5 + 1)) * 0.01
-    intercept = ((prandtl.log() * (1 / 3)).exp() * 3.85 - 1.3) ** 2 + prandtl.log() * 2.12
-    logarithmic = (y + 1).log() * 2.12 + intercept
-    # The sum keeps the slope of the last factor finite where that factor has long vanished.
-    return conducted * (blend * -1).exp() + logarithmic * (-1 / (blend + 1e-6)).exp()
-
-
-def law_of_the_wall(
-    setting: tuple[int, tuple[float, ...], bool], u: Vector, scales: Vector, shift: Vector
-) -> Outputs:
-    """The setting is the dimension, each scalar's Prandtl number, and whether `u` is staggered.
-
-    If it is not, all of its components lie at one point, and it is parallel to the wall.
-    """
-    (dimension, prandtls, is_staggered), (viscous, over_viscous, rough) = setting, scales
-    at_a_point = total(u[a] * u[a] for a in range(dimension))
-
-    def law(square: Field) -> tuple[Field, Field, Field]:
-        """Gives the speed, its Reynolds number and `y+`, from the square of that speed."""
-        # The floor keeps every derivative finite at rest.
-        floor = viscous * _SMALLEST_REYNOLDS
-        speed = (square + floor * floor).sqrt()
-        reynolds = speed * over_viscous
-        return speed, reynolds, _wall_distance(reynolds, shift[0] + _REICHARDT)
-
-    def along(a: int) -> Field:
-        square = u[a] * u[a] if is_staggered else at_a_point
-        if is_staggered and dimension == 3:
-            other = mean_up(mean_down(u[2 - a], 2 - a), a)
-            square = square + other * other
-        speed, reynolds, y = law(square)
-        smooth = viscous * y * (y / reynolds)
-        return u[a] * (smooth + (rough * speed - smooth).relu())
-
-    def flux(difference: Field, prandtl: float) -> Field:
-        centred = (mean_down(u[a], a) ** 2 for a in range(0, dimension, 2))
-        speed, _, y = law(total(centred) if is_staggered else at_a_point)
-        smooth = viscous * y / _kader(y, viscous * 0 + prandtl)
-        return difference * (smooth + (rough * speed * (1 / _TURBULENT_PRANDTL) - smooth).relu())
-
-    stress = [u[a] * 0 if a == 1 and is_staggered else along(a) for a in range(dimension)]
-    return [[*stress, *map(flux, u[dimension:], prandtls)]]
+def _as_field(shift: Tensor | None, like: Tensor) -> Tensor:
+    return (constant(np.zeros, 1, like=like) if shift is None else shift).view([1] * like.ndim)
 
 
 class Equilibrium:
@@ -197,9 +136,11 @@ class Equilibrium:
     The law is Reichardt's, which is linear in the viscous layer and tends to
     `u+ = ln(y+) / 0.41 + 5.2`. The stress has the direction of that velocity. `height` is the
     distance from the wall. By default it is a tenth of the half height, but it lies between the
-    second and the third centre, so that the model becomes no slip on a fine grid. On a grid with a
-    body, where the flow may separate, it is the first centre. With a `roughness` length `z0`, the
-    stress is at least that of `u+ = ln(y / z0) / 0.41`.
+    second and the third centre. On a grid with a body, where the flow may separate, it is the first
+    centre. With a `roughness` length `z0`, the stress is at least that of `u+ = ln(y / z0) / 0.41`.
+
+    Without a body, a `height` or a `roughness`, no slip takes over where the grid resolves the
+    wall: gradually once the first centre lies below `y+ = 12`, and wholly below 4.
 
     On a body, the law is applied along the normal, from one and a half cells out.
 
@@ -235,19 +176,22 @@ class Equilibrium:
             )
         self.grid, self.viscosity = grid, float(flow.viscosity)
         self.height, self.roughness, self.scalars = height, roughness, tuple(flow.scalars)
+        prandtls = tuple(self.viscosity / scalar.diffusivity for scalar in self.scalars)
+        yields = yields_to_no_slip(height, roughness) and not grid.body
+        self._law = Law(grid.dimension, prandtls, yields_to_no_slip=yields)
 
     def __call__(self, u: Tensor, shift: Tensor | None = None) -> Tensor:
         """Returns the stress on both walls. `shift` is added to the smooth law's intercept."""
-        grid, height = self.grid, self.height
-        grid.check_state(u, len(self.scalars))
+        grid, height, scalars = self.grid, self.height, self.scalars
+        grid.check_state(u, len(scalars))
         nearer, further = (
             u.index_select(3, constant(_matched_rows, grid, height, step, like=u))
             for step in (0, 1)
         )
-        matched = nearer.lerp(further, constant(_shares, grid, height, like=u))
-        scales = constant(_scales, grid, height, self.viscosity, self.roughness, like=u)
-        state = _relative_to_walls(matched, grid, self.scalars)
-        return self._by_the_law(state, scales, shift, is_staggered=True)
+        first = beside_walls(u) if self._law.yields_to_no_slip else nearer
+        scales = constant(_scales, grid, height, self.viscosity, self.roughness, scalars, like=u)
+        inputs = first, nearer, further, scales, _as_field(shift, u)
+        return per_cell(wall_law.on_planes, self._law, *inputs)
 
     def on_body(self, state: Tensor, distance: Tensor, shift: Tensor | None = None) -> Tensor:
         """Returns the stress on a body, from the state `(batch, component, point, z)` above it."""
@@ -255,12 +199,5 @@ class Equilibrium:
             (KARMAN / (distance / self.roughness).log()) ** 2 if self.roughness else 0 * distance
         )
         scales = torch.stack([self.viscosity / distance, distance / self.viscosity, rough])[None]
-        return self._by_the_law(state, scales, shift, is_staggered=False)
-
-    def _by_the_law(
-        self, state: Tensor, scales: Tensor, shift: Tensor | None, is_staggered: bool
-    ) -> Tensor:
-        prandtls = tuple(self.viscosity / scalar.diffusivity for scalar in self.scalars)
-        shift = constant(np.zeros, 1, like=state) if shift is None else shift
-        setting = (self.grid.dimension, prandtls, is_staggered)
-        return per_cell(law_of_the_wall, setting, state, scales, shift.view([1] * state.ndim))
+        law = self._law._replace(is_staggered=False)
+        return per_cell(wall_law.at_points, law, state, scales, _as_field(shift, state))

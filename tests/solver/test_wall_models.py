@@ -46,7 +46,7 @@ def quadratic(u):
 def test_it_returns_the_stress_that_the_law_of_the_wall_started_from(y_plus):
     friction, height = 0.7, 0.15
     speed = friction * reichardt(y_plus)
-    model = ncl.Equilibrium(ncl.NavierStokes(EVEN, friction * height / y_plus))
+    model = ncl.Equilibrium(ncl.NavierStokes(EVEN, friction * height / y_plus), height)
     stress = model(parallel(EVEN, 0.6 * speed, -0.8 * speed))
     wanted = torch.tensor([0.6, 0, -0.8], dtype=torch.float64).view(1, 3, 1, 1, 1) * friction**2
     assert stress.shape == (1, 3, 4, 2, 3)
@@ -67,9 +67,46 @@ def test_far_from_a_smooth_or_a_rough_wall_it_follows_the_log_law():
 def test_each_wall_reads_the_velocity_at_the_matching_height(rows, stated, height):
     grid = ncl.Grid((2, rows), (1, 2), walls=True)
     y = grid.points(0)[1]
-    # In so viscous a flow, the stress is the viscosity times the velocity over its height.
-    stress = ncl.Equilibrium(ncl.NavierStokes(grid, 1e4), stated)(parallel(grid, 1 + y))[0, 0, 0]
-    assert (stress / 1e4).tolist() == pytest.approx([1 / height + 1, 3 / height - 1], rel=2e-3)
+    stress = ncl.Equilibrium(ncl.NavierStokes(grid, 1e-6), stated)(parallel(grid, 1 + y))[0, 0, 0]
+    speeds = [friction * reichardt(friction * height / 1e-6) for friction in stress.sqrt().tolist()]
+    assert speeds == pytest.approx([1 + height, 3 - height], rel=1e-4)
+
+
+def heated(viscosity, prandtl):
+    heat = ncl.Scalar("T", viscosity / prandtl, (0.5, -2))
+    return ncl.NavierStokes(DUCT, viscosity, scalars=[heat])
+
+
+@pytest.mark.parametrize("prandtl", [0.1, 1, 3])
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_on_a_resolved_wall_every_field_feels_no_slip_whatever_lies_further_out(
+    prandtl, is_learned
+):
+    flow, u = heated(0.05, prandtl), torch.randn(2, 4, *DUCT.shape, dtype=torch.float64)
+    closure = ncl.make_closure("local", flow, wall_model=True).double()
+    model = closure.wall_model if is_learned else "equilibrium"
+    les = ncl.LES(flow, torch.zeros_like, model)
+    assert distance(les.force(u), flow.force(u)) < 1e-14
+
+
+@pytest.mark.parametrize(("prandtl", "thinness"), [(0.5, 1), (8, 2)])
+def test_no_slip_gives_way_to_the_law_as_the_first_centre_leaves_the_viscous_layer(
+    prandtl, thinness
+):
+    first, _, matched = DUCT.centre_positions(1)[:3].tolist()
+    height = max(0.1, DUCT.centre_positions(1)[1].item())
+    assert height <= matched
+
+    def share_of_the_law(y_plus, component):
+        flow = heated(first / y_plus, prandtl)
+        u = torch.cat([parallel(DUCT, reichardt(y_plus * height / first))] * 2, 1)[:, :4]
+        u[:, :, :, 0] = torch.tensor([0, 0, 0, 0.5]).view(4, 1, 1)
+        found, law = (ncl.Equilibrium(flow, stated)(u) for stated in (None, height))
+        return (found / law)[0, component, 0, 0, 0].item()
+
+    for component, scale in ((0, 1), (3, thinness)):
+        shares = [share_of_the_law(y_plus / scale, component) for y_plus in (3.9, 8, 12.1)]
+        assert shares == pytest.approx([0, 0.5, 1], abs=2e-3)
 
 
 def test_on_finer_grids_it_becomes_no_slip_and_gives_poiseuille_flow():
@@ -176,12 +213,12 @@ def test_at_rest_the_stress_is_zero_and_its_slope_that_of_no_slip(dtype):
     stress = ncl.Equilibrium(ncl.NavierStokes(EVEN, 1e-3))(u)
     assert not stress.any()
     [slope] = torch.autograd.grad(stress[0, 0, 0, 0, 0], u)
-    assert slope.sum().item() == pytest.approx(1e-3 / 0.15, rel=2e-3)
+    assert slope.sum().item() == pytest.approx(1e-3 / 0.05)
 
 
-@pytest.mark.parametrize("roughness", [0, 8e-5])
-def test_the_kernels_of_the_law_match(roughness, device):
-    model = ncl.Equilibrium(ncl.NavierStokes(DUCT, 1e-3), roughness=roughness)
+@pytest.mark.parametrize(("viscosity", "roughness"), [(1e-3, 0), (1e-3, 8e-5), (1e-2, 0)])
+def test_the_kernels_of_the_law_match(viscosity, roughness, device):
+    model = ncl.Equilibrium(ncl.NavierStokes(DUCT, viscosity), roughness=roughness)
     u = start(dtype=torch.float32, device=device)
     assert_matches_reference(model, u, u.new_ones(1), tolerance=2e-5)
 
