@@ -24,10 +24,10 @@ def _in_bfloat16(kind: type[nn.Module]) -> type[nn.Module]:
 
     # An LES reads the signature, to see whether the closure takes the stress of a wall model.
     @wraps(kind.forward)
-    def forward(self: nn.Module, u: torch.Tensor, **others: Any) -> torch.Tensor:
+    def forward(self: nn.Module, u: torch.Tensor, *others: Any, **named: Any) -> torch.Tensor:
         # A cached cast would outlive the CUDA graph that made it.
         with torch.autocast(u.device.type, torch.bfloat16, cache_enabled=False):
-            force = kind.forward(self, u, **others)
+            force = kind.forward(self, u, *others, **named)
         return force.to(u.dtype)
 
     return type(kind.__name__, (kind,), {"forward": forward, "in_float32": kind.forward})

@@ -196,6 +196,13 @@ def test_wall_units_are_those_of_the_modelled_stress(name):
     assert distance(*forces) > 0.01
 
 
+@pytest.mark.parametrize("name", ["local", "cnn"])
+def test_in_bfloat16_a_closure_takes_the_stress_by_place_as_by_name(name):
+    flow, u = ncl.NavierStokes(DUCT, 1e-3), start(dtype=torch.float32)
+    closure, stress = ncl.make_closure(name, flow, network_precision="bfloat16"), quadratic(u)
+    assert torch.equal(closure(u, stress), closure(u, wall_stress=stress))
+
+
 @pytest.mark.parametrize("check", [torch.autograd.gradcheck, torch.autograd.gradgradcheck])
 def test_gradients_agree_with_finite_differences(check):
     grid = channel((4, 6, 3), (3, 2, 1), 1)
