@@ -27,7 +27,8 @@ models:
     options: {wall_model: true, backscatter: modelled_walls}
     network_precision: bfloat16
     posterior:
-      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 1}
+      # Only the few thin rows at a resolved wall turn stiff, so the penalty needs a large weight.
+      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 100}
     train_on:
       - {resolutions: [32, 16, [8, 32, 32]]}
       # On flat cells a bias of the large scales builds up slowly, so their windows are long.
@@ -36,6 +37,7 @@ models:
       - drifting
       - gentle
       - mixing
+      - channel_149
       - heated_channel
       - channel_300
       - modelled_1000
@@ -47,7 +49,7 @@ models:
       - {flow: hills_10595, posterior: *passes}
 prior: {iterations: 1000, batch_size: 1, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
 posterior:
-  iterations: 2000
+  iterations: 2400
   windows: 1
   unroll: 4
   spectrum_weight: 0.3
@@ -60,7 +62,7 @@ posterior:
   keep: average
   validation_windows: 1
   validation_unroll: 8
-  validate_every: 2000
+  validate_every: 2400
 
 evaluation:
   horizon: 2
@@ -81,14 +83,19 @@ evaluation:
       flow: {scalars: [{name: c, prandtl: 0.7, mean_gradient: [1, 0, 0], noise: 0}]}
       dns: {trajectories: *one}
 
-    # Channels, in units of h and u_tau. The first two resolve their walls.
-    - name: heated_channel
-      flow:
+    # Channels, in units of h and u_tau. The first three resolve their walls.
+    - name: channel_149
+      flow: &slow
         lengths: [2pi, 2, pi]
         reynolds: 149
         walls: {stretching: 1.5}
         forcing: {kind: constant_flux, options: {bulk_velocity: 15.3}}
         initial: {kind: channel}
+      dns: {scheme: none, burn_in: 15, duration: 40, save_interval: 0.02}
+      resolutions: [[20, 32, 28], [32, 40, 20]]
+    - name: heated_channel
+      flow:
+        <<: *slow
         scalars: [{name: T, prandtl: 0.71, walls: [0, 0], mean_gradient: [-0.06536, 0, 0], start: 13}]
       dns: {scheme: staggered, resolution: [120, 96, 120], store_resolution: 24, burn_in: 40, duration: 20, save_interval: 0.02, trajectories: *one}
       resolutions: [24]
@@ -100,8 +107,8 @@ evaluation:
         walls: {stretching: 1.8}
         forcing: {kind: constant_flux, options: {bulk_velocity: 16.9}}
         initial: {kind: channel}
-      dns: {scheme: staggered, resolution: [192, 160, 160], store_resolution: [48, 32, 32], burn_in: 12, duration: 12, save_interval: 0.012, trajectories: *one}
-      resolutions: [[48, 32, 32]]
+      dns: {scheme: staggered, resolution: [192, 160, 160], store_resolution: [48, 32, 40], burn_in: 12, duration: 12, save_interval: 0.012, trajectories: *one}
+      resolutions: [[48, 32, 40], [24, 32, 40], [48, 32, 20], [24, 16, 20]]
       horizon: 0.24
     - name: modelled_1000
       flow: &modelled
@@ -163,6 +170,7 @@ evaluation:
       friction_reynolds: 1000.5
       columns: {y: 1, U: 2, u_rms: 3, v_rms: 4, w_rms: 5, uv: 6}
     - {<<: *table, flow: modelled_5200, path: config/channels/lee_moser_5200.csv, friction_reynolds: 5185.9}
+    - {<<: *table, name: flageul, flow: channel_149, path: config/channels/flageul_149.csv, friction_reynolds: 149}
     # On the hills' coarse grids, the gaps of the fluctuations would outweigh the mean flow's.
     - {name: breuer, flow: hills_2800, path: config/hills/stations_2800.csv, columns: &stations {x: 1, y: 2, U: 3}}
     - {name: breuer, flow: hills_2800, path: config/hills/wall_2800.csv, columns: &wall {x: 1, wall_stress: 2}}

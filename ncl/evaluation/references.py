@@ -290,6 +290,9 @@ class Reference:
         at_walls = self.nusselt_gaps(nusselt_numbers(moments, flow))
         if self.has_mean_flow:
             at_walls.append((reynolds / self.friction_reynolds).square() - 1)
+            # Within a window, more mixing raises a scalar's flux. In the end it flattens the mean
+            # and lowers that flux, so the training would run away.
+            gaps = {name: gap for name, gap in gaps.items() if not name.startswith("flux:")}
         friction = torch.stack(at_walls) if at_walls else shares[:0]
         gain = _OUTER_MEAN_GAIN if self.over_rows else _MEAN_GAIN
         means = [gain * gaps.pop(name) for name in list(gaps) if name.startswith(("U", "mean:"))]

@@ -17,9 +17,11 @@ from ncl.data.published_profiles import read_profiles
 from ncl.errors import InputError
 from ncl.evaluation.channel import statistics
 from ncl.evaluation.references import Reference
+from ncl.learning.stiffness import Stiffness
 from ncl.learning.targets.profiles import ProfileLoss
 from ncl.planning.plan import plan
 from ncl.solver import diagnostics
+from ncl.solver.profiles import moments_of_a_run
 
 PUBLISHED = ROOT.parent / "shared" / "data" / "reference"
 TABLE = "0 0 0 0\n0.1 12.5 2.5 -0.5\n0.5 17 1.5 -0.25\n1 18 1 0\n"
@@ -170,6 +172,31 @@ def test_only_a_closure_that_is_faster_than_a_step_is_penalised(rate, penalty, d
     assert (penalised - plain).item() == pytest.approx(3 * penalty, abs=1e-9)
     [slope] = torch.autograd.grad(penalised - plain, rate)
     assert slope.item() == pytest.approx(3 * 2 * penalty**0.5 * 0.005, abs=1e-9)
+
+
+@pytest.mark.parametrize(("offset", "spread", "rate"), [(0, 1, 700), (300, 1e-3, 700), (5, 0, 0)])
+def test_a_scalar_has_its_own_rate_whatever_its_units(offset, spread, rate):
+    flow = ncl.NavierStokes(GRID, 0.01, scalars=[ncl.Scalar("T", 0.01, (0, 1))])
+    u = torch.randn(2, *flow.state_shape, dtype=torch.float64)
+    u[:, -1] = offset + spread * u[:, -1]
+    rates = u.new_tensor([*[50] * GRID.dimension, 700]).view(-1, *[1] * GRID.dimension)
+    found = Stiffness(ncl.LES(flow, lambda v: -rates * v), u).rates(u)
+    assert found[:, :-1].numpy() == pytest.approx(50)
+    assert found[:, -1].numpy() == pytest.approx(rate)
+
+
+@pytest.mark.parametrize("has_mean_flow", [False, True])
+@pytest.mark.parametrize("name", ["mean:T", "rms:T", "flux:T"])
+def test_the_loss_leaves_out_only_the_flux_of_a_scalar_in_a_mean_flow(name, has_mean_flow):
+    flow = ncl.NavierStokes(GRID, 0.01, scalars=[ncl.Scalar("T", 0.01, (0, 1))])
+    moments = moments_of_a_run(torch.randn(1, *flow.state_shape, dtype=torch.float64), flow)
+
+    def loss(value):
+        curves = {"v_rms": ([0, 1], [0, 1]), name: ([0, 1], [0, value])}
+        target = Reference(40, curves, has_mean_flow=has_mean_flow)
+        return torch.cat(target.loss_gaps(moments, flow, 1)).square().sum()
+
+    assert (loss(1) == loss(2)) == (has_mean_flow and name == "flux:T")
 
 
 def test_the_loss_has_its_exact_gradient_and_restarts_a_run_that_blows_up(device):
