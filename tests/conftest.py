@@ -8,6 +8,7 @@ from experiments import catch_up, tiny
 from matplotlib.figure import Figure
 
 from benchmarks.faults import sketch
+from ncl.kernels.compiler import rehearsal
 from ncl.kernels.layers import fallback
 
 pytest.register_assert_rewrite("comparing")
@@ -32,6 +33,7 @@ def seeded_and_exact():
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     torch.use_deterministic_algorithms(False)
+    rehearsal.allow(False)
 
 
 @pytest.fixture(autouse=True)

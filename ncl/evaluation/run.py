@@ -1,6 +1,7 @@
 """The one loop of every run that needs no gradient, and the one test of whether it has blown up."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -8,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.kernels.compiler.rehearsal import rehearse
 from ncl.kernels.graphs import Graphed, upload
 from ncl.solver.diagnostics import energy, norm
 from ncl.solver.equations import Equation
 from ncl.solver.grid import Grid, scalars_of
 from ncl.solver.steppers import Stepper
-from ncl.solver.stepping import advance
+from ncl.solver.stepping import advance, kind_of
 
 # An equation together with its time stepping. It yields the field at each time, the first included.
 Stepped: TypeAlias = Callable[[Tensor, np.ndarray], Iterator[Tensor]]
@@ -50,6 +52,7 @@ def stepped_by_member(equation: Equation, substeps: int, device: torch.device) -
             upload(each.expand(len(v), -1).T.contiguous(), device) for each in (spans, starts)
         )
         for span, t in zip(*by_time, strict=True):
+            rehearse(partial(interval, v, span, t), device, ("by member", kind_of(equation, v)))
             v = interval(v, span, t)
             yield v
 

@@ -10,6 +10,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from ncl.kernels.compiler import rehearsal
+
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,7 @@ class Graphed(Generic[Result]):
         return self._graph is not None
 
     def __call__(self, *inputs: Tensor) -> Result:
-        if not self.enabled or torch.cuda.is_current_stream_capturing():
+        if not self.enabled or rehearsal.is_running() or torch.cuda.is_current_stream_capturing():
             return self.function(*inputs)
         shapes = [tensor.shape for tensor in inputs]
         if shapes != self._shapes:

@@ -87,7 +87,7 @@ def _stream(device: torch.device, index: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _loss_and_gradients(
+def loss_and_gradients(
     task: Task, batch: Sequence[Tensor], parameters: Sequence[Tensor]
 ) -> tuple[Tensor, Sequence[Tensor | None]]:
     loss = task.loss(*batch)
@@ -126,7 +126,7 @@ def together(tasks: Sequence[Task], balance: str = "losses") -> Task:
     def loss(*batch: Tensor) -> Tensor:
         tensors, parameters = iter(batch), [p for p in model.parameters() if p.requires_grad]
         works = [
-            partial(_loss_and_gradients, task, list(islice(tensors, size)), parameters)
+            partial(loss_and_gradients, task, list(islice(tensors, size)), parameters)
             for task, size in zip(tasks, sizes, strict=True)
         ]
         found = _on_streams_of_their_own(works, parameters[0].device)

@@ -23,6 +23,7 @@ from ncl.jobs.evaluation import Evaluate, Price
 from ncl.jobs.job import Job
 from ncl.jobs.settings import Settings
 from ncl.jobs.training import Train
+from ncl.kernels.compiler import rehearsal
 from ncl.pipeline import memory
 from ncl.runtime import gpu_sharing
 from ncl.runtime.context import Context
@@ -163,6 +164,8 @@ def set_up(context: Context[Settings]) -> torch.device:
         log.warning("WARNING: running on the CPU, which is far slower. %s", cause)
         context.facts["unused_gpu"] = cause
     context.facts.update(device=name, path=kernels.path_name(torch.empty(1, device=device)))
+    has_own_code = any(part.sources for part in parts_in(job.settings))
+    rehearsal.allow(context.facts["path"] == "triton" and not has_own_code)
     log.info("Running on %s, by the %s path.", name, context.facts["path"])
     return device
 

@@ -16,14 +16,16 @@ from ncl.closures.local import Local
 from ncl.closures.weights import load_closure, save_closure
 from ncl.config.identity import identity
 from ncl.config.physics import Physics
+from ncl.config.training import ADAPTIVE
 from ncl.data.snapshots import Prefetched
 from ncl.flows.building import build_flow
 from ncl.jobs.common import Rollouts
 from ncl.jobs.evaluation import Evaluate
 from ncl.jobs.settings import CoarseRun, spin_up_of
 from ncl.jobs.training import Learn, Train, TrainPrior
+from ncl.kernels.compiler.rehearsal import rehearse
 from ncl.learning.loop import History, Loop
-from ncl.learning.mixing import Task, tie, together
+from ncl.learning.mixing import Task, loss_and_gradients, tie, together
 from ncl.runtime.context import Context, Progress
 from ncl.runtime.curve_log import CurveLog
 from ncl.solver.equations import NavierStokes
@@ -91,8 +93,28 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
     return [first, *(tie(closure, first) for closure in others)]
 
 
+def _rehearse(tasks: Sequence[Task]) -> None:
+    """Compiles the kernels of all losses and their gradients."""
+    parameters = [p for p in tasks[0].model.parameters() if p.requires_grad]
+    if not parameters:
+        return
+    device = parameters[0].device
+    kept = [(tensor, tensor.clone()) for task in tasks for tensor in task.state.values()]
+
+    def one_iteration() -> None:
+        for task in tasks:
+            loss_and_gradients(task, [x.to(device) for x in task.batches(0)], parameters)
+
+    rehearse(one_iteration, device)
+    for tensor, earlier in kept:
+        tensor.copy_(earlier)
+
+
 def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
     settings, stamps = context.settings.training, []
+    # An adaptive solver would take its steps by the meaningless results.
+    if getattr(settings, "solver", None) not in ADAPTIVE:
+        _rehearse(tasks)
     model, loss, batches, validate, carried, failed = together(tasks, settings.balance)
     assert context.job.curves
     curves = CurveLog(context.job.curves, settings.iterations)

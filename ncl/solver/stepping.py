@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ncl.errors import InputError
+from ncl.kernels.compiler.rehearsal import rehearse
 from ncl.solver import checks
 from ncl.solver.clock import Time, later
 from ncl.solver.equations import Equation, fused_form, is_equation
@@ -17,10 +18,20 @@ from ncl.solver.steppers import StaggeredStepper, Stepper
 
 # Fewer steps of an LES do not repay the fused stepper's buffers and graphs.
 _FEWEST_FUSED_STEPS = 32
+# A rehearsal takes a second stepper, for which a larger state may leave no room.
+_MOST_REHEARSED_NUMBERS = 2**25
+
+
+def kind_of(equation: Equation, u: Tensor) -> tuple[object, ...]:
+    """Within one job, steps of one kind mostly run the same kernels."""
+    return type(equation), type(getattr(equation, "closure", None)), u.shape
 
 
 def make_stepper(equation: Equation, u: Tensor, t: Time = 0.0) -> Stepper:
     """Returns the fastest valid stepper, which takes `u` over and overwrites it."""
+    if u.numel() <= _MOST_REHEARSED_NUMBERS:
+        kind = kind_of(equation, u)
+        rehearse(lambda: make_stepper(equation, u.clone(), t).advance(0.0, 1), u.device, kind)
     if form := fused_form(equation, u):
         return FusedStepper(equation, form, u.contiguous(), t)
     return StaggeredStepper(equation, u, t)
