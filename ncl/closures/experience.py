@@ -52,11 +52,17 @@ def _measures(flow: NavierStokes) -> dict[str, float]:
     return found
 
 
-def trained_range(flows: Sequence[NavierStokes]) -> dict[str, Any]:
-    measures = [_measures(flow) for flow in flows]
-    found: dict[str, Any] = {"kinds": sorted({kind for flow in flows for kind in _kinds(flow)})}
+def _range_of(flow: NavierStokes) -> dict[str, Any]:
+    measures = {name: [float(f"{value:.3g}")] for name, value in _measures(flow).items()}
+    return {"kinds": _kinds(flow), **measures}
+
+
+def trained_range(flows: Sequence[NavierStokes], *earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """It also spans the `earlier` ranges, of the weights that a training started from."""
+    ranges = [*map(_range_of, flows), *earlier]
+    found: dict[str, Any] = {"kinds": sorted({kind for each in ranges for kind in each["kinds"]})}
     for name in _MARGINS:
-        if values := [float(f"{each[name]:.3g}") for each in measures if name in each]:
+        if values := [value for each in ranges for value in each.get(name, [])]:
             found[name] = [min(values), max(values)]
     return found
 

@@ -162,7 +162,10 @@ def cell_fluxes(
     output: Any,
     *others: Any,
 ) -> Outputs:
-    """The `others` are any second network's three matrices, and then what scalars need."""
+    """The `others` are any second network's three matrices, and then what scalars need.
+
+    That is a table, the dispersion's weights, and the output matrix of each network.
+    """
     free, for_scalars = (others[:3], others[3:]) if setting.adds_free_flux else ((), others)
     grid, u = setting.grid, seal(u, setting.grid)
     entries, difference = list(product(grid.axes, repeat=2)), cache(partial(_difference, u, grid))
@@ -179,22 +182,24 @@ def cell_fluxes(
     def outputs(hidden: Any, weights: Any) -> Vector:
         return unpack(dense(hidden, weights, setting.precision), weights.shape[0])
 
-    hidden = hidden_layer(lift, gate)
-    subgrid = outputs(hidden, output)
+    hidden = [hidden_layer(lift, gate)]
+    subgrid = outputs(hidden[0], output)
     if not setting.backscatter:
         subgrid = _without_backscatter(
             subgrid, [d * area for d, area in zip(x, areas, strict=False)]
         )
     if free:
-        added = outputs(hidden_layer(*free[:2]), free[2])
+        hidden.append(hidden_layer(*free[:2]))
+        added = outputs(hidden[1], free[2])
         subgrid = [a + b for a, b in zip(subgrid, added, strict=True)]
     corrections, scale = _corrections(u, difference, dispersion, rates, grid), square * _FLUX_GAIN
     fluxes = [flux * scale + other for flux, other in zip(subgrid, corrections, strict=True)]
     if for_scalars:
-        tables, own_dispersion, own_output = for_scalars
+        tables, own_dispersion, *own_outputs = for_scalars
+        by_network = map(outputs, hidden, own_outputs)
         fluxes += flux_of_scalars(
             u,
-            outputs(hidden, own_output),
+            [total(parts) for parts in zip(*by_network, strict=True)],
             root,
             tables,
             own_dispersion,
@@ -237,7 +242,8 @@ class Local(nn.Module):
         self.free = nn.ParameterList()
         if self.backscatter == "modelled_walls":
             lift, gate, output = _new_network(size, channels)
-            self.free.extend([lift, gate, torch.zeros_like(output)])
+            outputs = [output, *([self.scalar_weights.output] if self.scalar_weights else [])]
+            self.free.extend([lift, gate, *map(torch.zeros_like, outputs)])
 
     def setting(self, grid: Grid, precision: str, slopes: tuple[tuple[float, ...], ...]) -> Setting:
         is_free = self.backscatter == "modelled_walls" and grid.has_modelled_walls and not grid.body
@@ -245,14 +251,21 @@ class Local(nn.Module):
 
     def networks(self, setting: Setting) -> list[Tensor]:
         """Gives the matrices of the one or two networks that act."""
-        return [self.lift, self.gate, self.output, *(self.free if setting.adds_free_flux else ())]
+        free = list(self.free)[:3] if setting.adds_free_flux else []
+        return [self.lift, self.gate, self.output, *free]
 
-    def _for_scalars(self, u: Tensor) -> list[Tensor]:
+    def scalar_outputs(self, setting: Setting) -> list[Tensor]:
+        """Gives the matrix by which each of those networks acts on scalars."""
+        assert self.scalar_weights
+        return [self.scalar_weights.output, *([self.free[3]] if setting.adds_free_flux else [])]
+
+    def _for_scalars(self, u: Tensor, setting: Setting) -> list[Tensor]:
         if not (self.scalars and (weights := self.scalar_weights)):
             return []
         diffusivities = tuple(scalar.diffusivity for scalar in self.scalars)
         tables = constant(scalar_tables, self.grid, diffusivities, like=u)
-        return [tables, weights.dispersion.view(1, 2, *[1] * self.grid.dimension), weights.output]
+        dispersion = weights.dispersion.view(1, 2, *[1] * self.grid.dimension)
+        return [tables, dispersion, *self.scalar_outputs(setting)]
 
     @flux_divergence
     def forward(self, u: Tensor, wall_stress: Tensor | None = None) -> Tensor:
@@ -268,6 +281,6 @@ class Local(nn.Module):
             constant(diffusion_rates, grid, self.viscosity, like=u),
             self.dispersion.view(1, 2, *[1] * grid.dimension),
             *self.networks(setting),
-            *self._for_scalars(u),
+            *self._for_scalars(u, setting),
         )
         return inflows(flux, grid, u.dtype)

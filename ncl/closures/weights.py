@@ -23,12 +23,13 @@ from ncl.solver.equations import NavierStokes
 from ncl.store.files import write_bytes
 from ncl.store.layout import STAGGERING
 from ncl.store.weights import (
-    RANGES,
     WEIGHTS,
     checksum,
+    is_shipped,
     read_description,
     recipe_of,
     shipped,
+    stated_range,
     weights_file,
 )
 
@@ -88,11 +89,9 @@ def load_closure(
         raise InputError(
             f"the weights in {file} do not fit the grid {flow.grid.shape}: {error}"
         ) from None
-    if file.resolve().parent == RANGES.parent.resolve():
-        trained = description.get("trained_range") or json.loads(RANGES.read_bytes())[file.stem]
-        if clauses := list(departures(flow, trained)):
-            text = f"The flow lies far from what {file.stem} was trained on: {'; '.join(clauses)}."
-            warnings.warn(text, stacklevel=2)
+    if is_shipped(file) and (clauses := list(departures(flow, stated_range(file)))):
+        text = f"The flow lies far from what {file.stem} was trained on: {'; '.join(clauses)}."
+        warnings.warn(text, stacklevel=2)
     return closure.eval()
 
 

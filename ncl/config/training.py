@@ -91,6 +91,8 @@ class Training(Optimisation):
     """How several flows or grids share an update. Either it lowers the geometric mean of their
     `losses`, or their `gradients` are each scaled to one length.
     """
+    frozen: list[str] = []
+    """The weights that this stage leaves as they are, by their own names or their modules'."""
 
     @model_validator(mode="after")
     def _lbfgs_needs_a_true_gradient(self) -> Self:

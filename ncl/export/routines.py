@@ -95,8 +95,8 @@ def _local_fluxes(closure: local.Local, tracer: Tracer, has_scalar: bool) -> Vec
     state = tracer.fields("velocity", tracer.size) + tracer.fields("scalar", has_scalar)
     for_scalar: list[Any] = []
     if has_scalar and (own := closure.scalar_weights):
-        output = tracer.matrix("scalar_weights_output", own.output)
-        for_scalar = [block.scalar_tables(), tracer.numbers(own.dispersion), output]
+        outputs = [tracer.matrix(names[id(w)], w) for w in closure.scalar_outputs(setting)]
+        for_scalar = [block.scalar_tables(), tracer.numbers(own.dispersion), *outputs]
     [fluxes] = local.cell_fluxes(
         setting,
         state,

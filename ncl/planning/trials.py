@@ -17,7 +17,7 @@ from ncl.jobs.dns import Coarsen, Simulate
 from ncl.jobs.evaluation import Evaluate
 from ncl.jobs.job import Job
 from ncl.jobs.settings import spin_up_of
-from ncl.jobs.training import Adopt, Train, TrainPosterior, TrainPrior
+from ncl.jobs.training import Adopt, Learn, Train, TrainPosterior, TrainPrior
 from ncl.planning.leaks import apart_by_seed
 
 # A trial runs on a CPU, which may be a login node's. On larger grids the job is the first to try.
@@ -31,13 +31,14 @@ Seed: TypeAlias = tuple[int, ...]
 class Trial(Record):
     role: Literal[
         "closure", "size", "transfer", "momentum", "forcing", "start", "loss", "metric", "filter",
-        "wall_model", "solid",
+        "wall_model", "solid", "frozen",
     ]  # fmt: skip
     part: Part
     physics: Physics
     precision: Precision = "float32"
     network_precision: NetworkPrecision = "float32"
     trains: bool = False
+    frozen: tuple[str, ...] = ()
     memory: float = 0
     coarse_shape: Shape = ()
     # What the weights were made on.
@@ -168,6 +169,9 @@ def _trials(job: Job, planned: Mapping[str, Job], memory: float) -> Iterator[Tri
         for physics in _physics_of(job, planned):
             yield from _of_model(job, physics, memory)
         yield from _transfers(job, planned)
+        if isinstance(job.settings, Learn) and (names := tuple(job.settings.training.frozen)):
+            closure, physics = job.settings.recipe.part, _physics_of(job, planned)[0]
+            yield Trial(role="frozen", part=closure, physics=physics, frozen=names)
 
 
 def _of_seeds(planned: Sequence[Job]) -> Iterator[Trial]:

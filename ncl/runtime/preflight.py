@@ -12,6 +12,7 @@ from ncl.closures.wrapping import check_stencil
 from ncl.config.parts import Recipe, parts_in
 from ncl.errors import InputError
 from ncl.flows.building import build_flow, build_wall_model, check_forcing, trial_fields
+from ncl.learning.freezing import freeze
 from ncl.parts.loading import blamed
 from ncl.parts.tracing import refusing_unkeyed_files
 from ncl.planning.trials import Trial, Trials
@@ -75,6 +76,10 @@ def _transfer(trial: Trial, flow: NavierStokes) -> None:
         raise InputError(f"its weights for the grid {theirs} do not fit the grid {ours}.")
     if recipe.sources:
         check_stencil(build_closure(recipe, flow), flow, getattr(torch, trial.precision))
+
+
+def _frozen(trial: Trial, flow: NavierStokes) -> None:
+    freeze(build_closure(Recipe(**dict(trial.part)), flow), trial.frozen)
 
 
 @torch.no_grad()
@@ -157,6 +162,7 @@ _CHECKS: dict[str, tuple[str, Callable[[Trial, NavierStokes], None]]] = {
     "closure": ("models: closure", _closure),
     "size": ("models: closure", _size),
     "transfer": ("models: closure", _transfer),
+    "frozen": ("models: closure", _frozen),
     "momentum": ("models: closure", _momentum),
     "forcing": ("flow.forcing:", _forcing),
     "wall_model": ("wall_model:", _wall_model),

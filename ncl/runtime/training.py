@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import compress
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from ncl.jobs.evaluation import Evaluate
 from ncl.jobs.settings import CoarseRun, spin_up_of
 from ncl.jobs.training import Learn, Train, TrainPrior
 from ncl.kernels.compiler.rehearsal import rehearse
+from ncl.learning.freezing import freeze
 from ncl.learning.loop import History, Loop
 from ncl.learning.mixing import Task, loss_and_gradients, tie, together
 from ncl.runtime.context import Context, Progress
@@ -31,6 +33,7 @@ from ncl.runtime.curve_log import CurveLog
 from ncl.solver.equations import NavierStokes
 from ncl.solver.les import LES
 from ncl.store.files import write_json
+from ncl.store.weights import stated_range
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +92,11 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
     if isinstance(own := getattr(first, "scalar_weights", None), nn.Module):
         own.requires_grad_(any(flow.scalars for flow in flows))
     if isinstance(first, Local):
-        first.free.requires_grad_(any(map(_has_free_flux, cases, flows, closures)))
+        free = list(compress(flows, map(_has_free_flux, cases, flows, closures)))
+        first.free.requires_grad_(bool(free))
+        first.free[3:].requires_grad_(any(flow.scalars for flow in free))
+    if isinstance(settings := cases[0].settings, Learn):
+        freeze(first, settings.training.frozen)
     return [first, *(tie(closure, first) for closure in others)]
 
 
@@ -147,9 +154,11 @@ def save(context: Context[Train], closure: nn.Module, history: History, **extra:
     error = scores[history.best_iteration] if history.losses else min(scores.values())
     if math.isfinite(error) and isinstance(settings, Learn):
         log.info("Kept weights with a validation error of %.4g.", error)
+    flows = [flow_of(case, "train") for case in cases(context)]
+    earlier = map(stated_range, context.job.input_folders("model"))
     details = {
         "physics": identity(physics_of(first, "train")),
-        "trained_range": trained_range([flow_of(case, "train") for case in cases(context)]),
+        "trained_range": trained_range(flows, *(each for each in earlier if each)),
         "filter": first.header("train").attributes["filter"] if has_data else "none",
         "stage": context.job.stage,
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,

@@ -32,6 +32,8 @@ def _adopt(context: Context[Adopt]) -> None:
     kept: dict[str, Any] = {
         name: stated[name] for name in ("physics", "filter", "precision") if name in stated
     }
+    if trained := weights.stated_range(file):
+        kept["trained_range"] = trained
     save_closure(context.output, closure, settings.recipe, {**kept, "key": context.job.key})
 
 

@@ -18,7 +18,7 @@ from ncl.store.files import check_version
 WEIGHTS = "weights.safetensors"
 _SHIPPED = Path(__file__).parents[1] / "closures" / "pretrained"
 # It holds the `trained_range` of each shipped set whose own file does not state one.
-RANGES = _SHIPPED / "ranges.json"
+_RANGES = _SHIPPED / "ranges.json"
 
 
 def shipped() -> dict[str, Path]:
@@ -66,3 +66,14 @@ def recipe_of(description: Mapping[str, Any]) -> Recipe:
 
 def fingerprint(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def is_shipped(file: Path) -> bool:
+    return file.resolve().parent == _RANGES.parent.resolve()
+
+
+def stated_range(path: Path) -> dict[str, Any]:
+    """Gives the `trained_range` of some weights. It is empty if they are too old to state one."""
+    file = weights_file(path)
+    listed = json.loads(_RANGES.read_bytes()) if is_shipped(file) else {}
+    return dict(read_description(file).get("trained_range") or listed.get(file.stem, {}))

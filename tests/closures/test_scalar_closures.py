@@ -52,6 +52,18 @@ def test_the_flux_is_linear_blind_to_a_constant_conservative_and_makes_no_varian
     assert (volumes.mean(u[:, -2] * force[:, -2], grid) < 0).all()
 
 
+@pytest.mark.parametrize("is_modelled", [False, True])
+@torch.no_grad()
+def test_a_second_network_acts_on_scalars_between_modelled_walls_and_makes_no_variance(is_modelled):
+    flow = carrying(DUCT, 0)
+    closure, u = rough("local", flow, backscatter="modelled_walls"), state(flow, 8)
+    stress = u[:, :, :, :2] if is_modelled else None
+    force = closure(u, stress)[:, -1]
+    assert (volumes.mean(u[:, -1] * force, DUCT) < 0).all()
+    closure.free[3].zero_()
+    assert torch.equal(closure(u, stress)[:, -1], force) != is_modelled
+
+
 @each_kind_of_grid
 @torch.no_grad()
 def test_without_its_diagonal_and_its_square_the_flux_of_local_keeps_the_variance(grid):

@@ -207,7 +207,7 @@ def test_a_block_that_makes_no_sense_is_refused(change, exported):
             for case in [
                 ("local", LOCAL, 2),
                 ("local", {"backscatter": True}, 3),
-                ("local", {"backscatter": "modelled_walls"}, 2),
+                ("local", LOCAL | {"backscatter": "modelled_walls"}, 2),
                 ("clark", {}, 3),
                 ("smagorinsky", {"prandtl": 0.4}, 2),
             ]

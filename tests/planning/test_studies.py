@@ -181,6 +181,44 @@ def test_a_child_goes_on_from_where_its_parent_ended(evaluated):
         assert validation(experiment, stage, name)[0] == min(validation(experiment, stage, "cnn"))
 
 
+@pytest.mark.parametrize("stage", ["prior", "posterior"])
+@pytest.mark.parametrize("name", ["network.layers.0", "network.layers.0.bias"])
+def test_frozen_weights_stay_as_they_were_and_all_others_learn(evaluated, stage, name):
+    own = {"frozen": [name], "weight_decay": 0.1, "keep": "last"}
+    model = child("cnn", **{"prior": SKIP, "posterior": SKIP, stage: own})
+    experiment = compute(tiny(models=[CNN, model]), "posterior")
+    before, after = (
+        ncl.load_closure(output(experiment, stage, label)).state_dict()
+        for label in ("cnn", "child")
+    )
+    for weight in before:
+        assert torch.equal(before[weight], after[weight]) == weight.startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["lift", "gates"], "no weight 'gates' to be frozen. Did you mean 'gate'"),
+        (["lift", "gate", "output", "dispersion"], "all of its weights are frozen"),
+    ],
+)
+def test_what_cannot_be_frozen_is_refused_before_any_job(here, names, message):
+    jobs = plan(tiny(models=[{"name": "m", "closure": "local", "posterior": {"frozen": names}}]))
+    with pytest.raises(InputError, match=message):
+        list(map(try_out, trials_for(jobs, jobs, 1e9)))
+
+
+def test_a_child_knows_the_flows_that_its_parent_was_trained_on(evaluated):
+    model = child("stress_2d", closure="stress", prior={"iterations": 1}, posterior=SKIP)
+    experiment = compute(tiny(models=[model, CNN]), "prior")
+    own, both = (
+        read_description(output(experiment, "prior", label))["trained_range"]["cell_reynolds"]
+        for label in ("cnn", "child_prior")
+    )
+    assert own[1] < 66.3
+    assert both == [own[0], 262]
+
+
 def test_replacing_a_parents_weights_retrains_its_child_and_the_old_child_still_loads(evaluated):
     def adopt(stage):
         shutil.copy(next(evaluated.glob(f"t/models/cnn_{stage}_*/weights.safetensors")), stage)

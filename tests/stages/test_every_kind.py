@@ -18,6 +18,7 @@ from ncl.errors import InputError
 from ncl.planning.flows import physics_of
 from ncl.planning.plan import plan
 from ncl.planning.splits import Splits
+from ncl.store.weights import read_description
 
 MODELLED = {**CHANNEL, "name": "modelled", "wall_model": "equilibrium"}
 PROFILES = [{**GIVEN, "flow": flow} for flow in ("channel", "modelled")]
@@ -68,13 +69,14 @@ def test_each_flow_of_a_training_has_its_own_walls_and_its_own_free_runs(evaluat
 
 
 def test_a_free_flux_is_trained_only_through_the_solver_between_modelled_walls(evaluated):
-    model = {"closure": "local", "options": {"backscatter": "modelled_walls"}}
+    model = {"closure": "local", "options": {"backscatter": "modelled_walls", "scalars": True}}
     mixes = {"resolved": BOTH, "modelled": ALL}
     models = [{**model, "name": name, "train_on": on} for name, on in mixes.items()]
     last = {"iterations": 2, "keep": "last"}
     experiment = compute(three(*models, prior=last, posterior=last), "posterior")
     for stage, name in product(("prior", "posterior"), mixes):
-        outputs = ncl.load_closure(output(experiment, stage, name)).free[2]
+        *_, outputs, for_scalars = ncl.load_closure(output(experiment, stage, name)).free
+        assert not for_scalars.any()
         assert outputs.any() == ((stage, name) == ("posterior", "modelled"))
 
 
@@ -158,17 +160,22 @@ def miniature(name, **overrides):
 
 @pytest.mark.slow
 def test_one_closure_learns_from_every_kind_of_flow_and_meets_the_blind_ones(evaluated, sketched):
-    [model] = read_yaml(ROOT / "config" / "local_3d.yaml")["models"]
-    names = [e if isinstance(e, str) else e.get("flow", "training") for e in model["train_on"]]
-    model |= {"train_on": [*dict.fromkeys(names)], "network_precision": "float32"}
-    model["posterior"] = {"statistics": {"skip": 1}}
+    models = read_yaml(ROOT / "config" / "local_3d.yaml")["models"]
+    for model in models:
+        names = [e if isinstance(e, str) else e.get("flow", "training") for e in model["train_on"]]
+        model |= {"train_on": [*dict.fromkeys(names)], "network_precision": "float32"}
+        model["posterior"]["statistics"] = {"skip": 1}
     brief = {"iterations": 2, "warmup": 0}
-    config = miniature("local_3d", models=[model], prior=brief, posterior=brief)
+    config = miniature("local_3d", models=models, prior=brief, posterior=brief)
     experiment = compute(config, "posterior")
     assert len(result(experiment, "posterior", "local_3d", "history")["losses"]) == 2
     weights = output(experiment, "posterior", "local_3d")
     trained = ncl.load_closure(weights)
     assert trained.wall_model.intercept.all()
+    parent = ncl.load_closure(output(experiment, "posterior", "all_flows")).state_dict()
+    for name, weight in trained.state_dict().items():
+        assert torch.equal(weight, parent[name]) != name.startswith("free")
+    assert {"no walls", "a solid"} < {*read_description(weights)["trained_range"]["kinds"]}
 
     mine = {"name": "mine", "closure": "local", "start_from": str(weights)}
     mine |= {stage: {"iterations": 0} for stage in ("prior", "posterior")}
