@@ -19,6 +19,8 @@ from ncl.solver.stepping import advance, kind_of
 
 # An equation together with its time stepping. It yields the field at each time, the first included.
 Stepped: TypeAlias = Callable[[Tensor, np.ndarray], Iterator[Tensor]]
+# A look at the energies waits for the GPU, so a watch takes one only at every so many times.
+_LOOK_EVERY = 25
 
 
 @torch.no_grad()
@@ -90,15 +92,12 @@ def watched_energy(v: Tensor, grid: Grid) -> Tensor:
 
 
 class BlowUpWatch:
-    """An observer that records each member's energy, and ends the run once one is not finite.
+    """An observer that records each member's energy, and ends the run once one is not finite."""
 
-    A look at the energies waits for the GPU, so it takes one only at `every` so many times.
-    """
-
-    def __init__(self, grid: Grid, start: Tensor, times: np.ndarray, every: int = 25) -> None:
-        self.grid, self.every = grid, every
+    def __init__(self, grid: Grid, start: Tensor, times: np.ndarray) -> None:
+        self.grid = grid
         self.energies = start.new_full((len(start), len(times)), torch.nan)
 
     def __call__(self, index: int, v: Tensor) -> bool:
         self.energies[:, index] = watched_energy(v, self.grid)
-        return (index - 1) % self.every == 0 and not self.energies[:, index].isfinite().all()
+        return (index - 1) % _LOOK_EVERY == 0 and not self.energies[:, index].isfinite().all()

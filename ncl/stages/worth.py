@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +38,9 @@ from ncl.store.files import write_json
 
 # A ladder prices each rung only when it is asked for. None stands for a grid that it skips.
 _Ladders: TypeAlias = Mapping[str, Iterable[dict[str, Any] | None]]
+
+# Of the memory for data. The finest rungs need the rest.
+_SHARE_FOR_STARTS = 0.1
 
 
 class _Scoring(NamedTuple):
@@ -118,10 +121,17 @@ def _ladders(
     if kind not in ("none", "face") or np.remainder(stored.shape, coarse.shape).any():
         return {}, None
 
+    field_bytes = data.field_shape[0] * math.prod(fine.shape) * data.dtype.itemsize
+
+    # Every trial of a step or a constant starts from the same few fields.
+    @lru_cache(int(_SHARE_FOR_STARTS * hardware.data_budget(context, data.device) / field_bytes))
+    def start(snapshot: int) -> Tensor:
+        [owner] = data.owners(np.array([snapshot]))
+        field = sources[owner].start(snapshot - data.firsts[owner])
+        return torch.from_numpy(field).to(data.device, data.dtype)
+
     def starts(snapshots: np.ndarray) -> Tensor:
-        owners = data.owners(snapshots)
-        fields = map(_Source.start, [sources[i] for i in owners], snapshots - data.firsts[owners])
-        return torch.from_numpy(np.concatenate(list(fields))).to(data.device, data.dtype)
+        return torch.cat(list(map(start, snapshots.tolist())))
 
     filtering = _filtering(settings, sources[-1].store, coarse.shape)
     solvers = ladder.Ladder(

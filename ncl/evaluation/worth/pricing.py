@@ -15,8 +15,10 @@ from torch import Tensor
 from ncl.data.snapshots import Snapshots
 from ncl.evaluation.cost import seconds_alone_and_shared
 from ncl.evaluation.forecast import BATCH_NUMBERS, relative_error, window_means
-from ncl.evaluation.run import BlowUpWatch, run, stepped_together
+from ncl.evaluation.run import run, stepped_together, watched_energy
 from ncl.evaluation.statistics import correlation, correlation_time, on_host
+from ncl.kernels.graphs import Graphed
+from ncl.solver.grid import Grid
 from ncl.solver.steppers import Stepper
 
 # A longer step may raise the error by this factor.
@@ -93,6 +95,12 @@ class Solver(NamedTuple):
     observe: Callable[[Any], Tensor] = attrgetter("u")
 
 
+def _compare(grid: Grid, correlation_grid: Sequence[int] | None, v: Tensor, u: Tensor) -> Tensor:
+    """Gives each member's error, its correlation, and an energy that shows a blow-up."""
+    correlations = correlation(v, u, grid, correlation_grid)
+    return torch.stack([relative_error(v, u, grid), correlations, watched_energy(v, grid)])
+
+
 class Windows:
     """The windows on which runs are compared. A window is scored as in an evaluation."""
 
@@ -103,6 +111,9 @@ class Windows:
         self.first, self.correlation_grid = windows[:1, 0], correlation_grid
         self.horizon = min(map(len, self.windows)) - 1
         self.interval = float(np.mean([np.diff(data.times[w]).mean() for w in self.windows]))
+        # For each size of batch. A comparison is dozens of tiny kernels, between a few steps.
+        compare = partial(_compare, data.flow.grid, correlation_grid)
+        self._comparisons = cache(lambda size: Graphed(compare, data.device))
 
     def _batches(self, size: int) -> list[np.ndarray]:
         """A stepper takes one step size, so only windows that were saved alike go together."""
@@ -113,25 +124,25 @@ class Windows:
 
     def _curves(self, solver: Solver, windows: np.ndarray, step: TimeStep) -> np.ndarray:
         """Returns the errors and the correlations, each as `(window, saved time)`."""
-        times, grid = self.data.times[windows[0]], self.data.flow.grid
+        times, comparison = self.data.times[windows[0]], self._comparisons(len(windows))
         stops = np.append(np.arange(0, len(times) - 1, step.intervals), len(times) - 1)
         substeps = np.ceil(step.steps * np.diff(stops) / step.intervals)
         start = solver.starts(windows[:, 0])
         found = start.new_full((2, len(windows), len(stops)), math.nan)
         found[0, :, 0], found[1, :, 0] = 0, 1
 
-        def compare(index: int, v: Tensor) -> None:
-            if index:
-                u = self.data.on_device("u", windows[:, stops[index]])
-                found[0, :, index] = relative_error(v, u, grid)
-                found[1, :, index] = correlation(v, u, grid, self.correlation_grid)
+        def compare(index: int, v: Tensor) -> bool:
+            if not index:
+                return False
+            compared = comparison(v, self.data.on_device("u", windows[:, stops[index]]))
+            found[:, :, index] = compared[:2]
+            # Both scores are means over the windows, so one blow-up settles them.
+            return not compared[2].isfinite().all()
 
-        # Both scores are means over the windows, so one blow-up settles them.
-        observers = compare, BlowUpWatch(grid, start, stops, every=1)
         stepped = stepped_together(
             solver.stepper, substeps, solver.observe, start_times=self.data.times[windows[:, 0]]
         )
-        run(stepped, start, times[stops], observers)
+        run(stepped, start, times[stops], [compare])
         return np.apply_along_axis(partial(np.interp, times, times[stops]), 2, on_host(found))
 
     def scores(self, solver: Solver, step: TimeStep) -> dict[str, Any]:
