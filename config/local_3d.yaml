@@ -34,7 +34,7 @@ models:
       # Turbulent boxes would tune the dispersion until it doubled the error in a mean flow.
       frozen: [dispersion, scalar_weights.dispersion]
       # Only the few thin rows at a resolved wall turn stiff, so the penalty needs a large weight.
-      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 100}
+      statistics: &profiles {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 100}
     train_on:
       - {resolutions: [32, 16, [8, 32, 32]]}
       # On flat cells a bias of the large scales builds up slowly, so their windows are long.
@@ -61,7 +61,7 @@ models:
     posterior:
       frozen: [lift, gate, output, dispersion, scalar_weights, wall_model]
       learning_rate: 2.0e-3
-      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 1000}
+      statistics: *profiles
     train_on: [heated_channel, channel_149, channel_300, modelled_1000, modelled_5200]
 prior: {iterations: 1000, batch_size: 1, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
 posterior:

@@ -161,7 +161,7 @@ class Matching(Target):
     """The save intervals without a gradient before each window."""
     friction_weight: NonNegative = 1
     """The weight of the squared relative error of the wall stress, and of each Nusselt number, in
-    the loss and in validation.
+    the loss and in validation. With a mean flow, the loss has no Nusselt number.
     """
     lookahead: NonNegative = 1
     """The turnovers by which the gradient extrapolates the mean flow. Around a solid, they are the

@@ -286,13 +286,16 @@ class Reference:
         # A short window would mend the outer rows at the cost of any row that did not count.
         gaps = self.gaps(found, flow, to_the_wall=True)
         gaps = {name: gap * shares.sqrt() for name, gap in gaps.items()}
-        reynolds = friction_reynolds(moments, flow.grid, flow.viscosity)
-        at_walls = self.nusselt_gaps(nusselt_numbers(moments, flow))
         if self.has_mean_flow:
-            at_walls.append((reynolds / self.friction_reynolds).square() - 1)
-            # Within a window, more mixing raises a scalar's flux. In the end it flattens the mean
-            # and lowers that flux, so the training would run away.
-            gaps = {name: gap for name, gap in gaps.items() if not name.startswith("flux:")}
+            reynolds = friction_reynolds(moments, flow.grid, flow.viscosity)
+            at_walls = [(reynolds / self.friction_reynolds).square() - 1]
+            # What mends a scalar's rms, flux or Nusselt number within a window flattens its mean,
+            # and so makes them worse in the end. The training would run away.
+            gaps = {
+                name: gap for name, gap in gaps.items() if not name.startswith(("rms:", "flux:"))
+            }
+        else:
+            at_walls = self.nusselt_gaps(nusselt_numbers(moments, flow))
         friction = torch.stack(at_walls) if at_walls else shares[:0]
         gain = _OUTER_MEAN_GAIN if self.over_rows else _MEAN_GAIN
         means = [gain * gaps.pop(name) for name in list(gaps) if name.startswith(("U", "mean:"))]

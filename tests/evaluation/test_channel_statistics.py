@@ -186,17 +186,18 @@ def test_a_scalar_has_its_own_rate_whatever_its_units(offset, spread, rate):
 
 
 @pytest.mark.parametrize("has_mean_flow", [False, True])
-@pytest.mark.parametrize("name", ["mean:T", "rms:T", "flux:T"])
-def test_the_loss_leaves_out_only_the_flux_of_a_scalar_in_a_mean_flow(name, has_mean_flow):
+@pytest.mark.parametrize("name", ["mean:T", "rms:T", "flux:T", "nusselt:T"])
+def test_in_a_mean_flow_the_loss_takes_only_the_mean_of_a_scalar(name, has_mean_flow):
     flow = ncl.NavierStokes(GRID, 0.01, scalars=[ncl.Scalar("T", 0.01, (0, 1))])
     moments = moments_of_a_run(torch.randn(1, *flow.state_shape, dtype=torch.float64), flow)
 
     def loss(value):
-        curves = {"v_rms": ([0, 1], [0, 1]), name: ([0, 1], [0, value])}
-        target = Reference(40, curves, has_mean_flow=has_mean_flow)
+        nusselt = {name: value} if name == "nusselt:T" else {}
+        curves = {"v_rms" if nusselt else name: ([0, 1], [0, 1 if nusselt else value])}
+        target = Reference(40, curves, nusselt=nusselt, has_mean_flow=has_mean_flow)
         return torch.cat(target.loss_gaps(moments, flow, 1)).square().sum()
 
-    assert (loss(1) == loss(2)) == (has_mean_flow and name == "flux:T")
+    assert (loss(1) == loss(2)) == (has_mean_flow and name != "mean:T")
 
 
 def test_the_loss_has_its_exact_gradient_and_restarts_a_run_that_blows_up(device):
