@@ -164,8 +164,8 @@ def set_up(context: Context[Settings]) -> torch.device:
         log.warning("WARNING: running on the CPU, which is far slower. %s", cause)
         context.facts["unused_gpu"] = cause
     context.facts.update(device=name, path=kernels.path_name(torch.empty(1, device=device)))
-    has_own_code = any(part.sources for part in parts_in(job.settings))
-    rehearsal.allow(context.facts["path"] == "triton" and not has_own_code)
+    # Loading any code of the user's takes this back.
+    rehearsal.allow(context.facts["path"] == "triton")
     log.info("Running on %s, by the %s path.", name, context.facts["path"])
     return device
 

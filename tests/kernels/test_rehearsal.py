@@ -6,6 +6,7 @@ from contextlib import chdir
 import pytest
 import torch
 from experiments import catch_up, numbers, tiny
+from support import ROOT
 
 import ncl
 from ncl.kernels.compiler import rehearsal
@@ -39,6 +40,15 @@ def test_each_kernel_is_compiled_once_none_is_launched_and_an_error_is_left_for_
     assert threading.current_thread() not in [call[2] for call in calls]
     assert jit.JITFunction.run is record
     assert not rehearsal.is_running()
+
+
+@pytest.mark.parametrize("name", ["cnn", f"{ROOT}/examples/my_closure.py:MyClosure"])
+def test_there_is_none_once_code_of_a_users_is_loaded(name, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    ncl.make_closure(name, ncl.NavierStokes(ncl.Grid((8, 8)), 1e-3))
+    calls = []
+    rehearsal.rehearse(lambda: calls.append(name), torch.device("cuda"))
+    assert len(calls) == (name == "cnn")
 
 
 @pytest.mark.gpu
