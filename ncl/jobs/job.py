@@ -34,8 +34,8 @@ VERSIONS = {
     "filter": 1,
     "prior": 1,
     "posterior": 1,
-    "evaluate": 7,
-    "worth": 9,
+    "evaluate": 8,
+    "worth": 10,
     "plots": 8,
 }
 STAGES = tuple(VERSIONS)
