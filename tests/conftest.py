@@ -33,7 +33,7 @@ def seeded_and_exact():
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     torch.use_deterministic_algorithms(False)
-    rehearsal.allow(False)
+    rehearsal.allow_while(lambda: False)
 
 
 @pytest.fixture(autouse=True)

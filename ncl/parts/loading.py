@@ -17,11 +17,12 @@ from typing import Any
 
 from ncl.config.parts import IN_PLACE, ON_PATH, BuiltIn, Part
 from ncl.errors import InputError
-from ncl.kernels.compiler import rehearsal
 from ncl.parts.data_files import check_files
 from ncl.parts.sources import read_source
 from ncl.store.files import digest, write_bytes
 
+# The parts of the user's that this process has loaded.
+own_kinds: set[str] = set()
 _PACKAGE = "ncl_part_"
 
 
@@ -120,7 +121,7 @@ def load(part: Part, built_ins: Mapping[str, BuiltIn], folder: Path | None = Non
         raise InputError(f"this ncl has no part named '{part.kind}'. Upgrade ncl.")
     check_files(part)
     if part.kind not in built_ins:
-        rehearsal.allow(False)
+        own_kinds.add(part.kind)
     if place.endswith(".py"):
         folder = folder or write_sources(part, scratch_folder() / digest(part.sources))
         module = _import_file(folder / Path(place).name)

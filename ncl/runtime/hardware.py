@@ -24,6 +24,7 @@ from ncl.jobs.job import Job
 from ncl.jobs.settings import Settings
 from ncl.jobs.training import Train
 from ncl.kernels.compiler import rehearsal
+from ncl.parts.loading import own_kinds
 from ncl.pipeline import memory
 from ncl.runtime import gpu_sharing
 from ncl.runtime.context import Context
@@ -146,6 +147,11 @@ def make_deterministic() -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
+def allow_rehearsals() -> None:
+    """They end once any code of the user's is loaded."""
+    rehearsal.allow_while(lambda: not own_kinds)
+
+
 def set_up(context: Context[Settings]) -> torch.device:
     """Fix the threads and determinism, and claim a GPU if this job uses one."""
     job = context.job
@@ -164,8 +170,8 @@ def set_up(context: Context[Settings]) -> torch.device:
         log.warning("WARNING: running on the CPU, which is far slower. %s", cause)
         context.facts["unused_gpu"] = cause
     context.facts.update(device=name, path=kernels.path_name(torch.empty(1, device=device)))
-    # Loading any code of the user's takes this back.
-    rehearsal.allow(context.facts["path"] == "triton")
+    if context.facts["path"] == "triton":
+        allow_rehearsals()
     log.info("Running on %s, by the %s path.", name, context.facts["path"])
     return device
 

@@ -10,6 +10,8 @@ from support import ROOT
 
 import ncl
 from ncl.kernels.compiler import rehearsal
+from ncl.parts.loading import own_kinds
+from ncl.runtime import hardware
 from ncl.solver.stepping import make_stepper
 
 jit = pytest.importorskip("triton.runtime.jit")
@@ -18,7 +20,8 @@ jit = pytest.importorskip("triton.runtime.jit")
 @pytest.fixture(autouse=True)
 def allowed(seeded_and_exact, monkeypatch):
     monkeypatch.setattr(rehearsal, "_rehearsed", set())
-    rehearsal.allow(True)
+    own_kinds.clear()
+    hardware.allow_rehearsals()
 
 
 def test_each_kernel_is_compiled_once_none_is_launched_and_an_error_is_left_for_later(monkeypatch):
@@ -76,6 +79,7 @@ def test_an_experiment_has_the_same_bits_with_and_without(tmp_path, monkeypatch)
 
     rehearsed = found("with")
     assert rehearsal._rehearsed
-    rehearsal.allow(False)
-    monkeypatch.setattr(rehearsal, "allow", lambda _: None)
+    own_kinds.add("mine.py:Mine")
+    rehearsal._rehearsed.clear()
     assert found("without") == rehearsed
+    assert not rehearsal._rehearsed

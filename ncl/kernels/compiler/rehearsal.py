@@ -16,16 +16,14 @@ import torch
 from torch import Tensor
 
 _MOST_THREADS = 16
-_is_allowed, _is_running = threading.Event(), threading.Event()
+_is_running = threading.Event()
+_conditions: list[Callable[[], bool]] = []
 _rehearsed: set[Hashable] = set()
 
 
-def allow(is_allowed: bool) -> None:
-    """It is only for ncl's own code, since a user's might keep one of the meaningless results."""
-    if is_allowed:
-        _is_allowed.set()
-    else:
-        _is_allowed.clear()
+def allow_while(condition: Callable[[], bool]) -> None:
+    """There are none otherwise, since a user's code might keep one of the meaningless results."""
+    _conditions[:] = [condition]
 
 
 def is_running() -> bool:
@@ -73,7 +71,7 @@ def rehearse(work: Callable[[], object], device: torch.device, once_for: Hashabl
 
     Any error is left for the real work to meet.
     """
-    if not _is_allowed.is_set() or is_running() or once_for in _rehearsed:
+    if is_running() or once_for in _rehearsed or not any(holds() for holds in _conditions):
         return
     if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
         return
