@@ -60,9 +60,13 @@ def _range_of(flow: NavierStokes) -> dict[str, Any]:
 def trained_range(flows: Sequence[NavierStokes], *earlier: Mapping[str, Any]) -> dict[str, Any]:
     """It also spans the `earlier` ranges, of the weights that a training started from."""
     ranges = [*map(_range_of, flows), *earlier]
-    found: dict[str, Any] = {"kinds": sorted({kind for each in ranges for kind in each["kinds"]})}
+
+    def stated(name: str) -> list[Any]:
+        return [value for each in ranges for value in each.get(name, [])]
+
+    found: dict[str, Any] = {"kinds": sorted(set(stated("kinds")))}
     for name in _MARGINS:
-        if values := [value for each in ranges for value in each.get(name, [])]:
+        if values := stated(name):
             found[name] = [min(values), max(values)]
     return found
 

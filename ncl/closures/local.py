@@ -245,9 +245,11 @@ class Local(nn.Module):
             outputs = [output, *([self.scalar_weights.output] if self.scalar_weights else [])]
             self.free.extend([lift, gate, *map(torch.zeros_like, outputs)])
 
+    def adds_free_flux(self, grid: Grid) -> bool:
+        return self.backscatter == "modelled_walls" and grid.has_modelled_walls and not grid.body
+
     def setting(self, grid: Grid, precision: str, slopes: tuple[tuple[float, ...], ...]) -> Setting:
-        is_free = self.backscatter == "modelled_walls" and grid.has_modelled_walls and not grid.body
-        return Setting(grid, self.backscatter is True, precision, slopes, is_free)
+        return Setting(grid, self.backscatter is True, precision, slopes, self.adds_free_flux(grid))
 
     def networks(self, setting: Setting) -> list[Tensor]:
         """Gives the matrices of the one or two networks that act."""

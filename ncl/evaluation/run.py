@@ -53,8 +53,9 @@ def stepped_by_member(equation: Equation, substeps: int, device: torch.device) -
         by_time = (
             upload(each.expand(len(v), -1).T.contiguous(), device) for each in (spans, starts)
         )
-        for span, t in zip(*by_time, strict=True):
-            rehearse(partial(interval, v, span, t), device, ("by member", kind_of(equation, v)))
+        for index, (span, t) in enumerate(zip(*by_time, strict=True)):
+            if not index:
+                rehearse(partial(interval, v, span, t), device, ("by member", kind_of(equation, v)))
             v = interval(v, span, t)
             yield v
 

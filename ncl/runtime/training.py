@@ -31,6 +31,7 @@ from ncl.learning.mixing import Task, loss_and_gradients, tie, together
 from ncl.runtime.context import Context, Progress
 from ncl.runtime.curve_log import CurveLog
 from ncl.solver.equations import NavierStokes
+from ncl.solver.grid import Grid
 from ncl.solver.les import LES
 from ncl.store.files import write_json
 from ncl.store.weights import stated_range
@@ -69,10 +70,12 @@ def cases(context: Context[Any]) -> list[Context[Any]]:
     ]
 
 
-def _has_free_flux(case: Context[Train], flow: NavierStokes, closure: nn.Module) -> bool:
-    if isinstance(case.settings, TrainPrior) or not flow.grid.walls or flow.grid.body:
-        return False
-    return bool(case.settings.wall_model or LES(flow, closure).wall_model)
+def _grid_as_run(case: Context[Train], flow: NavierStokes, closure: nn.Module) -> Grid:
+    """Its walls are modelled only through the solver, and where there is a wall model."""
+    if isinstance(case.settings, TrainPrior) or not flow.grid.walls:
+        return flow.grid
+    is_modelled = case.settings.wall_model or LES(flow, closure).wall_model
+    return flow.grid.with_modelled_walls if is_modelled else flow.grid
 
 
 def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list[nn.Module]:
@@ -92,7 +95,8 @@ def tied_closures(cases: Sequence[Context[Train]], device: torch.device) -> list
     if isinstance(own := getattr(first, "scalar_weights", None), nn.Module):
         own.requires_grad_(any(flow.scalars for flow in flows))
     if isinstance(first, Local):
-        free = list(compress(flows, map(_has_free_flux, cases, flows, closures)))
+        grids = map(_grid_as_run, cases, flows, closures)
+        free = list(compress(flows, map(first.adds_free_flux, grids)))
         first.free.requires_grad_(bool(free))
         first.free[3:].requires_grad_(any(flow.scalars for flow in free))
     if isinstance(settings := cases[0].settings, Learn):
@@ -158,7 +162,7 @@ def save(context: Context[Train], closure: nn.Module, history: History, **extra:
     earlier = map(stated_range, context.job.input_folders("model"))
     details = {
         "physics": identity(physics_of(first, "train")),
-        "trained_range": trained_range(flows, *(each for each in earlier if each)),
+        "trained_range": trained_range(flows, *earlier),
         "filter": first.header("train").attributes["filter"] if has_data else "none",
         "stage": context.job.stage,
         "formulation": None if isinstance(settings, TrainPrior) else settings.formulation,

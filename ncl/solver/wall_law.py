@@ -57,11 +57,8 @@ def _kader(y: Field, prandtl: Field) -> Field:
 
 def _fluxes(law: Law, u: Vector, scales: Vector, shift: Field) -> list[tuple[Field, Field]]:
     """Gives each component's flux into the wall, and the `y+` of its matching point."""
-    dimension, is_staggered, (viscous, over_viscous, rough) = (
-        law.dimension,
-        law.is_staggered,
-        scales,
-    )
+    dimension, is_staggered = law.dimension, law.is_staggered
+    viscous, over_viscous, rough = scales
     at_a_point = total(u[a] * u[a] for a in range(dimension))
 
     def solved(square: Field) -> tuple[Field, Field, Field]:
