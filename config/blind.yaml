@@ -1,4 +1,4 @@
-# Fourteen 3D flows that no shipped closure is trained or tuned on, with the classical rivals. It needs a GPU.
+# Fourteen 3D flows that no shipped closure is trained or tuned on, with local_3d and its rivals. It needs a GPU.
 # Add your own weights to `models`, as docs/how-to/studies.md shows. Nothing is trained or fitted here.
 name: blind
 seed: 7
@@ -25,6 +25,7 @@ models:
   - {name: lilly, closure: smagorinsky, options: {constant: 0.09815}}
   - {name: deardorff, closure: smagorinsky, options: {constant: 0.0577}}
   - {name: dynamic, closure: dynamic_smagorinsky}
+  - {name: local_3d, closure: local, start_from: local_3d, prior: {iterations: 0}, posterior: {iterations: 0}}
 
 evaluation:
   horizon: 2

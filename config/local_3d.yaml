@@ -22,7 +22,7 @@ les: {resolutions: [32], substeps: 4}
 models:
   # The flows with a DNS teach it their commutators. Then the boxes teach it their windows, and the
   # flows with walls their profiles.
-  - name: all_flows
+  - name: local_3d
     closure: local
     options: {wall_model: true, backscatter: modelled_walls}
     network_precision: bfloat16
@@ -34,7 +34,7 @@ models:
       # Turbulent boxes would tune the dispersion until it doubled the error in a mean flow.
       frozen: [dispersion, scalar_weights.dispersion]
       # Only the few thin rows at a resolved wall turn stiff, so the penalty needs a large weight.
-      statistics: &profiles {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 100}
+      statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 100}
     train_on:
       - {resolutions: [32, 16, [8, 32, 32]]}
       # On flat cells a bias of the large scales builds up slowly, so their windows are long.
@@ -53,16 +53,6 @@ models:
       - flow: hills_2800
         posterior: &passes {statistics: {burn_in: 40, duration: 150, friction_weight: 0.1, lookahead: 0.4}}
       - {flow: hills_10595, posterior: *passes}
-  # The second network acts in channels alone, so tuning it on those changes no other flow.
-  - name: local_3d
-    closure: local
-    start_from: all_flows
-    prior: {iterations: 0}
-    posterior:
-      frozen: [lift, gate, output, dispersion, scalar_weights, wall_model]
-      learning_rate: 2.0e-3
-      statistics: *profiles
-    train_on: [heated_channel, channel_149, channel_300, modelled_1000, modelled_5200]
 prior: {iterations: 1000, batch_size: 1, optimizer: muon, learning_rate: 1.5e-2, warmup: 20, clip: 1, projected: true, augment: true}
 posterior:
   iterations: 2000
