@@ -174,6 +174,7 @@ def _add_export_flags(command: argparse.ArgumentParser) -> None:
         help="without walls, for weights that were trained with them",
     )
     flag("--prandtl", nargs="+", help="of each scalar that follows the velocity")
+    flag("--no-slip", action="store_true", help="leave the wall model out, as in free convection")
     command.set_defaults(action=_export)
 
 

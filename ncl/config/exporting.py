@@ -19,6 +19,7 @@ _OF_THE_FLOW = (
     "stretching",
     "faces",
     "prandtl",
+    "no_slip",
 )
 
 
@@ -31,6 +32,7 @@ class ExportSettings(Section):
     stretching: Stretching | None = None
     faces: Listed[Number] = []
     prandtl: Listed[Positive] = []
+    no_slip: bool = False
     precision: Precision | None = None
     options: dict[str, Any] = {}
 
@@ -50,7 +52,8 @@ class ExportSettings(Section):
 
     @property
     def flow_flags(self) -> list[str]:
-        return [f"--{name}" for name in _OF_THE_FLOW if name in self.model_fields_set]
+        given = (name for name in _OF_THE_FLOW if name in self.model_fields_set)
+        return [f"--{name.replace('_', '-')}" for name in given]
 
     def _faces(self, trained: Physics, rows: int, height: float) -> tuple[float, ...] | None:
         if self.faces:

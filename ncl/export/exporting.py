@@ -184,6 +184,10 @@ def export_closure(model: Path, out: Path, flags: ExportSettings | None = None) 
         raise InputError("ONNX is always float32. Remove --precision, or use .pt2.")
     usual = "float32" if suffix == ".onnx" else description.get("precision", "float32")
     description["precision"] = flags.precision or usual
+    if flags.no_slip:
+        description.pop("wall_model", None)
+    elif (les := LES(flow, closure, _wall_model(description, flow))).wall_model:
+        closure = _WithWallModel(les)
     return _write_program(closure, flow, description, out)
 
 
@@ -195,8 +199,7 @@ def _write_program(
         raise InputError("ONNX needs more packages: pip install onnx onnxscript onnxruntime")
     layout = ["u and force are (batch, component, x, y[, z])", "add the force before projecting"]
     layout += [f"the next component is {scalar.name}" for scalar in flow.scalars]
-    if (les := LES(flow, closure, _wall_model(description, flow))).wall_model:
-        closure = _WithWallModel(les)
+    if isinstance(closure, _WithWallModel):
         layout.append("the force holds the wall model, so keep no slip at the walls")
     description["layout"] = "; ".join(layout)
     u = trial_fields(flow, dtype, 0, 1, 2)

@@ -33,6 +33,17 @@ def test_a_program_is_written_for_the_grid_and_the_physics_of_its_flags(flags, f
     assert distance(torch.export.load("a.pt2").module()(u), truth) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore:The flow lies far")
+def test_without_its_wall_model_a_program_gives_the_force_of_free_convection(here):
+    flags = "--grid 6 --lengths 1 --reynolds 1000 --walls --prandtl 1 --no-slip"
+    main(["export", "local_3d", "--out", "a.pt2", *flags.split()])
+    heat = ncl.Scalar("T", 1e-3, (0.5, -0.5), buoyancy=1)
+    flow = ncl.NavierStokes(ncl.Grid((6, 6, 6), walls=True), 1e-3, scalars=[heat])
+    u = torch.randn(3, *flow.state_shape)
+    truth = ncl.LES(flow, ncl.load_pretrained("local_3d", flow, network_precision="float32"))
+    assert distance(torch.export.load("a.pt2").module()(u), truth.modelled_force(u)) < 1e-5
+
+
 def test_shipped_weights_scale_with_the_box_that_they_are_exported_for(here):
     u = ncl.random_field(ncl.Grid((12, 10)), peak_wavenumber=2)
     forces = []
