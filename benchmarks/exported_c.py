@@ -7,6 +7,7 @@ import tempfile
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ import torch
 
 import ncl
 from benchmarks.measuring import hardware, report
-from ncl.closures.building import build_closure
-from ncl.config.parts import Recipe
-from ncl.export.source import FLAGS, write_source
+from ncl.config.exporting import ExportSettings
+from ncl.export.exporting import export_closure
+from ncl.export.source import FLAGS
+from ncl.store.weights import shipped_or_path
 
 _SHAPES = ((64, 20, 32), (96, 64, 64))
+# With a wall model, local_3d runs a second network.
+_WALL_MODELS = {"local_3d": (False, True), "smagorinsky": (False,)}
 
 
 class Field(ctypes.Structure):
@@ -59,7 +63,10 @@ def compiled(source: Path, *flags: str) -> tuple[ctypes.CDLL, int, int]:
 
 
 def _exported_force(
-    exported: tuple[ctypes.CDLL, int, int], flow: ncl.NavierStokes, u: torch.Tensor
+    exported: tuple[ctypes.CDLL, int, int],
+    flow: ncl.NavierStokes,
+    u: torch.Tensor,
+    has_wall_model: bool,
 ) -> Callable[[], None]:
     (library, halo, work), grid = exported, flow.grid
     padded = np.pad(u[0].numpy(), [(0, 0), *[(halo, halo)] * 3], "wrap")
@@ -67,7 +74,9 @@ def _exported_force(
     velocity, scratch, stress, force = (fields(array, halo) for array in arrays)
     faces = (ctypes.c_double * (grid.shape[1] + 1))(*grid.face_positions(1))
     block = ctypes.byref(
-        Block(grid.shape, grid.spacing, flow.viscosity, 1, 0, grid.shape[1], 0, faces, 1)
+        Block(
+            grid.shape, grid.spacing, flow.viscosity, 1, has_wall_model, grid.shape[1], 0, faces, 1
+        )
     )
 
     def add_force() -> None:
@@ -78,33 +87,44 @@ def _exported_force(
     return add_force
 
 
+def _closure(name: str, flow: ncl.NavierStokes, dtype: torch.dtype) -> torch.nn.Module:
+    if name == "local_3d":
+        return ncl.load_pretrained(name, flow, network_precision="float32").to(dtype)
+    return ncl.make_closure(name, flow).to(dtype)
+
+
+def _costs(
+    name: str,
+    exported: tuple[ctypes.CDLL, int, int],
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    has_wall_model: bool,
+) -> dict[str, float]:
+    flow = ncl.NavierStokes(ncl.Grid(shape, (6, 2, 3), walls=True), 1e-3)
+    u, closure = ncl.channel_start(flow.grid, dtype=dtype), _closure(name, flow, dtype)
+    stress = ncl.Equilibrium(flow)(u) if has_wall_model else None
+    both = partial(closure, u, stress), _exported_force(exported, flow, u, has_wall_model)
+    # In turns, so that other work on the machine slows both alike.
+    rounds = [[timeit.timeit(each, number=2) / 2 for each in both] for _ in range(20)]
+    own, theirs = 1e9 * np.min(rounds, 0) / flow.grid.cells
+    return {"ns_per_cell_in_ncl": own, "ns_per_cell_exported": theirs, "ratio": theirs / own}
+
+
 @torch.no_grad()
 def rows(folder: Path) -> Iterator[dict[str, Any]]:
-    for kind in ("local", "smagorinsky"):
-        for dtype in (torch.float32, torch.float64):
-            flows = [ncl.NavierStokes(ncl.Grid(s, (6, 2, 3), walls=True), 1e-3) for s in _SHAPES]
-            recipe, source = (
-                Recipe(kind=kind, options={}),
-                folder / f"{kind}{dtype.itemsize}" / "closure.c",
-            )
-            about = {"physics": {"shape": _SHAPES[0]}, "version": ncl.__version__}
-            write_source(build_closure(recipe, flows[0]), recipe, about, source, dtype)
-            exported = compiled(source, *FLAGS)
-            for flow in flows:
-                u, closure = ncl.channel_start(flow.grid, dtype=dtype), build_closure(recipe, flow)
-                both = partial(closure.to(dtype), u), _exported_force(exported, flow, u)
-                # In turns, so that other work on the machine slows both alike.
-                rounds = [[timeit.timeit(each, number=2) / 2 for each in both] for _ in range(20)]
-                own, theirs = np.min(rounds, 0)
-                yield {
-                    "closure": kind,
-                    "precision": str(dtype).removeprefix("torch."),
-                    "grid": "x".join(map(str, flow.grid.shape)),
-                    "ns_per_cell_in_ncl": 1e9 * own / flow.grid.cells,
-                    "ns_per_cell_exported": 1e9 * theirs / flow.grid.cells,
-                    "ratio": theirs / own,
-                    "device": hardware(u.device),
-                }
+    for (name, wall_models), precision in product(_WALL_MODELS.items(), ("float32", "float64")):
+        source = folder / f"{name}_{precision}" / "closure.c"
+        export_closure(shipped_or_path(name), source, ExportSettings(precision=precision))
+        exported = compiled(source, *FLAGS)
+        for has_wall_model, shape in product(wall_models, _SHAPES):
+            yield {
+                "closure": name,
+                "wall_model": has_wall_model,
+                "precision": precision,
+                "grid": "x".join(map(str, shape)),
+                **_costs(name, exported, shape, getattr(torch, precision), has_wall_model),
+                "device": hardware(torch.device("cpu")),
+            }
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Exports a closure, builds the Fortran channel around it, and sets that beside ncl's own LES.
 
-It needs a C compiler, gfortran and MPI. Give it a model's folder, or else it takes Smagorinsky's.
+It needs a C compiler, gfortran and MPI. It takes local_3d, unless you give it a model's folder or
+the word smagorinsky.
 """
 
 import subprocess
@@ -37,12 +38,15 @@ def in_fortran(model: list[str], u: torch.Tensor, folder: Path, ranks: int = 2) 
 
 
 def main() -> None:
-    if sys.argv[1:]:
-        model = [str(Path(sys.argv[1]).resolve())]
-        closure = ncl.load_closure(sys.argv[1], FLOW, network_precision="float32")
-    else:
-        model = ["smagorinsky", "--options", "constant=0.0635"]
+    model = sys.argv[1:2] or ["local_3d"]
+    if model == ["local_3d"]:
+        closure = ncl.load_pretrained("local_3d", FLOW, network_precision="float32")
+    elif model == ["smagorinsky"]:
         closure = ncl.make_closure("smagorinsky", FLOW, constant=0.0635)
+        model += ["--options", "constant=0.0635"]
+    else:
+        closure = ncl.load_closure(model[0], FLOW, network_precision="float32")
+        model = [str(Path(model[0]).resolve())]
     u = ncl.channel_start(FLOW.grid, bulk_velocity=20, dtype=torch.float64)
     with torch.no_grad():
         own = ncl.advance(ncl.LES(FLOW, closure.double(), "equilibrium"), u, DT, STEPS)

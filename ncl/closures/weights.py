@@ -103,9 +103,12 @@ def load_pretrained(
 ) -> nn.Module:
     """Returns a closure whose weights ship with ncl, as `load_closure` does.
 
-    `name` is `"stress_2d"`, `"stress_3d"`, `"stress_2d_64"` or `"channel_550"`. It warns if the
-    flow lies far outside those that they were trained on: in its kind, or in the shape or the
-    Reynolds number of its cells. That number is known only from a built-in forcing or a buoyancy.
+    `name` is `"local_3d"`, `"stress_2d"`, `"stress_3d"`, `"stress_2d_64"` or `"channel_550"`. The
+    first serves every kind of 3D flow, and brings its own wall model to an `LES`.
+
+    It warns if the flow lies far outside those that the weights were trained on: in its kind, or in
+    the shape or the Reynolds number of its cells. That number is known only from a built-in forcing
+    or a buoyancy.
     """
     if name not in (files := shipped()):
         raise InputError(f"no weights named {name!r} ship with ncl. Use {', '.join(files)}.")

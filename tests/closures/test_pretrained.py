@@ -10,10 +10,12 @@ from support import ROOT, distance
 
 import ncl
 from benchmarks.measuring import published_flow
+from ncl.config.loading import load_config
 from ncl.config.physics import Physics
 from ncl.errors import InputError
 from ncl.evaluation.averaging import AveragingPeriod, averaged_run
 from ncl.flows.building import build_flow
+from ncl.planning.plan import plan
 from ncl.store.weights import read_description, shipped
 
 
@@ -52,13 +54,14 @@ def test_the_2d_weights_follow_a_new_dns_far_better_than_no_closure(
         pytest.param(96, 2000, 3, 2.5e-3, 200, 60, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.parametrize(("name", "most"), [("stress_3d", 0.6), ("local_3d", 0.7)])
 def test_the_3d_weights_follow_a_new_dns_better_than_no_closure(
-    cells, reynolds, peak, dt, spin_up, steps
+    name, most, cells, reynolds, peak, dt, spin_up, steps
 ):
     flow = ncl.NavierStokes(ncl.Grid((cells,) * 3), 1 / reynolds)
     start = ncl.random_field(flow.grid, peak_wavenumber=peak, energy=0.5, seed=5)
     start = ncl.advance(flow, start, dt, spin_up)
-    assert error_over_no_closures("stress_3d", flow, (cells // 4,) * 3, start, dt, steps, 4) < 0.6
+    assert error_over_no_closures(name, flow, (cells // 4,) * 3, start, dt, steps, 4) < most
 
 
 def test_the_channel_weights_give_the_force_that_they_were_released_with():
@@ -87,6 +90,17 @@ def test_the_channel_weights_restore_the_friction_in_a_box_that_they_never_saw()
     assert abs(learned - 546.74) < 0.5 * abs(plain - 546.74)
 
 
+def test_local_3d_alone_holds_a_channel_whose_wall_no_grid_resolves():
+    """Lee and Moser have a friction Reynolds number of 1000.5 at this bulk velocity."""
+    grid = ncl.Grid((24, 16, 12), (math.pi, 2, math.pi / 2), walls=True)
+    flow = ncl.NavierStokes(grid, 1 / 1000.5, ncl.ConstantFlux(19.99))
+    les = ncl.LES(flow, ncl.load_pretrained("local_3d", flow))
+    start = ncl.channel_start(grid, bulk_velocity=19.99)
+    with torch.no_grad():
+        found, _ = averaged_run(les, flow, start, AveragingPeriod(0.012, 350, 250), 4)
+    assert found["friction_reynolds"] == pytest.approx(1000.5, rel=0.04)
+
+
 @pytest.mark.slow
 def test_the_example_runs(capsys):
     u = runpy.run_path(str(ROOT / "examples" / "pretrained_les.py"))["u"]
@@ -95,9 +109,17 @@ def test_the_example_runs(capsys):
     assert 1.4 < energy < 1.9
 
 
+def test_local_3d_is_the_result_of_its_config():
+    jobs = plan(load_config([ROOT / "config" / "local_3d.yaml"]))
+    [training] = [job for job in jobs if job.stage == "posterior"]
+    assert read_description(shipped()["local_3d"])["key"] == training.key
+
+
 @pytest.mark.parametrize("name", ["stress", "", "../pretrained/stress_2d_64", "stress_2d_*"])
 def test_an_unknown_name_is_refused_with_the_known_ones(name):
-    with pytest.raises(InputError, match="Use channel_550, stress_2d, stress_2d_64, stress_3d"):
+    with pytest.raises(
+        InputError, match="Use channel_550, local_3d, stress_2d, stress_2d_64, stress_3d"
+    ):
         ncl.load_pretrained(name)
 
 
@@ -116,6 +138,8 @@ def test_a_flow_of_another_dimension_is_refused():
             {"grid": ncl.Grid((16, 64, 16), 6)},
             "longest to shortest side of 4, against 1",
         ),
+        ("local_3d", {"rotation": (0, 0, 1)}, "it has rotation"),
+        ("local_3d", {"viscosity": 1e-7}, "a Reynolds number of"),
         ("stress_2d_64", {"rotation": (0, 0, 1)}, "it has rotation"),
         ("channel_550", {"grid": ncl.Grid((64, 20, 32), (6, 2, 3), True)}, "against 24.5"),
     ],

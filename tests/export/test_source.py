@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from ncl.closures.walls import WallUnits
 from ncl.closures.weights import save_closure
 from ncl.config.parts import Recipe
 from ncl.export import source
+from ncl.store.weights import shipped
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 LOCAL = {"channels": 6, "wall_model": True, "scalars": True}
@@ -45,8 +47,12 @@ def saved(folder, kind, options, dimension=3, **details):
 def exported(tmp_path_factory):
     @cache
     def export(kind, precision):
-        model = saved(tmp_path_factory.mktemp(kind), kind, LOCAL if kind == "local" else {})
-        out = model.with_name("closure.c")
+        folder = tmp_path_factory.mktemp(kind)
+        if kind in shipped():
+            model = Path(shutil.copy(shipped()[kind], folder))
+        else:
+            model = saved(folder, kind, LOCAL if kind == "local" else {})
+        out = folder / "closure.c"
         main(["export", str(model), "--out", str(out), "--precision", precision])
         return model, compiled(out, "-std=c99", "-O1", *STRICT)
 
@@ -120,7 +126,7 @@ class Solver:
     [
         ("local", "float32"),
         ("smagorinsky", "float64"),
-        pytest.param("local", "float64", marks=pytest.mark.slow),
+        *(pytest.param(k, "float64", marks=pytest.mark.slow) for k in ("local", "local_3d")),
         *(pytest.param(k, "float32", marks=pytest.mark.slow) for k in ("vreman", "wale", "amd")),
     ],
 )
@@ -133,7 +139,8 @@ def test_blocks_on_threads_give_the_force_of_torch(
     kind, precision, boundary, wall_axis, memory_order, speed, exported
 ):
     (model, library), flow = exported(kind, precision), BOX if boundary == "periodic" else CHANNEL
-    closure, rows = ncl.load_closure(model, flow).double(), flow.grid.shape[1]
+    closure = ncl.load_closure(model, flow, network_precision="float32").double()
+    rows = flow.grid.shape[1]
     state = speed * flow.project(torch.randn(1, *flow.state_shape, dtype=getattr(torch, precision)))
     with torch.no_grad():
         is_modelled, friction = boundary == "modelled", 0
@@ -310,13 +317,13 @@ def test_the_fortran_module_gives_the_force_of_torch_on_sections_of_arrays(speed
 
 @pytest.mark.slow
 @needs_fortran
-@pytest.mark.parametrize("kind", ["smagorinsky", "local"])
+@pytest.mark.parametrize("kind", ["smagorinsky", "local", "local_3d"])
 def test_the_fortran_solver_on_two_ranks_follows_the_les_of_ncl(kind, here):
-    model = [saved(here, kind, {"channels": 8, "wall_model": True})] if kind == "local" else []
+    model = saved(here, kind, {"channels": 8, "wall_model": True}) if kind == "local" else kind
     # Open MPI wants to be told that it may run as root, and on a machine that is busy.
     allowed = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     allowed["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
-    command = [sys.executable, ROOT / "examples" / "fortran_channel" / "run.py", *model]
+    command = [sys.executable, ROOT / "examples" / "fortran_channel" / "run.py", model]
     done = subprocess.run(command, env=os.environ | allowed, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[-1]) < 1e-9

@@ -160,27 +160,26 @@ def miniature(name, **overrides):
 
 @pytest.mark.slow
 def test_one_closure_learns_from_every_kind_of_flow_and_meets_the_blind_ones(evaluated, sketched):
-    models = read_yaml(ROOT / "config" / "local_3d.yaml")["models"]
-    for model in models:
-        names = [e if isinstance(e, str) else e.get("flow", "training") for e in model["train_on"]]
-        model |= {"train_on": [*dict.fromkeys(names)], "network_precision": "float32"}
-        model["posterior"]["statistics"] = {"skip": 1}
+    [model] = read_yaml(ROOT / "config" / "local_3d.yaml")["models"]
+    names = [e if isinstance(e, str) else e.get("flow", "training") for e in model["train_on"]]
+    model |= {"train_on": [*dict.fromkeys(names)], "network_precision": "float32"}
+    model["posterior"]["statistics"] = {"skip": 1}
     brief = {"iterations": 2, "warmup": 0}
-    config = miniature("local_3d", models=models, prior=brief, posterior=brief)
+    config = miniature("local_3d", models=[model], prior=brief, posterior=brief)
     experiment = compute(config, "posterior")
     assert len(result(experiment, "posterior", "local_3d", "history")["losses"]) == 2
     weights = output(experiment, "posterior", "local_3d")
     trained = ncl.load_closure(weights)
     assert trained.wall_model.intercept.all()
-    parent = ncl.load_closure(output(experiment, "posterior", "all_flows")).state_dict()
+    start = ncl.load_closure(output(experiment, "prior", "local_3d")).state_dict()
     for name, weight in trained.state_dict().items():
-        assert torch.equal(weight, parent[name]) != name.startswith("free")
+        assert torch.equal(weight, start[name]) == name.endswith("dispersion"), name
     assert {"no walls", "a solid"} < {*read_description(weights)["trained_range"]["kinds"]}
 
     mine = {"name": "mine", "closure": "local", "start_from": str(weights)}
     mine |= {stage: {"iterations": 0} for stage in ("prior", "posterior")}
     rivals = read_yaml(ROOT / "config" / "blind.yaml")["models"]
     rows = table(compute(miniature("blind", models=[*rivals, mine]), "plots"), "summary")
-    assert len(rows) == 14 * 5
+    assert len(rows) == 14 * 6
     for row in rows:
         assert 0 < float(row["profile_error"] or row["error_mean"]) < math.inf, row
