@@ -39,8 +39,7 @@ EXPERIMENTS = {
     "Heat": ("convection_small", "convection", "heated_channel"),
     "Obstacles": ("cylinders_small", "hills_2800", "hills"),
     "To compare closures": ("leaderboard", "stability", "robust_3d", "blind"),
-    "To train the shipped weights": ("generalisation", "generalisation_3d"),
-    "To train one closure on every kind of flow": ("local_3d",),
+    "To train the shipped weights": ("local_3d", "generalisation", "generalisation_3d"),
     "To check ncl against a published study": (
         *("paper_2d_fast", "filter_analysis", "spectral_2d", "paper_2d", "paper_3d"),
     ),
