@@ -26,7 +26,7 @@ from ncl.planning.flows import expected_flow
 
 _SOLVER_CELL_STEPS_PER_SECOND = {"cpu": 2e7, "gpu": 2e9}
 _NETWORK_CELL_PASSES_PER_SECOND = {"cpu": 1e5, "gpu": 1e7}
-# Than a convolutional network, on a CPU.
+# Than a convolutional network.
 _LOCAL_IS_FASTER = 10
 _GPU_SECONDS_PER_PASS = 1e-3
 # Closures for channels are small, and a free run needs no gradient.
@@ -163,9 +163,10 @@ def together(first: Cost, second: Cost) -> Cost:
 def training(settings: Train, shape: Sequence[int]) -> Cost:
     """Of a training on one case."""
     cost = _training(settings, shape)
-    if settings.recipe.kind == "local":
-        return cost._replace(cpu_seconds=cost.cpu_seconds / _LOCAL_IS_FASTER)
-    return cost
+    if settings.recipe.kind != "local":
+        return cost
+    cpu, gpu = (seconds / _LOCAL_IS_FASTER for seconds in (cost.cpu_seconds, cost.gpu_seconds or 0))
+    return cost._replace(cpu_seconds=cpu, gpu_seconds=gpu)
 
 
 def _training(settings: Train, shape: Sequence[int]) -> Cost:
