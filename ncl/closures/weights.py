@@ -86,8 +86,10 @@ def load_closure(
     try:
         closure.load_state_dict(state)
     except RuntimeError as error:
+        dimension = len(description["physics"]["shape"])
+        cause = error if dimension == flow.grid.dimension else f"they are for {dimension}D flows."
         raise InputError(
-            f"the weights in {file} do not fit the grid {flow.grid.shape}: {error}"
+            f"the weights in {file} do not fit the grid {flow.grid.shape}: {cause}"
         ) from None
     if is_shipped(file) and (clauses := list(departures(flow, stated_range(file)))):
         text = f"The flow lies far from what {file.stem} was trained on: {'; '.join(clauses)}."

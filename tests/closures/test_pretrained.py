@@ -101,6 +101,15 @@ def test_local_3d_alone_holds_a_channel_whose_wall_no_grid_resolves():
     assert found["friction_reynolds"] == pytest.approx(1000.5, rel=0.04)
 
 
+def test_local_3d_keeps_a_slow_poiseuille_flow():
+    grid = ncl.Grid((2, 24, 2), (0.75, 2, 0.375), walls=True)
+    flow = ncl.NavierStokes(grid, 0.01, ncl.PressureGradient(0.02))
+    les = ncl.LES(flow, ncl.load_pretrained("local_3d", flow))
+    with torch.no_grad():
+        u = ncl.advance(les, torch.zeros(1, *flow.state_shape), 0.15, 2000)
+    assert u[0, 0].mean().item() == pytest.approx(2 / 3, rel=0.02)
+
+
 @pytest.mark.slow
 def test_the_example_runs(capsys):
     u = runpy.run_path(str(ROOT / "examples" / "pretrained_les.py"))["u"]
@@ -124,7 +133,7 @@ def test_an_unknown_name_is_refused_with_the_known_ones(name):
 
 
 def test_a_flow_of_another_dimension_is_refused():
-    with pytest.raises(InputError, match=r"do not fit the grid \(8, 8, 8\)"):
+    with pytest.raises(InputError, match=r"do not fit the grid \(8, 8, 8\): they are for 2D"):
         ncl.load_pretrained("stress_2d_64", ncl.NavierStokes(ncl.Grid((8, 8, 8)), 0.01))
 
 
