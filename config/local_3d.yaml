@@ -27,12 +27,6 @@ models:
     options: {wall_model: true, backscatter: modelled_walls}
     network_precision: bfloat16
     posterior:
-      spectrum_weight: 0.3
-      validation_unroll: 8
-      # By their losses, the channels would pull about ten times as hard as the hills.
-      balance: gradients
-      # Turbulent boxes would tune the dispersion until it doubled the error in a mean flow.
-      frozen: [dispersion, scalar_weights.dispersion]
       # Only the few thin rows at a resolved wall turn stiff, so the penalty needs a large weight.
       statistics: {burn_in: 4, duration: 8, skip: 6, friction_weight: 10, stiffness_weight: 100}
     train_on:
@@ -58,12 +52,18 @@ posterior:
   iterations: 2000
   windows: 1
   unroll: 4
+  spectrum_weight: 0.3
   optimizer: muon
   learning_rate: 4.0e-3
   warmup: 20
   clip: 1.0e-5
+  # By their losses, the channels would pull about ten times as hard as the hills.
+  balance: gradients
+  # Turbulent boxes would tune the dispersion until it doubled the error in a mean flow.
+  frozen: [dispersion, scalar_weights.dispersion]
   keep: average
   validation_windows: 1
+  validation_unroll: 8
   validate_every: 2000
 
 evaluation:
