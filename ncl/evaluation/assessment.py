@@ -30,6 +30,7 @@ Metric: TypeAlias = Callable[[Tensor, Tensor, NavierStokes], Tensor | float]
 Results: TypeAlias = dict[str, Any]
 # The statistics of a run's last quarter are means over so many of its times.
 LATE_SAMPLES = 32
+_MOST_TIMES_HELD = 64
 
 
 class Assessment:
@@ -108,6 +109,26 @@ class Assessment:
         if self.flow.scalars and "channel" in self.features:
             self.features.add("scalar_profiles")
 
+    def _beside_data(
+        self, observers: Sequence["Observer"], held: list[Tensor], index: int, v: Tensor
+    ) -> None:
+        """It holds the fields of many times, since tracking one is dozens of tiny operations."""
+        held.append(v.clone())
+        self.tick()
+        count, length = self.snapshots.shape
+        most = min(_MOST_TIMES_HELD, batch_limit(self.data) // count)
+        if len(held) < most and index + 1 < length:
+            return
+        times = range(index + 1 - len(held), index + 1)
+        forecasts, data = torch.cat(held), self.data.on_device("u", self.snapshots.T[times].ravel())
+        for observer in observers:
+            for name, values in observer.tracked(forecasts, data).items():
+                observer.series[name] += values.split(count)
+        for sample in zip(times, held, data.split(count), strict=True):
+            for observer in observers:
+                observer.beside_data(*sample)
+        held.clear()
+
     @torch.no_grad()
     def measure(self, tick: Callable[[], None] = lambda: None) -> Results:
         """Returns every result by name. A column that does not apply holds None."""
@@ -117,14 +138,9 @@ class Assessment:
         measures.sort(key=lambda measure: measure.column or math.inf)
         observers = [kind(self) for kind in dict.fromkeys(m.observer for m in measures)]
 
-        def beside_data(index: int, v: Tensor) -> None:
-            u = self.data.on_device("u", self.snapshots[:, index])
-            for observer in observers:
-                observer.beside_data(index, v, u)
-            tick()
-
         if "data" in self.features:
             stepped, v = self.forecaster.equation, self.data.on_device("u", self.data.firsts)
+            beside_data = partial(self._beside_data, observers, [])
             v = run(stepped, v, self.data.times[self.snapshots], [beside_data])
             # A long run counts from the start of its trajectory, and goes on from its end.
             origins = self.data.times[self.snapshots[:, -1:]] - self.duration
@@ -153,8 +169,12 @@ class Observer(ABC):
         self.assessment, self.grid = assessment, assessment.flow.grid
         self.series: dict[str, list[Any]] = defaultdict(list)
 
+    def tracked(self, v: Tensor, u: Tensor) -> dict[str, Tensor]:
+        """Gives, for each member of the run `v` and the data `u`, what its `series` always get."""
+        return {}
+
     def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:  # noqa: B027
-        """Sees the run `v` and the data `u` of all trajectories, at each of their times."""
+        """Sees the run and the data of all trajectories at each time, to take a few samples."""
 
     def running_free(self, index: int, v: Tensor) -> None:  # noqa: B027
         """Sees the run that has no data beside it, at each of the `free_times`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.kernels import shared_weights
 from ncl.kernels.compiler.rehearsal import rehearse
 from ncl.kernels.graphs import Graphed, upload
 from ncl.solver.diagnostics import energy, norm
@@ -21,6 +23,8 @@ from ncl.solver.stepping import advance, kind_of
 Stepped: TypeAlias = Callable[[Tensor, np.ndarray], Iterator[Tensor]]
 # A look at the energies waits for the GPU, so a watch takes one only at every so many times.
 _LOOK_EVERY = 25
+# A state that is all NaN stays so, and needs no more steps.
+_ASK_IF_LOST_EVERY = 64
 
 
 @torch.no_grad()
@@ -43,9 +47,12 @@ def run(
 
 def stepped_by_member(equation: Equation, substeps: int, device: torch.device) -> Stepped:
     """Each member of a batch may have its own times. On a GPU, each interval is one CUDA graph."""
-    interval = Graphed(
-        lambda v, span, t: advance(equation, v, span / substeps, substeps, t=t), device
-    )
+
+    def over_interval(v: Tensor, span: Tensor, t: Tensor) -> Tensor:
+        with shared_weights():
+            return advance(equation, v, span / substeps, substeps, t=t)
+
+    interval = Graphed(over_interval, device)
 
     def fields(v: Tensor, times: np.ndarray) -> Iterator[Tensor]:
         yield v
@@ -56,6 +63,9 @@ def stepped_by_member(equation: Equation, substeps: int, device: torch.device) -
         for index, (span, t) in enumerate(zip(*by_time, strict=True)):
             if not index:
                 rehearse(partial(interval, v, span, t), device, ("by member", kind_of(equation, v)))
+            elif index % _ASK_IF_LOST_EVERY == 0 and v.isnan().all():
+                yield from repeat(v, spans.shape[-1] - index)
+                return
             v = interval(v, span, t)
             yield v
 

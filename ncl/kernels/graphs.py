@@ -1,10 +1,11 @@
-"""Keeping a GPU busy: CUDA graphs, and results that reach the host without a stall."""
+"""Keeping a GPU busy: CUDA graphs, streams, and results that reach the host without a stall."""
 
 import gc
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Generic, TypeVar
 
 import torch
@@ -95,6 +96,29 @@ class Graphed(Generic[Result]):
             self.enabled = False
             place = f"{waits[0].filename}:{waits[0].lineno}"
             log.warning("Running without a CUDA graph, since %s waits for the GPU.", place)
+
+
+def on_streams_of_their_own(
+    works: Sequence[Callable[[], Result]], device: torch.device
+) -> list[Result]:
+    """Small kernels cannot fill a GPU, so those of several works run side by side."""
+    if device.type != "cuda":
+        return [work() for work in works]
+    main, results = torch.cuda.current_stream(device), []
+    streams = [_stream(device, index) for index in range(len(works))]
+    for work, stream in zip(works, streams, strict=True):
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            results.append(work())
+    for stream in streams:
+        main.wait_stream(stream)
+    return results
+
+
+@cache
+def _stream(device: torch.device, index: int) -> torch.cuda.Stream:
+    """Each stream has memory of its own, so a work keeps to one."""
+    return torch.cuda.Stream(device)
 
 
 class Readback:

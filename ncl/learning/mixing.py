@@ -3,16 +3,17 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
+from ncl.kernels.graphs import on_streams_of_their_own
+
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 class Task(NamedTuple):
@@ -66,27 +67,6 @@ def _with_equal_pulls(losses: Tensor, lengths: Tensor) -> Tensor:
     return _joint_loss(losses.detach()) + pulls.mean()
 
 
-def _on_streams_of_their_own(works: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
-    """A small grid cannot fill a GPU, so the kernels of several run side by side."""
-    if device.type != "cuda":
-        return [work() for work in works]
-    main, results = torch.cuda.current_stream(device), []
-    streams = [_stream(device, index) for index in range(len(works))]
-    for work, stream in zip(works, streams, strict=True):
-        stream.wait_stream(main)
-        with torch.cuda.stream(stream):
-            results.append(work())
-    for stream in streams:
-        main.wait_stream(stream)
-    return results
-
-
-@cache
-def _stream(device: torch.device, index: int) -> torch.cuda.Stream:
-    """Each stream has memory of its own, so a task keeps to one."""
-    return torch.cuda.Stream(device)
-
-
 def loss_and_gradients(
     task: Task, batch: Sequence[Tensor], parameters: Sequence[Tensor]
 ) -> tuple[Tensor, Sequence[Tensor | None]]:
@@ -129,7 +109,7 @@ def together(tasks: Sequence[Task], balance: str = "losses") -> Task:
             partial(loss_and_gradients, task, list(islice(tensors, size)), parameters)
             for task, size in zip(tasks, sizes, strict=True)
         ]
-        found = _on_streams_of_their_own(works, parameters[0].device)
+        found = on_streams_of_their_own(works, parameters[0].device)
         losses = torch.stack([_WithGradients.apply(*each, *parameters) for each in found])
         lengths = torch.stack([_length(*each) for each in found])
         has_failed.logical_or_(~(losses.isfinite() & lengths.isfinite()))

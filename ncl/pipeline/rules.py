@@ -1,5 +1,6 @@
 """All that the Snakefile and its rules call."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
+from ncl.jobs.dns import Coarsen
 from ncl.jobs.job import FROZEN, LOG, MARKER, STAGES, Job
 from ncl.pipeline import capacity, memory, resources, slurm, views
 from ncl.pipeline.engine import Engine
@@ -22,6 +24,7 @@ from ncl.pipeline.launch import Launch
 from ncl.pipeline.terminal import plain_errors
 
 _CONFIG = Path("config/config.yaml")
+_PRIORITIES = {"dns": 8, "prior": 6, "posterior": 4, "filter": 2}
 Input = Callable[[Any], list[str]]
 
 
@@ -123,9 +126,18 @@ class Pipeline:
             return [str(views.link_target(place, views.views(job)[place])) for place in places]
         return [str(job.output / place.name) for place in places]
 
-    def priority(self, stage: str) -> int:
-        """Earlier stages go first, since an evaluation holds its core until its GPU is quiet."""
-        return STAGES.index("evaluate") - STAGES.index(stage)
+    def priority(self, stage: str) -> Callable[[Any], float]:
+        """The finest grid is filtered first, and trains on a GPU while the others are filtered.
+
+        An evaluation comes last, since it holds its core until its GPU is quiet.
+        """
+
+        def priority(wildcards: Any) -> float:
+            settings = self._job(stage, wildcards).settings
+            cells = math.prod(settings.physics.shape) if isinstance(settings, Coarsen) else 1
+            return _PRIORITIES[stage] - 1 / cells
+
+        return priority
 
     def threads(self, stage: str) -> Callable[[Any], int]:
         def threads(wildcards: Any) -> int:

@@ -7,8 +7,8 @@ one that needs the card to itself keeps the door. Memory that other programs hol
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 SEAT_BYTES = 5e9
 # A card with this share free counts as empty, since a desktop or an idle notebook takes a little.
 _EMPTY_SHARE = 0.9
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 # A job that has just left its seat may hold its memory a moment longer.
 _SETTLING_SECONDS = 3.0
 _REMINDER_SECONDS = 600.0
@@ -35,6 +35,8 @@ class Card:
     used: Callable[[], float] = lambda: 0
     # The user has set the number of seats, so a job in one may hold any amount of memory.
     is_vouched_for: bool = False
+    # The kernels of several processes run side by side on it, so turns would only slow them.
+    overlaps_jobs: bool = False
 
     @property
     def seat_bytes(self) -> float:
@@ -44,6 +46,14 @@ class Card:
     def note(self) -> Path:
         """The file that says what other programs held when a job last came to the door."""
         return self.door.with_name(f"{self.door.name}.others")
+
+    @property
+    def turn(self) -> Path:
+        return self.door.with_name(f"{self.door.name}.turn")
+
+    @property
+    def next_in_line(self) -> Path:
+        return self.door.with_name(f"{self.door.name}.next")
 
     def held_by_others(self, is_taken_whole: bool) -> float:
         """The bytes that programs without a seat hold.
@@ -78,12 +88,12 @@ class Card:
     def is_timing(self) -> bool:
         """Whether all who sit here rest, and some still have their timing to take."""
         seats = self.occupied()
-        return all(locks.holder(_resting(seat)) for seat in seats) and any(
-            locks.holder(_queued(seat)) for seat in seats
+        return all(locks.holder(resting(seat)) for seat in seats) and any(
+            locks.holder(queued(seat)) for seat in seats
         )
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     gpu: int
     card: Card
     # Empty for a job that has the whole card.
@@ -92,18 +102,18 @@ class _Place(NamedTuple):
 
 
 # Never given up, since only the end of the process frees its GPU memory.
-_places: list[_Place] = []
+_places: list[Place] = []
 
 
-def _resting(seat: Path) -> Path:
+def resting(seat: Path) -> Path:
     return seat.with_name(f"resting-{seat.name}")
 
 
-def _queued(seat: Path) -> Path:
+def queued(seat: Path) -> Path:
     return seat.with_name(f"queued-{seat.name}")
 
 
-def _enter(index: int, card: Card, count: int | None, least: float = 0) -> _Place | None:
+def _enter(index: int, card: Card, count: int | None, least: float = 0) -> Place | None:
     if (door := locks.acquire(card.door)) is None:
         return None
     with ExitStack() as held, ExitStack() as entrance:
@@ -116,7 +126,7 @@ def _enter(index: int, card: Card, count: int | None, least: float = 0) -> _Plac
         if card.memory - others < seats * card.seat_bytes:
             seats = int((card.memory - others) / card.seat_bytes)
         if count is None or count >= seats:
-            return None if occupied else _Place(index, card, [], entrance.pop_all())
+            return None if occupied else Place(index, card, [], entrance.pop_all())
         if len(occupied) + count > seats or card.is_timing():
             return None
         free = [seat for seat in map(card.seat, range(card.seats)) if seat not in occupied]
@@ -124,7 +134,7 @@ def _enter(index: int, card: Card, count: int | None, least: float = 0) -> _Plac
             if (lock := locks.acquire(seat)) is None:
                 return None
             held.enter_context(lock)
-        return _Place(index, card, free[:count], held.pop_all())
+        return Place(index, card, free[:count], held.pop_all())
 
 
 def _take_place(cards: Mapping[int, Card], count: int | None, needs: Mapping[int, float]) -> bool:
@@ -172,35 +182,15 @@ def claim(cards: Mapping[int, Card], count: int | None, least: float = SEAT_BYTE
         if not has_told and now > started + 1:
             log.info("Waiting for a free GPU.")
             has_told = True
-        time.sleep(_POLL_SECONDS)
+        time.sleep(POLL_SECONDS)
     return held[0]
+
+
+def shared_place() -> Place | None:
+    """This job's, unless it shares no card."""
+    return _places[-1] if _places and _places[-1].seats else None
 
 
 def taken() -> int:
     """How many seats this job has; none if it shares no card."""
     return len(_places[-1].seats) if _places else 0
-
-
-@contextmanager
-def undisturbed() -> Iterator[None]:
-    """For a timing. It waits until all others on the card have left, or wait likewise.
-
-    Those who wait then take their turns in one go. If any left, or a newcomer sat down in between,
-    the rest would have to wait for it, and the card would serve one job at a time.
-    """
-    if not _places or not _places[-1].seats:
-        yield
-        return
-    _, card, seats, _ = _places[-1]
-    with ExitStack() as resting:
-        for seat in seats:
-            resting.enter_context(locks.wait_for(_resting(seat)))
-        with locks.wait_for(_queued(seats[0])):
-            while True:
-                with locks.wait_for(card.door):
-                    if card.is_timing():
-                        yield
-                        break
-                time.sleep(_POLL_SECONDS)
-        while card.is_timing():
-            time.sleep(_POLL_SECONDS)

@@ -37,7 +37,9 @@ _MOST_SEATS = 16
 _CONTEXT_BYTES = 3e9
 # Estimates of memory are lower bounds.
 _MEMORY_MARGIN = 4
-_COMPUTE_MODE_ATTRIBUTE = 20
+# The driver's attributes for a card that refuses a second process, as a cluster's may, and for one
+# that is reached through the Multi-Process Service.
+_EXCLUSIVE, _MULTI_PROCESS = 20, 133
 _ALLOCATIONS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 _NO_CUDA = "torch is built without CUDA, and cannot use this job's GPU: see docs/how-to/gpus.md."
 
@@ -107,14 +109,13 @@ def seats_needed(job: Job) -> int | None:
     return math.ceil((_CONTEXT_BYTES + data + _MEMORY_MARGIN * job.cost.memory) / SEAT_BYTES)
 
 
-def _admits_several(index: int) -> bool:
-    """Clusters may set a card to refuse a second process. Torch does not tell, the driver does."""
+def _is_set(attribute: int, index: int) -> bool:
+    """Asks NVIDIA's driver for what torch does not tell."""
     if torch.version.hip:
-        return True
-    mode = ctypes.c_int()
-    driver = ctypes.CDLL("libcuda.so.1")
-    failed = driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE_ATTRIBUTE, index)
-    return not (failed or mode.value)
+        return False
+    value = ctypes.c_int()
+    failed = ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(value), attribute, index)
+    return not failed and value.value != 0
 
 
 def _card(index: int, most_jobs: int | None) -> gpu_sharing.Card:
@@ -124,10 +125,11 @@ def _card(index: int, most_jobs: int | None) -> gpu_sharing.Card:
     count = most_jobs or min(_MOST_SEATS, int(total / SEAT_BYTES))
     return gpu_sharing.Card(
         door,
-        count if _admits_several(index) else 1,
+        1 if _is_set(_EXCLUSIVE, index) else count,
         total,
         partial(used_memory, index),
         is_vouched_for=most_jobs is not None,
+        overlaps_jobs=bool(torch.version.hip) or _is_set(_MULTI_PROCESS, index),
     )
 
 

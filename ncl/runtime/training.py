@@ -30,6 +30,7 @@ from ncl.learning.loop import History, Loop
 from ncl.learning.mixing import Task, loss_and_gradients, tie, together
 from ncl.runtime.context import Context, Progress
 from ncl.runtime.curve_log import CurveLog
+from ncl.runtime.gpu_turns import Turns
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.les import LES
@@ -122,21 +123,29 @@ def _rehearse(tasks: Sequence[Task]) -> None:
 
 
 def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> History:
-    settings, stamps = context.settings.training, []
+    settings, stamps = context.settings.training, list[float]()
     # An adaptive solver would take its steps by the meaningless results.
     if getattr(settings, "solver", None) not in ADAPTIVE:
         _rehearse(tasks)
     model, loss, batches, validate, carried, failed = together(tasks, settings.balance)
     assert context.job.curves
     curves = CurveLog(context.job.curves, settings.iterations)
+    turns = Turns(torch.cuda.synchronize)
+
+    def score() -> float:
+        turns.leave()
+        return validate()
 
     def report(iteration: int, value: float) -> None:
+        # Any other training leaves the card idle while its host works.
+        if loop.optimiser.graph.captured and not streamed:
+            turns.take()
         stamps.append(time.perf_counter())
         curves.update(loop.history)
         progress(iteration, f"loss {value:.4g}, validation {loop.history.validation[-1][1]:.4g}")
 
-    with Progress(context, settings.iterations) as progress:
-        loop = Loop(model, loss, settings, True, validate, report, carried)
+    with Progress(context, settings.iterations) as progress, turns:
+        loop = Loop(model, loss, settings, True, score, report, carried)
         history = loop.run(Prefetched(batches) if streamed else batches, context.checkpoints)
     curves.finish(history)
     # The first half holds the compilation.

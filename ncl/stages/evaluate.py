@@ -17,7 +17,7 @@ from ncl.evaluation.stations import Stations
 from ncl.flows.building import build_wall_model
 from ncl.jobs.common import FreeRuns
 from ncl.jobs.evaluation import Evaluate
-from ncl.runtime import channels, gpu_sharing, hardware, training
+from ncl.runtime import channels, gpu_turns, hardware, training
 from ncl.runtime.context import Context, Progress
 from ncl.runtime.own_parts import own_function
 from ncl.store.files import write_bytes, write_json
@@ -83,6 +83,6 @@ def run(context: Context[Evaluate]) -> None:
         log.warning("%s", warning)
     # A timing differs from run to run, so it stays out of the reproducible numbers.
     stepper = warmed_up(fastest_stepper(assessment.equation, u), span / settings.substeps)
-    with gpu_sharing.undisturbed():
+    with gpu_turns.undisturbed():
         seconds = step_seconds(stepper, span / settings.substeps)
     context.facts["step_ms"] = 1e3 * seconds

@@ -85,6 +85,10 @@ def read_header(path: Path) -> Header:
     arrays = {k.removesuffix("/.zarray"): v for k, v in metadata.items() if k.endswith("/.zarray")}
     header = Header(path, metadata[".zattrs"], arrays)
     for name, array in arrays.items():
+        if array["chunks"][1:] != array["shape"][1:] or array["order"] != "C":
+            raise InputError(
+                f"another program has laid out {name} in {path} anew. Convert it with `ncl import`."
+            )
         size = math.prod(array["chunks"]) * np.dtype(array["dtype"]).itemsize
         for chunk in header.chunks(name):
             if not (path / chunk).is_file() or (path / chunk).stat().st_size != size:

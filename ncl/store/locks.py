@@ -85,6 +85,14 @@ def holder(path: Path) -> str | None:
     return None
 
 
+def is_stalled(path: Path) -> bool:
+    """Whether a holder on this machine has missed two beats, as a suspended process does."""
+    oldest = time.time() - 2.5 * LEASE_SECONDS / _BEATS_PER_LEASE
+    with suppress(FileNotFoundError):
+        return any(file.stat().st_mtime < oldest for file in _holders(path))
+    return False
+
+
 class Lock:
     """Held until it is released, or its process ends."""
 
@@ -112,6 +120,9 @@ class Lock:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
         self._released.set()
         os.close(self._descriptor)
         with suppress(OSError):

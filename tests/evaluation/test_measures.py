@@ -176,3 +176,28 @@ def test_the_continuity_weight_adds_the_jump_between_segments():
     segments = torch.cat([torch.stack([shear(a), shear(b)], 1) for a, b in ((1, 2), (2, 3))])
     loss = steady_loss(segments, unroll=2, segments=2, continuity_weight=3)
     assert loss == pytest.approx((1 / 4 + 1 / 9) / 2 + 3 / 4)
+
+
+@pytest.mark.parametrize("held", [1, 7, 64])
+def test_curves_have_every_time_of_every_trajectory_however_many_are_held(held, monkeypatch):
+    monkeypatch.setattr("ncl.evaluation.assessment._MOST_TIMES_HELD", held)
+    times = np.arange(20) * 0.01
+    found = measured(lambda u: -u, Steady(shear(1), times), Steady(shear(0, 3), times))
+    assert found["reference_energy"] == pytest.approx(np.full(20, (1 + 9) / 8))
+    assert found["energy"] == pytest.approx((1 + 9) / 8 * np.exp(-2 * times))
+    assert found["error"] == pytest.approx(1 - np.exp(-times))
+
+
+def test_a_run_that_is_lost_takes_no_more_steps_and_gives_the_same_results(monkeypatch):
+    calls, found = [], []
+
+    def exploding(u):
+        calls[-1] += 1
+        return 1e3 * u**3
+
+    for every in (4, 1000):
+        monkeypatch.setattr("ncl.evaluation.run._ASK_IF_LOST_EVERY", every)
+        calls.append(0)
+        found.append(measured(exploding, Steady(shear(1), np.arange(60) * 0.01)))
+    assert calls[0] < calls[1] / 2
+    np.testing.assert_equal(*found)

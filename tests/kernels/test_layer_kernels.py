@@ -13,6 +13,7 @@ from support import (
 import ncl
 from ncl import kernels
 from ncl.kernels import Layer
+from ncl.kernels.layers.exact_input import split
 from ncl.kernels.layers.fallback import launcher
 from ncl.solver import differentiable
 
@@ -235,6 +236,20 @@ def test_layers_with_an_exact_input_match(shape, marching, device, monkeypatch):
 
     inputs = stack_inputs(shape, (len(shape), 24, 8, 2), (5, 3, 3), device)
     assert_matches_reference(network, *inputs, tolerance=4 * torch.finfo(NARROW).eps)
+
+
+@pytest.mark.parametrize("narrow", [False, True], ids=["float32", "autocast"])
+@pytest.mark.parametrize("shape", [(3, 2, 9, 70), (2, 3, 4, 3, 5), (1, 9, 5, 6)], ids=str)
+def test_the_parts_of_an_exact_input_match_it(shape, narrow, device):
+    x, count = torch.randn(shape).to(device).requires_grad_(), shape[1]
+    with torch.autocast(device.type, NARROW, enabled=narrow):
+        parts = split(x)
+    leading, rest, padding = parts.float().tensor_split([count, 2 * count], 1)
+    assert torch.equal(leading, leading.bfloat16().float())
+    assert distance(leading + rest, x) < 2**-15
+    assert not padding.any()
+    push = torch.randn_like(parts)
+    assert torch.equal(torch.autograd.grad(parts, x, push)[0], push[:, count : 2 * count].float())
 
 
 @pytest.mark.parametrize("exact_input", [False, True], ids=["rounded", "exact"])

@@ -7,6 +7,7 @@ import shutil
 import pytest
 from experiments import (
     NOTHING,
+    SMALL_CNN,
     SMOKE,
     computed,
     ncl,
@@ -80,6 +81,14 @@ def test_a_run_prints_a_line_per_job_then_the_ranking_and_the_report(finished):
     best = min(float(row["error_mean"]) for row in summary(finished))
     assert re.search(rf"Mean error.*\n.* {best:.3g} .*\n.*\n.*\n  no closure", printed)
     assert printed.endswith(f"Report: {finished}/results/smoke/report.html\n")
+
+
+def test_the_finest_grid_is_filtered_and_trained_on_first(tmp_path):
+    write_config(tmp_path, les={"resolutions": [8, 16]}, models=[SMALL_CNN], device="cpu")
+    done = re.findall(r"^\[\d+/\d+\] +(\w+) \D*(\d+)x", snakemake(tmp_path, "prior", cores=1), re.M)
+    assert [(stage, int(size)) for stage, size in dict.fromkeys(done)] == [
+        ("filter", 16), ("prior", 16), ("filter", 8), ("prior", 8),
+    ]  # fmt: skip
 
 
 def test_snakemakes_detail_is_one_flag_away_and_the_help_is_ncls(copy):

@@ -13,7 +13,7 @@ from support import ROOT
 
 from ncl.config.loading import load_config
 from ncl.planning.plan import plan
-from ncl.runtime import gpu_sharing, hardware
+from ncl.runtime import gpu_sharing, gpu_turns, hardware
 from ncl.store import locks
 
 
@@ -72,7 +72,7 @@ def test_a_timing_waits_for_the_others_and_keeps_newcomers_out(other, count, car
     )
 
     def time_something():
-        with gpu_sharing.undisturbed():
+        with gpu_turns.undisturbed():
             return has_polled.is_set(), gpu_sharing._enter(0, card, 1)
 
     with ThreadPoolExecutor(1) as pool:
@@ -82,7 +82,7 @@ def test_a_timing_waits_for_the_others_and_keeps_newcomers_out(other, count, car
         if other == "leaves":
             neighbour.__exit__()
         else:
-            locks.acquire(gpu_sharing._resting(card.seat(0)))
+            locks.acquire(gpu_sharing.resting(card.seat(0)))
         assert timing.result(30) == (True, None)
     assert gpu_sharing._enter(0, card, 1)
 
@@ -90,12 +90,12 @@ def test_a_timing_waits_for_the_others_and_keeps_newcomers_out(other, count, car
 def test_waiting_timings_are_all_taken_before_anyone_leaves_or_sits_down(cards, monkeypatch):
     card, has_timed = gpu_sharing.Card(cards[0].door, 3), threading.Event()
     gpu_sharing.claim({0: card}, 1)
-    for mark in (card.seat(1), gpu_sharing._resting(card.seat(1))):
+    for mark in (card.seat(1), gpu_sharing.resting(card.seat(1))):
         locks.acquire(mark)
-    neighbours_turn = locks.acquire(gpu_sharing._queued(card.seat(1)))
+    neighbours_turn = locks.acquire(gpu_sharing.queued(card.seat(1)))
 
     def time_something():
-        with gpu_sharing.undisturbed():
+        with gpu_turns.undisturbed():
             has_timed.set()
 
     with ThreadPoolExecutor(1) as pool:
@@ -114,8 +114,8 @@ def test_a_waiting_timing_keeps_nobody_out_while_another_job_works(cards):
     for mark in (
         card.seat(0),
         waiting,
-        gpu_sharing._resting(waiting),
-        gpu_sharing._queued(waiting),
+        gpu_sharing.resting(waiting),
+        gpu_sharing.queued(waiting),
     ):
         locks.acquire(mark)
     assert gpu_sharing._enter(0, card, 1)

@@ -32,6 +32,42 @@ def test_a_store_written_in_two_goes_opens_silently_in_xarray(tmp_path):
     assert data.attrs["format_version"] == 1
 
 
+@pytest.mark.parametrize(
+    "snapshots",
+    [
+        *(slice(None), slice(3, 6), slice(8, 20), slice(1, None, 3), slice(None, None, -1)),
+        *(slice(2, 2), np.array([8, 0, 1, 1, 2, -1]), np.array([3, 4]), np.array([], int)),
+    ],
+    ids=str,
+)
+def test_any_snapshots_are_read_as_zarr_reads_them(snapshots, tmp_path):
+    fields = np.random.default_rng(1).standard_normal(FIELDS.shape).astype("f4")
+    shape, names = fields.shape[2:], ["u", "commutator"]
+    writer = TrajectoryWriter(tmp_path / "t", np.arange(9.0), shape, "f4", names, halved=names[1:])
+    for field in fields:
+        writer.append(dict.fromkeys(names, field))
+    writer.add("moments", fields[:, :, 0], ["time", "moment", "y"])
+    writer.finish({"lengths": [1, 1], "viscosity": 0, "forcing": {}})
+    theirs = xarray.open_zarr(writer.path)
+    for name in (*names, "moments", "time"):
+        found = Trajectory(writer.path).read(name, snapshots)
+        assert found.dtype == ("f8" if name == "time" else "f4")
+        assert np.array_equal(found, theirs[name].values[snapshots])
+
+
+def test_a_store_that_changes_under_its_reader_or_is_laid_out_anew_is_refused(tmp_path):
+    opened = Trajectory(path := write(tmp_path / "t.zarr", range(9)))
+    data = xarray.open_zarr(path).load()
+    data["u"] += 1
+    encoding = {"u": {"chunks": (9, 1, 256, 256), "compressors": None}}
+    data.to_zarr(tmp_path / "other.zarr", zarr_format=2, encoding=encoding, consolidated=True)
+    with pytest.raises(InputError, match="laid out u"):
+        Trajectory(tmp_path / "other.zarr")
+    (path / "u" / "1.0.0.0").write_bytes(b"short")
+    with pytest.raises(InputError, match=r"1\.0\.0\.0 is cut short"):
+        opened.read("u")
+
+
 def test_a_lone_snapshot_needs_no_viscosity(tmp_path):
     writer = TrajectoryWriter(tmp_path / "t.zarr", np.zeros(1), (256, 256), "f4", ["u"])
     writer.append({"u": FIELDS[0]})

@@ -12,6 +12,7 @@ from ncl.evaluation import metrics
 from ncl.evaluation.assessment import Observer, Results
 from ncl.evaluation.forecast import batch_limit
 from ncl.kernels import exact_convolutions
+from ncl.kernels.compiler.rehearsal import rehearse
 from ncl.solver.diagnostics import highest_full_shell
 
 _PROBE_SNAPSHOTS = 32
@@ -46,6 +47,7 @@ class APriori(Observer):
         found: Results = {"reference_transfer": None}
         # Rollouts use tensor cores, as training does. Here that would show as a lost symmetry.
         with exact_convolutions():
+            rehearse(lambda: force(u), u.device)
             transfer = metrics.energy_transfer(u, force(u), grid)
             found["symmetry_error"] = metrics.symmetry_error(force, u, assessment.flow)
             if "commutator" in data:

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ncl.columns import Measure
-from ncl.evaluation.assessment import Observer, Results
+from ncl.evaluation.assessment import Assessment, Observer, Results
 
 # A flow counts as layered if its mean profile holds this share of the energy at the start.
 _LEAST_SHARE = 0.5
@@ -26,16 +26,19 @@ def momentum_thickness(profiles: np.ndarray, first: np.ndarray, height: float) -
 
 
 class Layers(Observer):
-    def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
-        planes = [1 + axis for axis in self.grid.axes[::2]]
-        if index == 0:
-            velocity = u[:, : self.grid.dimension]
-            whole = velocity.var([2 + axis for axis in self.grid.axes], correction=0).sum()
-            of_profile = u[:, 0].mean(planes).var(1, correction=0).sum()
-            self.is_layered = bool(of_profile > _LEAST_SHARE * whole)
-        if self.is_layered:
-            for side, state in (("run", v), ("reference", u)):
-                self.series[side].append(state[:, 0].mean(planes))
+    def __init__(self, assessment: Assessment) -> None:
+        super().__init__(assessment)
+        u = assessment.data.on_device("u", assessment.data.firsts)
+        velocity = u[:, : self.grid.dimension]
+        whole = velocity.var([2 + axis for axis in self.grid.axes], correction=0).sum()
+        of_profile = self._profile(u).var(1, correction=0).sum()
+        self.is_layered = bool(of_profile > _LEAST_SHARE * whole)
+
+    def _profile(self, state: Tensor) -> Tensor:
+        return state[:, 0].mean([1 + axis for axis in self.grid.axes[::2]])
+
+    def tracked(self, v: Tensor, u: Tensor) -> dict[str, Tensor]:
+        return {"run": self._profile(v), "reference": self._profile(u)} if self.is_layered else {}
 
     def results(self) -> Results:
         if not self.is_layered:

@@ -26,10 +26,12 @@ class PeriodicStatistics(Observer):
             is_late = assessment.free_times >= 0.75 * assessment.free_times[-1]
             self.free_late = spread(np.flatnonzero(is_late), LATE_SAMPLES).tolist()
 
+    def tracked(self, v: Tensor, u: Tensor) -> dict[str, Tensor]:
+        resolution = self.assessment.correlation_resolution
+        return {"correlation": statistics.correlation(v, u, self.grid, resolution)}
+
     def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
         assessment, series = self.assessment, self.series
-        resolution = assessment.correlation_resolution
-        series["correlation"].append(statistics.correlation(v, u, self.grid, resolution))
         if index not in self.rated and index not in assessment.late:
             return
         exact = torch.zeros_like(u)

@@ -25,11 +25,13 @@ def survival_time(times: np.ndarray, energies: np.ndarray, limit: float | np.nda
 
 
 class Survival(Observer):
-    def beside_data(self, index: int, v: Tensor, u: Tensor) -> None:
-        self.series["error"].append(relative_error(v, u, self.grid))
-        self.series["divergence"].append(relative_divergence(v, self.grid))
-        self.series["energy"].append(watched_energy(v, self.grid))
-        self.series["reference_energy"].append(energy(u, self.grid))
+    def tracked(self, v: Tensor, u: Tensor) -> dict[str, Tensor]:
+        return {
+            "error": relative_error(v, u, self.grid),
+            "divergence": relative_divergence(v, self.grid),
+            "energy": watched_energy(v, self.grid),
+            "reference_energy": energy(u, self.grid),
+        }
 
     def results(self) -> Results:
         assessment, found, cause = self.assessment, {}, None

@@ -12,6 +12,7 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from ncl.kernels.layers import halves
+from ncl.kernels.layers.exact_input import split
 from ncl.kernels.layers.fallback import (
     attempt,
     has_kernels,
@@ -192,12 +193,12 @@ def convolve(x: Tensor, layers: Sequence[Layer], exact_input: bool = False) -> T
     With `exact_input`, the first one, which is no gate, also reads what rounding takes from `x`.
     """
     parts = 2 if exact_input and is_rounded(x) else 1
-    given = leading_and_rest(x) if parts > 1 else x
     if not is_fusable(x, [layer.weight for layer in layers]):
         first, *others = layers
+        given = leading_and_rest(x) if parts > 1 else x
         return reference(given, [first._replace(weight=_repeated(first.weight, parts)), *others])
     _check_fit(x, layers)
-    x, start = given, 0
+    x, start = split(x) if parts > 1 else x, 0
     for end, (last, following) in enumerate(zip_longest(layers, layers[1:]), 1):
         # A gate that is left to torch needs its own input, so it starts a stack too.
         is_apart = not following or (following.activation == "gated" and not _is_fused(following))

@@ -41,9 +41,9 @@ def _move(index, tap, N: tl.constexpr, WIDTH: tl.constexpr, TRANSPOSED: tl.const
 def _patches(
     x, pixel, wanted, depth, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
     TAPS0: tl.constexpr, TAPS1: tl.constexpr, TAPS2: tl.constexpr, CHANNELS: tl.constexpr,
-    WIDE: tl.constexpr, TRANSPOSED: tl.constexpr,
+    WIDE: tl.constexpr, TRANSPOSED: tl.constexpr, beyond=None,
 ):  # fmt: skip
-    """With so many taps along each axis."""
+    """With so many taps along each axis. Past the last tap it reads zeros, or from `beyond`."""
     tap = depth // CHANNELS
     moved = _move(pixel, tap, N2, TAPS2, TRANSPOSED) if TAPS2 > 1 else 0
     if TAPS1 > 1:
@@ -54,8 +54,13 @@ def _patches(
     if CHANNELS >= WIDE:
         moved *= CHANNELS
     place = place_of(pixel[:, None], (depth % CHANNELS)[None, :], N0 * N1 * N2, CHANNELS, WIDE)
-    inside = wanted[:, None] & (depth < TAPS0 * TAPS1 * TAPS2 * CHANNELS)[None, :]
-    return tl.load(x + (place + moved), mask=inside, other=0.0)
+    is_tap = (depth < TAPS0 * TAPS1 * TAPS2 * CHANNELS)[None, :]
+    if beyond is None:
+        patches = tl.load(x + (place + moved), mask=wanted[:, None] & is_tap, other=0.0)
+    else:
+        places = tl.where(is_tap, x + (place + moved), beyond + (depth % 8)[None, :])
+        patches = tl.load(places, mask=wanted[:, None], other=0.0)
+    return patches
 
 
 @triton.jit
@@ -337,7 +342,7 @@ def _chosen(fields, index):
 
 @triton.jit(do_not_specialize=["adds"])
 def weight_gradient(
-    inputs, gradients, scales, partial, stride, adds, BIASED: tl.constexpr,
+    inputs, gradients, scales, partial, stride, adds, ones,
     pixels, N0: tl.constexpr, N1: tl.constexpr, N2: tl.constexpr,
     WIDTH: tl.constexpr, PLANES: tl.constexpr, CHANNELS: tl.constexpr, OTHERS: tl.constexpr,
     WIDE: tl.constexpr, HUGE: tl.constexpr, PRECISION: tl.constexpr,
@@ -350,7 +355,9 @@ def weight_gradient(
     The splits form teams, which share out the uses, and a team's members share out the pixels.
 
     The gradient is shifted along the second-last axis and the input along the others, which takes
-    far fewer loads than shifting one of them along all.
+    far fewer loads than shifting one of them along all. For a bias, one more row of depth reads
+    eight `ones`, and so sums the gradient in the same product. Setting that row afterwards would
+    take the tile through the registers, and a fifth more time.
     """
     depth = tl.program_id(0) * BLOCK_DEPTH + tl.arange(0, BLOCK_DEPTH)
     column = tl.program_id(1) * BLOCK_OTHERS + tl.arange(0, BLOCK_OTHERS)
@@ -361,7 +368,7 @@ def weight_gradient(
     turns = tl.cdiv(pixels, members * BLOCK_PIXELS)
     deepest: tl.constexpr = PLANES * WIDTH * CHANNELS
     place = partial + split.to(tl.int64) * stride + (depth[:, None] * (WIDTH * OTHERS) + column)
-    valid = (depth < deepest + BIASED)[:, None] & (column < WIDTH * OTHERS)[None, :]
+    valid = (depth < deepest + (ones is not None))[:, None] & (column < WIDTH * OTHERS)[None, :]
     total = tl.load(place, mask=valid & (adds != 0), other=0.0)
     for use in range(first_use, len(inputs), teams):
         x, gradient = _chosen(inputs, use), _chosen(gradients, use)
@@ -370,12 +377,8 @@ def weight_gradient(
             pixel = (member * turns + turn) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
             wanted = pixel < pixels
             patches = _patches(
-                x, pixel, wanted, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False
+                x, pixel, wanted, depth, N0, N1, N2, PLANES, 1, WIDTH, CHANNELS, WIDE, False, ones
             )
-            if BIASED:
-                # One more row of depth, all ones, sums the gradient in the same product.
-                ones = tl.full(patches.shape, 1, patches.dtype)
-                patches = tl.where((depth == deepest)[None, :], ones, patches)
             pushes = _patches(
                 gradient, pixel, wanted, column, N0, N1, N2, 1, WIDTH, 1, OTHERS, WIDE, True
             )

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import triton
 from torch import Tensor
 
 from ncl.kernels.compiler.hopper import is_on_hopper
 from ncl.kernels.compiler.triton_dense import tile_side
+from ncl.kernels.constants import constant
 from ncl.kernels.layers.convolution_kernels import correlate, gate_gradient, march, weight_gradient
 from ncl.kernels.layers.layer import WIDE, Layer
 from ncl.kernels.layers.precision import dot_precision
@@ -75,7 +77,9 @@ def _marching_tile(x: Tensor, width: int, others: int) -> Tile | None:
         waves = _ALONE if has_room else math.ceil(blocks / (resident * _PROCESSORS))
         return waves * (length + width + 1)
 
-    return Tile(64, depths[0], 4, stages, min(range(1, min(rows, 64) + 1), key=steps))
+    length = min(range(1, min(rows, 128) + 1), key=steps)
+    # Hopper's narrowest product has eight columns.
+    return Tile(64, depths[0], 4, stages, length, columns=8 if others <= 8 else 64)
 
 
 def _correlation_tile(x: Tensor, weight: Tensor, others: int) -> Tile:
@@ -212,11 +216,12 @@ def sum_products(
     tile = _gradient_tile(x, gradients[0], depth, columns)
     geometry = {**_geometry(x, len(weight), weight, tile), "BLOCK_OTHERS": tile.columns}
     blocks = (math.ceil(depth / tile.depth), math.ceil(columns / tile.columns), len(partial))
+    ones = constant(np.ones, 8, like=x) if biased else None
     with torch.cuda.device_of(x):
         # Partial sums in a fixed order, unlike atomic adds, give the same bits every time.
         weight_gradient[blocks](
             tuple(map(laid_out, inputs)), tuple(map(laid_out, gradients)), scales,
-            partial, partial.stride(0), int(adds), biased, **geometry,
+            partial, partial.stride(0), int(adds), ones, **geometry,
         )  # fmt: skip
     return partial
 

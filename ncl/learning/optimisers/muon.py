@@ -4,11 +4,13 @@ torch's own takes two-dimensional weights only, and cannot skip an update inside
 """
 
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ncl.config.training import Optimisation
+from ncl.kernels.graphs import on_streams_of_their_own
 from ncl.learning.objective import Objective
 from ncl.learning.optimisers.adam import Adam
 
@@ -42,16 +44,24 @@ class Muon(Adam):
             (self._alike[p.shape, p.dtype] if is_matrix else self._others).append(index)
 
     def _move(self, gradients: list[Tensor], healthy: Tensor) -> None:
-        if self._others:
-            self._move_by_adam(self._others, gradients, healthy)
         rate = self._rate * healthy
-        for chosen in self._alike.values():
-            held = (self.objective.parameters, self._means, gradients)
-            weights, means, slopes = ([tensors[i] for i in chosen] for tensors in held)
-            weight, mean, slope = (torch.stack(tensors) for tensors in (weights, means, slopes))
-            slope = torch.where(healthy, slope, mean)
-            mean.lerp_(slope, 1 - _MOMENTUM)
-            direction = _orthogonalised(slope.lerp(mean, _MOMENTUM).flatten(2))
-            update = (_SIZE * max(direction.shape[1:]) ** 0.5) * direction.reshape_as(weight)
-            weight -= rate * update.add(weight, alpha=self.settings.weight_decay)
-            torch._foreach_copy_([*weights, *means], [*weight, *mean])
+        moves = [
+            partial(self._move_alike, chosen, gradients, healthy, rate)
+            for chosen in self._alike.values()
+        ]
+        if self._others:
+            moves.append(partial(self._move_by_adam, self._others, gradients, healthy))
+        on_streams_of_their_own(moves, self.objective.device)
+
+    def _move_alike(
+        self, chosen: list[int], gradients: list[Tensor], healthy: Tensor, rate: Tensor
+    ) -> None:
+        held = (self.objective.parameters, self._means, gradients)
+        weights, means, slopes = ([tensors[i] for i in chosen] for tensors in held)
+        weight, mean, slope = (torch.stack(tensors) for tensors in (weights, means, slopes))
+        slope = torch.where(healthy, slope, mean)
+        mean.lerp_(slope, 1 - _MOMENTUM)
+        direction = _orthogonalised(slope.lerp(mean, _MOMENTUM).flatten(2))
+        update = (_SIZE * max(direction.shape[1:]) ** 0.5) * direction.reshape_as(weight)
+        weight -= rate * update.add(weight, alpha=self.settings.weight_decay)
+        torch._foreach_copy_([*weights, *means], [*weight, *mean])
