@@ -127,7 +127,7 @@ class Pipeline:
         return [str(job.output / place.name) for place in places]
 
     def priority(self, stage: str) -> Callable[[Any], float]:
-        """The finest grid is filtered first, and trains on a GPU while the others are filtered.
+        """The coarsest grid is filtered first, and trains on a GPU while the others are filtered.
 
         An evaluation comes last, since it holds its core until its GPU is quiet.
         """
@@ -135,7 +135,7 @@ class Pipeline:
         def priority(wildcards: Any) -> float:
             settings = self._job(stage, wildcards).settings
             cells = math.prod(settings.physics.shape) if isinstance(settings, Coarsen) else 1
-            return _PRIORITIES[stage] - 1 / cells
+            return _PRIORITIES[stage] + 1 / cells
 
         return priority
 

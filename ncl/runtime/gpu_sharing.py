@@ -98,10 +98,11 @@ class Place(NamedTuple):
     card: Card
     # Empty for a job that has the whole card.
     seats: list[Path]
-    held: ExitStack
+    # The lock of each seat, or the door.
+    held: list[locks.Lock]
 
 
-# Never given up, since only the end of the process frees its GPU memory.
+# Never left, since only the end of the process frees its GPU memory.
 _places: list[Place] = []
 
 
@@ -116,7 +117,7 @@ def queued(seat: Path) -> Path:
 def _enter(index: int, card: Card, count: int | None, least: float = 0) -> Place | None:
     if (door := locks.acquire(card.door)) is None:
         return None
-    with ExitStack() as held, ExitStack() as entrance:
+    with ExitStack() as unless_seated, ExitStack() as entrance:
         entrance.enter_context(door)
         occupied, others = card.occupied(), card.held_by_others(is_taken_whole=False)
         write_bytes(card.note, str(others).encode())
@@ -126,15 +127,20 @@ def _enter(index: int, card: Card, count: int | None, least: float = 0) -> Place
         if card.memory - others < seats * card.seat_bytes:
             seats = int((card.memory - others) / card.seat_bytes)
         if count is None or count >= seats:
-            return None if occupied else Place(index, card, [], entrance.pop_all())
+            if occupied:
+                return None
+            entrance.pop_all()
+            return Place(index, card, [], [door])
         if len(occupied) + count > seats or card.is_timing():
             return None
         free = [seat for seat in map(card.seat, range(card.seats)) if seat not in occupied]
+        held = []
         for seat in free[:count]:
             if (lock := locks.acquire(seat)) is None:
                 return None
-            held.enter_context(lock)
-        return Place(index, card, free[:count], held.pop_all())
+            held.append(unless_seated.enter_context(lock))
+        unless_seated.pop_all()
+        return Place(index, card, free[:count], held)
 
 
 def _take_place(cards: Mapping[int, Card], count: int | None, needs: Mapping[int, float]) -> bool:
@@ -189,6 +195,14 @@ def claim(cards: Mapping[int, Card], count: int | None, least: float = SEAT_BYTE
 def shared_place() -> Place | None:
     """This job's, unless it shares no card."""
     return _places[-1] if _places and _places[-1].seats else None
+
+
+def keep_seats(count: int) -> None:
+    """Gives up any further ones, and keeps one at least."""
+    if place := shared_place():
+        while len(place.seats) > max(1, count):
+            place.seats.pop()
+            place.held.pop().release()
 
 
 def taken() -> int:

@@ -109,6 +109,12 @@ def seats_needed(job: Job) -> int | None:
     return math.ceil((_CONTEXT_BYTES + data + _MEMORY_MARGIN * job.cost.memory) / SEAT_BYTES)
 
 
+def give_up_spare_seats() -> None:
+    """For a job that has done its largest work, and so knows what memory it takes."""
+    peak = torch.cuda.max_memory_reserved()
+    gpu_sharing.keep_seats(math.ceil((_CONTEXT_BYTES + peak) / SEAT_BYTES))
+
+
 def _is_set(attribute: int, index: int) -> bool:
     """Asks NVIDIA's driver for what torch does not tell."""
     if torch.version.hip:

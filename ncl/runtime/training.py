@@ -31,6 +31,7 @@ from ncl.learning.mixing import Task, loss_and_gradients, tie, together
 from ncl.runtime.context import Context, Progress
 from ncl.runtime.curve_log import CurveLog
 from ncl.runtime.gpu_turns import Turns
+from ncl.runtime.hardware import give_up_spare_seats
 from ncl.solver.equations import NavierStokes
 from ncl.solver.grid import Grid
 from ncl.solver.les import LES
@@ -134,7 +135,11 @@ def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> His
 
     def score() -> float:
         turns.leave()
-        return validate()
+        error = validate()
+        # From half way on, rollouts have their full length.
+        if loop.optimiser.graph.captured and 2 * len(loop.history.losses) > settings.iterations:
+            give_up_spare_seats()
+        return error
 
     def report(iteration: int, value: float) -> None:
         # Any other training leaves the card idle while its host works.

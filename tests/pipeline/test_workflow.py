@@ -83,11 +83,11 @@ def test_a_run_prints_a_line_per_job_then_the_ranking_and_the_report(finished):
     assert printed.endswith(f"Report: {finished}/results/smoke/report.html\n")
 
 
-def test_the_finest_grid_is_filtered_and_trained_on_first(tmp_path):
-    write_config(tmp_path, les={"resolutions": [8, 16]}, models=[SMALL_CNN], device="cpu")
+def test_the_coarsest_grid_is_filtered_and_trained_on_first(tmp_path):
+    write_config(tmp_path, les={"resolutions": [16, 8]}, models=[SMALL_CNN], device="cpu")
     done = re.findall(r"^\[\d+/\d+\] +(\w+) \D*(\d+)x", snakemake(tmp_path, "prior", cores=1), re.M)
     assert [(stage, int(size)) for stage, size in dict.fromkeys(done)] == [
-        ("filter", 16), ("prior", 16), ("filter", 8), ("prior", 8),
+        ("filter", 8), ("prior", 8), ("filter", 16), ("prior", 16),
     ]  # fmt: skip
 
 

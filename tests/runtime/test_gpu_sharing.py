@@ -55,6 +55,16 @@ def test_a_job_gets_all_the_seats_that_it_needs_or_none(cards):
     assert len(card.occupied()) == 8
 
 
+@pytest.mark.parametrize(("peak", "kept"), [(0, 1), (9e9, 3), (1e11, 6)])
+def test_a_job_keeps_the_seats_that_it_was_measured_to_need(peak, kept, cards, monkeypatch):
+    card = gpu_sharing.Card(cards[0].door, 8)
+    gpu_sharing.claim({0: card}, 6)
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda: peak)
+    hardware.give_up_spare_seats()
+    assert gpu_sharing.taken() == kept
+    assert [arrive({0: card}, count) for count in (9 - kept, 8 - kept)] == [None, 0]
+
+
 def test_a_card_with_one_seat_serves_one_job(cards):
     one = {0: gpu_sharing.Card(cards[0].door, 1)}
     assert [arrive(one, 1), arrive(one, 1), arrive({0: cards[0]}, 1)] == [0, None, None]

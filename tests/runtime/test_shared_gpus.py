@@ -106,7 +106,8 @@ def test_a_large_job_waits_for_ncls_own_card_rather_than_take_a_half_filled_one(
     assert machine.arrive(None) == 1
     first, machine.used[1] = machine.place, 75
     assert machine.arrive(None) is None
-    first.held.close()
+    for lock in first.held:
+        lock.release()
     machine.used[1] = 0
     assert machine.arrive(None) == 1
     assert not caplog.text
