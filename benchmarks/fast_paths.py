@@ -25,6 +25,7 @@ from benchmarks.measuring import (
 )
 from ncl.config.training import Posterior
 from ncl.evaluation.cost import fastest_stepper
+from ncl.kernels.layers.precision import leading_and_rest
 from ncl.learning.losses import posterior_loss
 from ncl.learning.objective import Objective
 from ncl.learning.optimisers.adam import Adam
@@ -32,6 +33,7 @@ from ncl.learning.optimisers.adam import Adam
 SWITCHES = {
     "convolutions": patch("ncl.kernels.layers.convolution.is_fusable", lambda *_: False),
     "halves": patch("ncl.kernels.layers.halves.suit", lambda *_: False),
+    "exact_input": patch("ncl.kernels.layers.convolution.split", leading_and_rest),
     "bilinear": patch("ncl.kernels.layers.bilinear.is_fusable", lambda *_: False),
     "dense_poisson": patch("ncl.kernels.poisson.dense.solve", lambda *_: None),
 }
@@ -53,6 +55,7 @@ CASES = {
     "cuda": [
         *(Case("cnn", {}, (n, n), "bfloat16", _PUBLISHED) for n in (32, 64, 128)),
         *(Case("cnn", {}, (n, n), "float32", _PUBLISHED) for n in (32, 64)),
+        Case("cnn", {"exact_input": True}, (32, 32), "bfloat16", _PUBLISHED),
         Case("stress", {"channels": 32, "blocks": 8}, (64, 64), "bfloat16", _PUBLISHED),
         Case("stress", {"channels": 16, "blocks": 2}, (32, 32, 32), "bfloat16", _SHORT),
     ],
@@ -101,6 +104,7 @@ def measure(device: torch.device, turn: Any, case: Case) -> list[dict[str, Any]]
     return [
         {
             "closure": case.closure,
+            "options": " ".join(f"{name}={value}" for name, value in case.options.items()),
             "size": "x".join(map(str, case.shape)),
             "precision": case.precision,
             "work": work,

@@ -1,6 +1,6 @@
 """When the jobs that share a GPU use it: trainings by turns, and a timing while all others rest.
 
-The driver would switch between trainings every few milliseconds, which costs a tenth of the card.
+The driver would switch between trainings every few milliseconds, which costs a tenth of its time.
 A job that rests uses the card only while it has the turn.
 """
 
@@ -13,7 +13,7 @@ from ncl.runtime import gpu_sharing
 from ncl.runtime.gpu_sharing import POLL_SECONDS, Card, Place
 from ncl.store import locks
 
-TURN_SECONDS = 1.0
+TURN_SECONDS = 2.0
 # The card stands still until the next in line notices that the turn is free.
 _HANDOVER_SECONDS = 0.002
 

@@ -134,10 +134,10 @@ def train(context: Context[Learn], tasks: Sequence[Task], streamed: bool) -> His
     turns = Turns(torch.cuda.synchronize)
 
     def score() -> float:
-        turns.leave()
         error = validate()
         # From half way on, rollouts have their full length.
         if loop.optimiser.graph.captured and 2 * len(loop.history.losses) > settings.iterations:
+            turns.leave()
             give_up_spare_seats()
         return error
 

@@ -23,7 +23,7 @@ def _priced(labels: PricedLabels, folder: Path) -> Row:
     return {**found, "device": read_json(folder / "record.json")["device"]}
 
 
-def run(context: Context[Report], processes: int = 1) -> None:
+def _study(context: Context[Report]) -> Study:
     settings, folders = context.settings, context.job.input_folders
     rows = []
     for labels, folder in zip(settings.rows, folders("evaluations"), strict=True):
@@ -33,7 +33,7 @@ def run(context: Context[Report], processes: int = 1) -> None:
         # Read on demand, since few of a large study's runs are animated.
         rows[-1]["frames"] = partial(load_file, folder / "frames.safetensors")
     trainings = zip(settings.trainings, folders("trainings"), strict=True)
-    study = Study(
+    return Study(
         config=settings.config,
         rows=rows,
         trainings=[
@@ -50,5 +50,14 @@ def run(context: Context[Report], processes: int = 1) -> None:
         software=context.provenance(),
         **settings.model_dump(include={"given", "swept"}),
     )
+
+
+def _get_ready() -> None:
+    """To find this function, a worker must start and import all that draws."""
+
+
+def run(context: Context[Report], processes: int = 1) -> None:
     with workers(processes) as pool:
-        write_report(study, context.output, pool)
+        for _ in range(processes):
+            pool.submit(_get_ready)
+        write_report(_study(context), context.output, pool)
