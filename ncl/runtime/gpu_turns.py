@@ -1,6 +1,6 @@
 """When the jobs that share a GPU use it: trainings by turns, and a timing while all others rest.
 
-The driver would switch between trainings every few milliseconds, which costs a tenth of its time.
+The driver would switch between trainings every few milliseconds, which slows them by a tenth.
 A job that rests uses the card only while it has the turn.
 """
 
@@ -33,6 +33,21 @@ def _wait_for_turn(card: Card) -> locks.Lock | None:
         return _unless_stalled(card.turn, _HANDOVER_SECONDS)
 
 
+def _has_timings_due(card: Card) -> bool:
+    marks = [card.door, *map(gpu_sharing.queued, map(card.seat, range(card.seats)))]
+    held = list(filter(locks.holder, marks))
+    return bool(held) and not any(map(locks.is_stalled, held)) and card.is_timing()
+
+
+def _wait_behind_timings(card: Card) -> locks.Lock | None:
+    """They go first, since they are short, and no newcomer sits down until all are taken."""
+    while (turn := _wait_for_turn(card)) and _has_timings_due(card):
+        turn.release()
+        while _has_timings_due(card):
+            time.sleep(POLL_SECONDS)
+    return turn
+
+
 def _rest(place: Place) -> ExitStack:
     with ExitStack() as marks:
         for seat in place.seats:
@@ -59,7 +74,7 @@ class Turns:
             self._finish()
             self._marks = self._marks or _rest(self._place)
             self._hand_over()
-            self._turn = _wait_for_turn(card)
+            self._turn = _wait_behind_timings(card)
         self._ends = time.monotonic() + TURN_SECONDS
 
     def leave(self) -> None:
@@ -81,6 +96,18 @@ class Turns:
             self._turn = None
 
 
+def _quiet(card: Card) -> ExitStack | None:
+    """Takes the door and the turn, if all on the card rest."""
+    with ExitStack() as held:
+        if card.is_timing() and (door := locks.acquire(card.door)):
+            held.enter_context(door)
+            if turn := _wait_for_turn(card):
+                held.enter_context(turn)
+                # A training may have ended its turn by going on to other work.
+                return held.pop_all() if card.is_timing() else None
+    return None
+
+
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """For a timing. It waits until all others on the card have left, or rest.
@@ -94,14 +121,9 @@ def undisturbed() -> Iterator[None]:
     card = place.card
     with _rest(place):
         with locks.wait_for(gpu_sharing.queued(place.seats[0])):
-            while True:
-                with locks.wait_for(card.door), ExitStack() as held:
-                    if card.is_timing() and (turn := _wait_for_turn(card)):
-                        held.enter_context(turn)
-                        # A training may have ended its turn by going on to other work.
-                        if card.is_timing():
-                            yield
-                            break
+            while (quiet := _quiet(card)) is None:
                 time.sleep(POLL_SECONDS)
+            with quiet:
+                yield
         while card.is_timing():
             time.sleep(POLL_SECONDS)

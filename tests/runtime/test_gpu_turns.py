@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import groupby
 
 import pytest
@@ -79,13 +80,34 @@ def test_a_training_alone_never_waits_for_its_work(card):
     assert not locks.holder(card.turn)
 
 
+def queue_a_timing(card):
+    seat = card.seat(5)
+    return [locks.acquire(m) for m in (seat, gpu_sharing.resting(seat), gpu_sharing.queued(seat))]
+
+
+def suspend_holder(lock):
+    [file] = lock.iterdir()
+    os.utime(file, (0, time.time() - 20))
+
+
+@pytest.mark.parametrize("end", ["is taken", "is suspended"])
+def test_a_timing_goes_before_a_training(end, card):
+    gpu_sharing.claim({0: card}, 1)
+    *_, queued = queue_a_timing(card)
+    with ThreadPoolExecutor(1) as pool, gpu_turns.Turns(lambda: None) as turns:
+        training = pool.submit(turns.take)
+        has_waited = not wait([training], 0.3).done
+        queued.release() if end == "is taken" else suspend_holder(gpu_sharing.queued(card.seat(5)))
+        training.result(30)
+        assert has_waited
+        assert locks.holder(card.turn)
+
+
 def test_a_training_that_has_left_its_turn_keeps_a_timing_waiting(card):
     gpu_sharing.claim({0: card}, 2)
-    waiting = card.seat(2)
-    for mark in (waiting, gpu_sharing.resting(waiting), gpu_sharing.queued(waiting)):
-        locks.acquire(mark)
     turns = gpu_turns.Turns(lambda: None)
     turns.take()
+    queue_a_timing(card)
     assert card.is_timing()
     turns.leave()
     assert not card.is_timing()
@@ -96,8 +118,7 @@ def test_a_suspended_job_holds_up_no_training(held, card):
     gpu_sharing.claim({0: card}, 1)
     with locks.acquire(getattr(card, held)), gpu_turns.Turns(lambda: None) as turns:
         assert not locks.is_stalled(getattr(card, held))
-        [file] = getattr(card, held).iterdir()
-        os.utime(file, (0, time.time() - 20))
+        suspend_holder(getattr(card, held))
         turns.take()
         assert locks.holder(gpu_sharing.resting(card.seat(0)))
 
