@@ -35,7 +35,7 @@ from ncl.pipeline import status
 from ncl.pipeline.experiment import Experiment
 from ncl.pipeline.terminal import plain_errors
 from ncl.runtime import runner
-from ncl.store import artifact, ledger, trajectory
+from ncl.store import artifact, ledger, trajectory_writer
 
 CONFIG = {
     "name": "faults",
@@ -190,7 +190,7 @@ def sketch(figure: Figure, file: BytesIO, **options: Any) -> None:
 
 
 def prepare(template: Path) -> Campaign:
-    trajectory._CHUNK_BYTES, Figure.savefig = _CHUNK_BYTES, sketch
+    trajectory_writer._CHUNK_BYTES, Figure.savefig = _CHUNK_BYTES, sketch
     # Real timings would make every priced result differ.
     pricing.seconds_alone_and_shared = lambda *_: ([1.0, 1.0], [1.0, 1.0])
     # In this process, so that every fork finds its modules imported and its kernels compiled.

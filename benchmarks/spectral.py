@@ -26,7 +26,7 @@ from ncl.solver import diagnostics
 from ncl.solver.simulation import Simulation
 from ncl.solver.spectral import SpectralStepper
 from ncl.solver.spectral.modes import Modes
-from ncl.store.trajectory import TrajectoryWriter
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 CFL = 0.9
 # Steps are tried from the largest down, in multiples of one scan.

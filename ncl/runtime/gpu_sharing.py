@@ -198,9 +198,9 @@ def shared_place() -> Place | None:
 
 
 def keep_seats(count: int) -> None:
-    """Gives up any further ones, and keeps one at least."""
+    """Gives up any further ones."""
     if place := shared_place():
-        while len(place.seats) > max(1, count):
+        while len(place.seats) > count:
             place.seats.pop()
             place.held.pop().release()
 

@@ -7,7 +7,7 @@ from ncl.jobs.dns import START_COUNT, Simulate
 from ncl.runtime.context import Context
 from ncl.solver.steppers import Stepper
 from ncl.store.checkpoint import State
-from ncl.store.trajectory import TrajectoryWriter
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 STARTS = "starts.zarr"
 

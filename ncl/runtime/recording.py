@@ -23,7 +23,7 @@ from ncl.solver.profiles import stored_moments
 from ncl.solver.steppers import Stepper
 from ncl.store.checkpoint import State
 from ncl.store.layout import shape_label
-from ncl.store.trajectory import TrajectoryWriter
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 log = logging.getLogger(__name__)
 SPECTRUM_SAMPLES, _BUDGET_SAMPLES = 16, 201

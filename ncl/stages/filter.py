@@ -23,7 +23,7 @@ from ncl.solver.grid import velocity_of
 from ncl.solver.profiles import stored_moments
 from ncl.store.files import write_json
 from ncl.store.layout import shape_label
-from ncl.store.trajectory import TrajectoryWriter
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 _BLOCK_BYTES = 2**21
 _INHERITED = ("dns_shape", "dns_faces", "warnings")

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,11 @@ STAGGERING = "component a at index i lies on the upper face of cell i along axis
 
 def shape_label(shape: Any) -> str:
     return "x".join(map(str, shape))
+
+
+def chunk_name(variable: str, index: int, axes: int) -> str:
+    """The path within a store. Only the first of an array's axes is cut into chunks."""
+    return f"{variable}/{index}" + ".0" * (axes - 1)
 
 
 def stated_physics(attributes: Mapping[str, Any], shape: Sequence[int]) -> Physics:
@@ -59,9 +63,9 @@ class Header:
     def chunks(self, *variables: str) -> Iterator[str]:
         """The files of these variables, as paths within the store."""
         for name in variables:
-            sizes = zip(self.arrays[name]["shape"], self.arrays[name]["chunks"], strict=True)
-            for index in product(*(range(math.ceil(n / c)) for n, c in sizes)):
-                yield f"{name}/{'.'.join(map(str, index))}"
+            shape, chunk = self.arrays[name]["shape"], self.arrays[name]["chunks"]
+            for index in range(math.ceil(shape[0] / chunk[0])):
+                yield chunk_name(name, index, len(shape))
 
 
 def content_checksum(attributes: Mapping[str, Any], chunks: Mapping[str, int]) -> str:

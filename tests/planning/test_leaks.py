@@ -14,7 +14,8 @@ from ncl.planning.plan import plan
 from ncl.planning.trials import trials_for
 from ncl.runtime.preflight import try_out
 from ncl.solver.filters import FILTERS
-from ncl.store.trajectory import Trajectory, TrajectoryWriter
+from ncl.store.trajectory import Trajectory
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 CNN = {"name": "cnn", "closure": "cnn"}
 FIXED = {"initial": {"kind": "taylor_green"}, "forcing": {"kind": "none"}}

@@ -24,7 +24,7 @@ from experiments import (
 from benchmarks.measuring import child_environment
 from ncl.pipeline.experiment import Experiment
 from ncl.runtime import runner
-from ncl.store import checkpoint, trajectory
+from ncl.store import checkpoint, trajectory_writer
 from ncl.store.checkpoint import Checkpoints
 
 # Long enough for a signal to land well inside each job.
@@ -165,7 +165,7 @@ def test_a_dns_stopped_after_every_block_keeps_its_bits(scheme, device, tmp_path
 
 @pytest.mark.parametrize(
     ("place", "name"),
-    [(checkpoint, "save_file"), (trajectory.TrajectoryWriter, "flush")],
+    [(checkpoint, "save_file"), (trajectory_writer.TrajectoryWriter, "flush")],
     ids=["checkpoint", "store"],
 )
 def test_a_full_disk_loses_nothing(place, name, device, tmp_path, monkeypatch, caplog):

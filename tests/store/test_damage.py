@@ -21,7 +21,7 @@ from ncl.closures import weights
 from ncl.errors import InputError
 from ncl.pipeline.experiment import Experiment
 from ncl.runtime import training
-from ncl.store import artifact, trajectory
+from ncl.store import artifact, trajectory_writer
 from ncl.store.checkpoint import Checkpoints, Interrupted
 from ncl.store.files import read_json, write_json
 from ncl.store.ledger import Damaged
@@ -116,7 +116,7 @@ def test_a_job_refuses_an_input_that_was_damaged_after_the_planning(evaluated):
 def test_a_paused_dns_with_a_damaged_chunk_ends_on_the_same_bits(
     damage, chunk, here, monkeypatch, caplog
 ):
-    monkeypatch.setattr(trajectory, "_CHUNK_BYTES", 3 * 2 * 16**2 * 4)
+    monkeypatch.setattr(trajectory_writer, "_CHUNK_BYTES", 3 * 2 * 16**2 * 4)
     job = Experiment(tiny(checkpoint_seconds=0)).jobs[0]
     run(job)
     expected, save = numbers(here, "t"), Checkpoints.save

@@ -8,7 +8,8 @@ from ncl.errors import InputError
 from ncl.store.artifact import Artifact
 from ncl.store.checkpoint import Checkpoints, State
 from ncl.store.ledger import Ledger
-from ncl.store.trajectory import Trajectory, TrajectoryWriter
+from ncl.store.trajectory import Trajectory
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 FIELDS = np.random.default_rng(0).standard_normal((9, 2, 256, 256)).astype("f4")
 FIELDS[4:8] = 0

@@ -31,7 +31,7 @@ from ncl.parts.loading import blamed
 from ncl.solver import differentiable
 from ncl.store.layout import shape_label, stated_physics
 from ncl.store.provenance import software
-from ncl.store.trajectory import TrajectoryWriter
+from ncl.store.trajectory_writer import TrajectoryWriter
 
 
 class Series:

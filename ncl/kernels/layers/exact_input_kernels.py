@@ -6,6 +6,14 @@
 import triton
 import triton.language as tl
 
+from ncl.kernels.layers.convolution_kernels import place_of
+
+
+@triton.jit
+def _in_planes(pixel, channel, CELLS: tl.constexpr, CHANNELS: tl.constexpr):
+    """However many channels the field has, it is in the solver's layout."""
+    return place_of(pixel, channel, CELLS, CHANNELS, CHANNELS + 1)
+
 
 @triton.jit(do_not_specialize=["pixels"])
 def split_cells(
@@ -15,7 +23,7 @@ def split_cells(
     """Writes each cell's values in bfloat16, then what that rounding dropped, then zeros."""
     pixel = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     column = tl.arange(0, COLUMNS)[None, :]
-    place = (pixel // CELLS * CHANNELS + column % CHANNELS) * CELLS + pixel % CELLS
+    place = _in_planes(pixel, column % CHANNELS, CELLS, CHANNELS)
     values = tl.load(x + place, mask=(pixel < pixels) & (column < 2 * CHANNELS), other=0.0)
     leading = values.to(tl.bfloat16).to(tl.float32)
     parts = tl.where(column < CHANNELS, leading, values - leading)
@@ -32,4 +40,4 @@ def rests_of_cells(
     channel = tl.arange(0, COLUMNS // 2)[None, :]
     inside = (pixel < pixels) & (channel < CHANNELS)
     values = tl.load(x + (pixel * OTHERS + CHANNELS + channel), mask=inside)
-    tl.store(out + (pixel // CELLS * CHANNELS + channel) * CELLS + pixel % CELLS, values, inside)
+    tl.store(out + _in_planes(pixel, channel, CELLS, CHANNELS), values, inside)
