@@ -115,13 +115,13 @@ def give_up_spare_seats() -> None:
     gpu_sharing.keep_seats(math.ceil((_CONTEXT_BYTES + peak) / SEAT_BYTES))
 
 
-def _is_set(attribute: int, index: int) -> bool:
-    """Asks NVIDIA's driver for what torch does not tell."""
+def _is_set(attribute: int, index: int) -> bool | None:
+    """Asks NVIDIA's driver for what torch does not tell. None if the driver does not either."""
     if torch.version.hip:
         return False
     value = ctypes.c_int()
     failed = ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(value), attribute, index)
-    return not failed and value.value != 0
+    return None if failed else value.value != 0
 
 
 def _card(index: int, most_jobs: int | None) -> gpu_sharing.Card:
@@ -131,11 +131,11 @@ def _card(index: int, most_jobs: int | None) -> gpu_sharing.Card:
     count = most_jobs or min(_MOST_SEATS, int(total / SEAT_BYTES))
     return gpu_sharing.Card(
         door,
-        1 if _is_set(_EXCLUSIVE, index) else count,
+        count if _is_set(_EXCLUSIVE, index) is False else 1,
         total,
         partial(used_memory, index),
         is_vouched_for=most_jobs is not None,
-        overlaps_jobs=bool(torch.version.hip) or _is_set(_MULTI_PROCESS, index),
+        overlaps_jobs=bool(torch.version.hip or _is_set(_MULTI_PROCESS, index)),
     )
 
 

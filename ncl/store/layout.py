@@ -89,7 +89,8 @@ def read_header(path: Path) -> Header:
     arrays = {k.removesuffix("/.zarray"): v for k, v in metadata.items() if k.endswith("/.zarray")}
     header = Header(path, metadata[".zattrs"], arrays)
     for name, array in arrays.items():
-        if array["chunks"][1:] != array["shape"][1:] or array["order"] != "C":
+        is_encoded = array.get("compressor") or array.get("filters") or array["order"] != "C"
+        if is_encoded or array["chunks"][1:] != array["shape"][1:]:
             raise InputError(
                 f"another program has laid out {name} in {path} anew. Convert it with `ncl import`."
             )

@@ -182,6 +182,25 @@ def test_a_seated_job_holds_its_data_on_a_crowded_card(here, cards, monkeypatch,
     assert (hardware.data_budget(SimpleNamespace(job=job), torch.device("cuda")) > 13e9) == fits
 
 
+@pytest.mark.parametrize(
+    ("error", "value", "seats", "overlaps"), [(0, 0, 16, False), (0, 1, 1, True), (1, 0, 1, False)]
+)
+def test_a_card_is_shared_only_if_the_driver_says_that_it_may_be(
+    error, value, seats, overlaps, monkeypatch
+):
+    def answer(pointer, *_):
+        pointer._obj.value = value
+        return error
+
+    driver, properties = SimpleNamespace(cuDeviceGetAttribute=answer), {"total_memory": 80e9}
+    monkeypatch.setattr(hardware.ctypes, "CDLL", lambda _: driver)
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="a", **properties)
+    )
+    card = hardware._card(0, None)
+    assert (card.seats, card.overlaps_jobs) == (seats, overlaps)
+
+
 @pytest.mark.gpu
 def test_a_real_card_has_seats_by_its_memory_unless_told():
     assert hardware._card(0, 1).seats == 1

@@ -69,6 +69,24 @@ def test_a_store_that_changes_under_its_reader_or_is_laid_out_anew_is_refused(tm
         opened.read("u")
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"filters": [{"id": "shuffle", "elementsize": 4}]},
+        {"compressor": {"id": "zlib"}},
+        {"order": "F"},
+    ],
+    ids=["filters", "compressor", "order"],
+)
+def test_encoded_chunks_are_never_read_as_plain_numbers(change, tmp_path):
+    metadata = write(tmp_path / "t.zarr", range(9)) / ".zmetadata"
+    content = json.loads(metadata.read_text())
+    content["metadata"]["u/.zarray"] |= change
+    metadata.write_text(json.dumps(content))
+    with pytest.raises(InputError, match="laid out u"):
+        Trajectory(metadata.parent)
+
+
 def test_a_lone_snapshot_needs_no_viscosity(tmp_path):
     writer = TrajectoryWriter(tmp_path / "t.zarr", np.zeros(1), (256, 256), "f4", ["u"])
     writer.append({"u": FIELDS[0]})
