@@ -1,6 +1,6 @@
 """When the jobs that share a GPU use it: trainings by turns, and a timing while all others rest.
 
-The driver would switch between trainings every few milliseconds, which slows them by a tenth.
+The driver would switch between trainings every few milliseconds, and each switch costs time.
 A job that rests uses the card only while it has the turn.
 """
 
