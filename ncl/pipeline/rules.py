@@ -1,6 +1,5 @@
 """All that the Snakefile and its rules call."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -15,7 +14,6 @@ from ncl.config.fields import is_safe_name
 from ncl.config.loading import load_config, read_yaml
 from ncl.config.schema import Config, merge
 from ncl.errors import InputError
-from ncl.jobs.dns import Coarsen
 from ncl.jobs.job import FROZEN, LOG, MARKER, STAGES, Job
 from ncl.pipeline import capacity, memory, resources, slurm, views
 from ncl.pipeline.engine import Engine
@@ -127,15 +125,14 @@ class Pipeline:
         return [str(job.output / place.name) for place in places]
 
     def priority(self, stage: str) -> Callable[[Any], float]:
-        """The coarsest grid is filtered first, and trains on a GPU while the others are filtered.
+        """The quickest data are filtered first, and train on a GPU while the others are filtered.
 
         An evaluation comes last, since it holds its core until its GPU is quiet.
         """
 
         def priority(wildcards: Any) -> float:
-            settings = self._job(stage, wildcards).settings
-            cells = math.prod(settings.physics.shape) if isinstance(settings, Coarsen) else 1
-            return _PRIORITIES[stage] + 1 / cells
+            seconds = self._job(stage, wildcards).cost.cpu_seconds if stage == "filter" else 0
+            return _PRIORITIES[stage] + 1 / (1 + seconds)
 
         return priority
 

@@ -80,7 +80,7 @@ class Assembly:
     def _filter(self, case: Case, source: Source, name: str) -> Job:
         own = self.splits.own_filters.get(case.filter)
         settings = source.coarsening(case.filter, own, case.shape, case.key)
-        inputs, outside = {}, []
+        inputs, outside, read = {}, [], source.shape
         if isinstance(source, Imported):
             outside = [str(source.header.path)]
         else:
@@ -88,7 +88,9 @@ class Assembly:
             start = [source.start] if source.start else []
             dns = self.add("dns", name, source.settings, {}, cost, links, outside=start)
             inputs["dns"] = [dns]
-        cost = costs.filtering(source.shape, case.shape, source.snapshots, source.itemsize)
+            if (case.filter, case.shape) in source.settings.extra_filters:
+                read = case.shape
+        cost = costs.filtering(read, case.shape, source.snapshots, source.itemsize)
         if isinstance(source, Simulated) and source.shares_files(case.filter, case.shape):
             cost = cost._replace(disk=0)
         label, links = f"{case.label}_{name}", {f"data/{case.label}/{name}.zarr": "data.zarr"}

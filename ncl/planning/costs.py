@@ -107,7 +107,7 @@ def _solver_steps(
 
 def filtering(fine: Sequence[int], coarse: Sequence[int], snapshots: int, itemsize: int) -> Cost:
     read, written = (2 * len(shape) * math.prod(shape) * itemsize for shape in (fine, coarse))
-    return Cost(read, snapshots * written, snapshots * read / _DISK_BYTES_PER_SECOND)
+    return Cost(read, snapshots * written, snapshots * (read + written) / _DISK_BYTES_PER_SECOND)
 
 
 def _network(shape: Sequence[int], batch: int, passes: float, fields: float) -> Cost:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -30,6 +30,9 @@ _VISIBLE_CHANGE = 1e-3
 _HALVINGS = 10
 # A forcing may shorten the step by the second factor. From the first on, a block may hold one jump.
 _REFINEMENT_AT_A_JUMP, _MOST_REFINEMENT = 16, 10**4
+# A GPU keeps the start of a block if it has room for so many fields. The first step needs some too.
+_ROOM = 8
+_HOST = torch.device("cpu")
 
 
 def check_bounded(size: float) -> None:
@@ -124,8 +127,7 @@ class Simulation:
             self._speeds.append(self._run(dt, steps))
             unchecked_step = dt
         else:
-            # On the host, since the largest grids leave no room for another field on a GPU.
-            start = self._copy()
+            start = self._copy(self._place_for_a_start)
             end = self._run(dt, steps)
             courant = self._courant(dt, end)
             if not (
@@ -211,8 +213,16 @@ class Simulation:
     def _measure(self) -> Readback:
         return Readback(self.stepper.measure_speeds())
 
-    def _copy(self) -> Tensor:
-        return self.stepper.state.to("cpu", copy=True)
+    @cached_property
+    def _place_for_a_start(self) -> torch.device:
+        """A copy to the host outlasts a block, but the largest grids leave no room on a GPU."""
+        state = self.stepper.state
+        if state.is_cuda and torch.cuda.mem_get_info(state.device)[0] < _ROOM * state.nbytes:
+            return _HOST
+        return state.device
+
+    def _copy(self, place: torch.device = _HOST) -> Tensor:
+        return self.stepper.state.to(place, copy=True)
 
     def _courant(self, dt: float, measured: Readback) -> float:
         speeds = measured.get().tolist()

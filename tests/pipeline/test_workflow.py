@@ -83,12 +83,15 @@ def test_a_run_prints_a_line_per_job_then_the_ranking_and_the_report(finished):
     assert printed.endswith(f"Report: {finished}/results/smoke/report.html\n")
 
 
-def test_the_coarsest_grid_is_filtered_and_trained_on_first(tmp_path):
-    write_config(tmp_path, les={"resolutions": [16, 8]}, models=[SMALL_CNN], device="cpu")
-    done = re.findall(r"^\[\d+/\d+\] +(\w+) \D*(\d+)x", snakemake(tmp_path, "prior", cores=1), re.M)
-    assert [(stage, int(size)) for stage, size in dict.fromkeys(done)] == [
-        ("filter", 8), ("prior", 8), ("filter", 16), ("prior", 16),
-    ]  # fmt: skip
+def test_the_quickest_data_are_filtered_and_trained_on_first(tmp_path):
+    """The DNS has stored the volume average on its grids, which leaves little to read."""
+    dns = {"extra_filters": [{"filter": "volume", "resolutions": [8, 16]}]}
+    les = {"resolutions": [16, 8], "filters": ["face", "volume"]}
+    write_config(tmp_path, dns=dns, les=les, models=[SMALL_CNN], device="cpu")
+    printed = snakemake(tmp_path, "prior", cores=1)
+    done = re.findall(r"^\[\d+/\d+\] +(\w+) \D*(\d+x\d+_[a-z]+)", printed, re.M)
+    cases = ["8x8_volume", "16x16_volume", "8x8_face", "16x16_face"]
+    assert [*dict.fromkeys(done)] == [(s, case) for case in cases for s in ("filter", "prior")]
 
 
 def test_snakemakes_detail_is_one_flag_away_and_the_help_is_ncls(copy):

@@ -89,10 +89,26 @@ def test_a_run_that_the_lagged_step_gets_right_keeps_its_bits(
 def test_a_run_with_repeated_blocks_resumes_to_the_same_bits_and_decisions(device, monkeypatch):
     flow, u = kolmogorov(2000, 0.01, device=device)
     spans, copy, copies = [0.01, 0.01, 1.5, 0.1, 0.1], Simulation._copy, []
-    monkeypatch.setattr(Simulation, "_copy", lambda self: copies.append(1) or copy(self))
+    monkeypatch.setattr(Simulation, "_copy", lambda *given: copies.append(1) or copy(*given))
     whole, checks = simulate(flow, u, spans), len(copies)
     assert torch.equal(simulate(flow, u, spans, resume=list), whole)
     assert len(copies) == 2 * checks
+
+
+@pytest.mark.gpu
+def test_a_block_is_repeated_alike_from_the_card_and_from_the_host(monkeypatch):
+    flow, u = kolmogorov(2000, 0.01, device="cuda")
+    return_to, places = Simulation._return_to, []
+
+    def noting_the_place(self, start):
+        places.append(start.device.type)
+        return_to(self, start)
+
+    monkeypatch.setattr(Simulation, "_return_to", noting_the_place)
+    roomy, repeats = simulate(flow, u, [1.5]), len(places)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 * u.nbytes, 10**11))
+    assert torch.equal(simulate(flow, u, [1.5]), roomy)
+    assert repeats and places == ["cuda"] * repeats + ["cpu"] * repeats
 
 
 def test_a_developed_flow_never_waits_for_the_block_in_flight(monkeypatch):
