@@ -144,6 +144,7 @@ def prune(dry_run: bool = False) -> Iterator[str]:
         sizes.append(disk_use(folder))
         if not dry_run:
             shutil.rmtree(folder)
-            (NOTES / folder.parent.name / folder.name).unlink(missing_ok=True)
+            for note in (NOTES / folder.parent.name).glob(f"{folder.name}*"):
+                note.unlink(missing_ok=True)
         yield f"{verb} {folder} ({readable_size(sizes[-1])})"
     yield f"{verb} {len(sizes)} unused results ({readable_size(sum(sizes))})."

@@ -38,6 +38,22 @@ def _checksums(folder: Path, names: Iterable[str]) -> dict[str, int]:
     return {name: checksum_of(folder / name).crc for name in names}
 
 
+def _by_store(sums: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    """A new hard link counts as a change, which must not have a DNS's other stores read again."""
+    parts: dict[str, dict[str, int]] = {}
+    for name, crc in sums.items():
+        store, is_in_store, _ = name.partition(".zarr/")
+        parts.setdefault(f".{store}" if is_in_store else "", {})[name] = crc
+    return parts
+
+
+def _check_content(folder: Path, sums: Mapping[str, int], note: Path) -> None:
+    if remembered(note, folder, sums, lambda: digest(_checksums(folder, sums))) != digest(sums):
+        now = _checksums(folder, sums)
+        name = next((name for name in sums if now[name] != sums[name]), "")
+        raise Damaged(f"{folder / name} is damaged: its content has changed.")
+
+
 class Artifact:
     def __init__(self, results: Path, address: str, ancestors: Sequence[str] = ()) -> None:
         self.folder = results / STORE / address
@@ -58,14 +74,8 @@ class Artifact:
                 if (folder / name).stat().st_size != size:
                     raise Damaged(f"{folder / name} is damaged: its size has changed.")
             # Results of the first release have only their sizes.
-            if sums := record.get("checksums"):
-                found = remembered(
-                    self._note, folder, sums, lambda: digest(_checksums(folder, sums))
-                )
-                if found != digest(sums):
-                    now = _checksums(folder, sums)
-                    name = next((name for name in sums if now[name] != sums[name]), "")
-                    raise Damaged(f"{folder / name} is damaged: its content has changed.")
+            for store, sums in _by_store(record.get("checksums", {})).items():
+                _check_content(folder, sums, Path(f"{self._note}{store}"))
         except (FileNotFoundError, NotADirectoryError) as error:
             raise Damaged(f"{error.filename} is lost.") from None
         except KeyError:

@@ -1,4 +1,5 @@
 import json
+import time
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import xarray
 from ncl.errors import InputError
 from ncl.store.artifact import Artifact
 from ncl.store.checkpoint import Checkpoints, State
-from ncl.store.ledger import Ledger
+from ncl.store.ledger import Ledger, checksum_of
 from ncl.store.trajectory import Trajectory
 from ncl.store.trajectory_writer import TrajectoryWriter
 
@@ -155,3 +156,23 @@ def test_forcing_outdates_what_follows_and_keeps_it_until_replaced(tmp_path):
     assert [artifact.is_current() for artifact in chain()] == [True, True, False]
     (chain()[0].output / "result").write_text("o")
     assert not chain()[0].is_current()
+
+
+def test_a_new_link_into_one_store_has_only_that_one_read_again(tmp_path, monkeypatch):
+    result = Artifact(tmp_path / "results", "dns/key")
+    for name in ("linked", "other"):
+        write(result.draft / f"{name}.zarr", range(9))
+    result.seal({}, Ledger(result.draft))
+    result.publish()
+    # A note vouches only for files that are older than it by a tick of the clock.
+    time.sleep(0.05)
+    assert result.is_current()
+    read = []
+    monkeypatch.setattr(
+        "ncl.store.artifact.checksum_of", lambda path: read.append(path) or checksum_of(path)
+    )
+    (link := tmp_path / "link").hardlink_to(result.output / "linked.zarr/u/0.0.0.0")
+    assert result.is_current()
+    assert {path.relative_to(result.output).parts[0] for path in read} == {"linked.zarr"}
+    link.write_bytes(link.read_bytes()[::-1])
+    assert not result.is_current()
