@@ -18,7 +18,7 @@ from ncl.store.files import disk_use, readable_size, readable_time
 
 _LARGEST_NODE_MEMORY = 1e12
 # A process that draws takes a second to start, and even the smallest report has ten figures.
-_FEWEST_DRAWING, _MOST_DRAWING, _RUNS_PER_DRAWING = 4, 12, 5
+_FEWEST_DRAWING, _MOST_DRAWING, _RUNS_PER_DRAWING = 4, 16, 4
 _LONG_SECONDS = 4 * 3600
 _REMEDIES = {
     "dns": "Lower dns.resolution, or use float32.",

@@ -19,6 +19,7 @@ from ncl.store.files import write_bytes
 
 _Subjects = TypeVarTuple("_Subjects")
 _TIMED = RANKING["step_ms"]
+_DPI = 130
 
 
 class _Drawn(NamedTuple):
@@ -50,13 +51,23 @@ def _letter_panels(figure: Figure) -> list[str]:
     return titles
 
 
+def _fix_layout(figure: Figure) -> None:
+    """While a figure has a layout engine, even the one called "none", each file draws it twice."""
+    if engine := figure.get_layout_engine():
+        figure.set_dpi(_DPI)
+        engine.execute(figure)
+    with matplotlib.rc_context(
+        {"figure.autolayout": False, "figure.constrained_layout.use": False}
+    ):
+        figure.set_layout_engine(None)
+
+
 def _figure(draw: Callable[..., Figure], *subjects: object) -> _Drawn:
     # It remarks on the dates in matplotlib's own fonts, once for each PDF.
     logging.getLogger("fontTools").setLevel(logging.ERROR)
     figure = draw(*subjects)
-    figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": "ncl"})
-    # The layout takes most of the time, and it stays valid.
-    figure.set_layout_engine("none")
+    _fix_layout(figure)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI, metadata={"Software": "ncl"})
     titles = _letter_panels(figure)
     # Journals refuse the default, Type 3 fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42}):

@@ -1,5 +1,6 @@
 """Gathers every result of an experiment into its summary and report."""
 
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +54,11 @@ def _study(context: Context[Report]) -> Study:
 
 
 def _get_ready() -> None:
-    """To find this function, a worker must start and import all that draws."""
+    """To find this function, a worker must start and import all that draws.
+
+    The garbage collector need not search those libraries again.
+    """
+    gc.freeze()
 
 
 def run(context: Context[Report], processes: int = 1) -> None:

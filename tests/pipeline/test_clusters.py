@@ -123,4 +123,4 @@ def test_timings_on_a_cpu_hold_every_core_and_a_report_several(gpu, timing, monk
         for seeds in (1, 40)
     )
     assert small == dict.fromkeys(STAGES, 2) | {"worth": timing, "plots": 4}
-    assert large == small | {"plots": 12}
+    assert large == small | {"plots": 16}
