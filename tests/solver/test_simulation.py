@@ -108,7 +108,8 @@ def test_a_block_is_repeated_alike_from_the_card_and_from_the_host(monkeypatch):
     roomy, repeats = simulate(flow, u, [1.5]), len(places)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 * u.nbytes, 10**11))
     assert torch.equal(simulate(flow, u, [1.5]), roomy)
-    assert repeats and places == ["cuda"] * repeats + ["cpu"] * repeats
+    assert repeats
+    assert places == ["cuda"] * repeats + ["cpu"] * repeats
 
 
 def test_a_developed_flow_never_waits_for_the_block_in_flight(monkeypatch):
