@@ -1,4 +1,4 @@
-# The default experiment, a forced 2D flow with an LES at 32x32. It needs two cores for four minutes.
+# The default experiment, a forced 2D flow with an LES at 32x32. It needs two cores for three minutes.
 # Other config files hold only what differs from this one. docs/reference/config.md lists every key.
 
 name: default                 # results go to results/<name>/
