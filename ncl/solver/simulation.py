@@ -30,7 +30,7 @@ _VISIBLE_CHANGE = 1e-3
 _HALVINGS = 10
 # A forcing may shorten the step by the second factor. From the first on, a block may hold one jump.
 _REFINEMENT_AT_A_JUMP, _MOST_REFINEMENT = 16, 10**4
-# A GPU keeps the start of a block if it has room for so many fields. The first step needs some too.
+# A GPU keeps the start of a block if it has room for so many fields, since snapshots need some.
 _ROOM = 8
 _HOST = torch.device("cpu")
 
