@@ -80,7 +80,7 @@ class Assembly:
     def _filter(self, case: Case, source: Source, name: str) -> Job:
         own = self.splits.own_filters.get(case.filter)
         settings = source.coarsening(case.filter, own, case.shape, case.key)
-        inputs, outside, read = {}, [], source.shape
+        inputs, outside = {}, []
         if isinstance(source, Imported):
             outside = [str(source.header.path)]
         else:
@@ -88,8 +88,8 @@ class Assembly:
             start = [source.start] if source.start else []
             dns = self.add("dns", name, source.settings, {}, cost, links, outside=start)
             inputs["dns"] = [dns]
-            if (case.filter, case.shape) in source.settings.extra_filters:
-                read = case.shape
+        # The store of an extra filter is on the coarse grid already.
+        read = source.shape if settings.store == "dns.zarr" else case.shape
         cost = costs.filtering(read, case.shape, source.snapshots, source.itemsize)
         if isinstance(source, Simulated) and source.shares_files(case.filter, case.shape):
             cost = cost._replace(disk=0)
