@@ -1,8 +1,5 @@
 """The Poisson solves of the fused stepper, which keep their buffers from one call to the next."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import torch
 from torch import Tensor
 
@@ -11,10 +8,15 @@ from ncl.kernels.poisson.recursive import RecursivePoisson
 from ncl.kernels.poisson.transforms import RealTransform
 from ncl.solver import capacitance
 from ncl.solver.grid import Grid
-from ncl.solver.poisson import decay_rates, solve_in_small_planes, solve_in_the_box, sweep_rows
+from ncl.solver.poisson import (
+    Solve,
+    decay_rates,
+    periodic_elimination,
+    solve_in_small_planes,
+    solve_in_the_box,
+    sweep_rows,
+)
 
-# It writes the solution for its first argument into its second, and may change the first.
-Solve: TypeAlias = Callable[[Tensor, Tensor], object]
 # Past this share of the rows, the copies of a body's rows cost what their transforms save.
 _TALL = 2 / 3
 
@@ -74,10 +76,8 @@ def _between_walls(grid: Grid, source: Tensor) -> Solve:
 def _in_a_periodic_box(grid: Grid, source: Tensor) -> Solve:
     if path_name(source) == "c":
         return RecursivePoisson(source, grid.spacing[0], decay_rates(grid))
-    from ncl.kernels.poisson.tridiagonal import TridiagonalPoisson, chunk_sizes
-
-    if chunk_sizes(grid.shape[0]):
-        return TridiagonalPoisson(source, grid.spacing[0], decay_rates, grid)
+    if eliminate := periodic_elimination(source, grid):
+        return eliminate
     return lambda source, pressure: pressure.copy_(solve_in_the_box(source, grid))
 
 

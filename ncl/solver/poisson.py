@@ -1,15 +1,20 @@
-"""The discrete Poisson equation: by FFT along periodic axes, and by elimination between walls."""
+"""The discrete Poisson equation, by transforms and by elimination along one axis."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ncl.kernels.compiler.backends import path_name
 from ncl.kernels.constants import constant
 from ncl.kernels.poisson import bounded, dense
 from ncl.solver import capacitance, rows
 from ncl.solver.grid import Grid
+
+# It writes the solution for its first argument into its second, and may change the first.
+Solve: TypeAlias = Callable[[Tensor, Tensor], object]
 
 
 def eigenvalues(shape: Sequence[int], spacing: Sequence[float]) -> np.ndarray:
@@ -23,6 +28,17 @@ def decay_rates(grid: Grid) -> np.ndarray:
     """Per cell along the first axis, of each harmonic mode across it, once for either part."""
     across = eigenvalues(grid.shape[1:], grid.spacing[1:]).ravel().repeat(2)
     return 2 * np.arcsinh(grid.spacing[0] * np.sqrt(across) / 2)
+
+
+def periodic_elimination(source: Tensor, grid: Grid) -> Solve | None:
+    """Gives a GPU's solve for fields like `source` in a periodic box, if its kernels serve."""
+    if path_name(source) != "triton":
+        return None
+    from ncl.kernels.poisson.tridiagonal import TridiagonalPoisson, chunk_sizes
+
+    if not chunk_sizes(grid.shape[0]):
+        return None
+    return TridiagonalPoisson(source, grid.spacing[0], decay_rates, grid)
 
 
 def _inverse_symbol(grid: Grid) -> np.ndarray:
@@ -127,6 +143,10 @@ def solve_in_the_box(source: Tensor, grid: Grid, compiled: bool = False) -> Tens
         return _solve_between_walls(source, grid, sweep_rows if compiled else _diagonalise_rows)
     if compiled and (found := dense.solve(source, _inverse_full_symbol, grid)) is not None:
         return found
+    if compiled and (eliminate := periodic_elimination(source, grid)):
+        pressure = torch.empty_like(source)
+        eliminate(source, pressure)
+        return pressure
     axes = tuple(range(-grid.dimension, 0))
     modes = torch.view_as_real(torch.fft.rfftn(source, dim=axes))
     modes = torch.view_as_complex(modes * constant(_inverse_symbol, grid, like=source))

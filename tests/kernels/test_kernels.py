@@ -44,7 +44,9 @@ def test_operators_match(grid, dtype, device):
     )
 
 
-@pytest.mark.parametrize("shape", [(32, 20), (70, 9), (12, 100), (128, 128), (130, 20)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(32, 20), (70, 9), (12, 100), (128, 128), (130, 20), (136, 9)], ids=str
+)
 def test_projections_match_on_either_side_of_the_dense_solves_limits(shape, device):
     grid = ncl.Grid(shape, (3.0, 0.7))
     u = noise(grid, dtype=torch.float32, device=device)
