@@ -53,7 +53,9 @@ def test_projections_match_on_either_side_of_the_dense_solves_limits(shape, devi
     assert_matches_reference(forced_flow(grid).project, u)
 
 
-@pytest.mark.parametrize("shape", [(20, 3, 36), (72, 4, 7), (128, 2, 64), (130, 3, 4)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(20, 3, 36), (72, 4, 7), (128, 2, 64), (130, 3, 4), (4, 260)], ids=str
+)
 def test_between_walls_they_match_on_either_side_of_its_limits_too(shape, device):
     grid = channel(shape, (3.0, 0.7, 1.9))
     u = noise(grid, dtype=torch.float32, device=device)
@@ -234,11 +236,12 @@ def test_fused_steps_of_an_les_match(grid, forcing, device):
 
 
 @pytest.mark.parametrize("walls", [False, True], ids=["periodic", "walls"])
-@pytest.mark.parametrize("shape", [(2, 4, 8), (3, 3, 6), (2, 4, 256)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 4, 8), (3, 3, 6), (4, 4, 256)], ids=str)
 def test_stencils_on_patches_of_cells_match(shape, walls, device, monkeypatch):
     if kernels.path_name(torch.ones(1, device=device)) != "triton":
         pytest.skip("only Triton's kernels take patches")
     monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_THAT_FILL_A_GPU", 0)
+    monkeypatch.setattr("ncl.kernels.compiler.triton_backend._CELLS_FOR_TWO_PLANES", 4096)
     flow = ncl.NavierStokes(ncl.Grid(shape, (1.1, 2, 0.9), walls=walls), 1e-2, ncl.Kolmogorov(1, 1))
     assert_matches_reference(flow.force, u := noise(flow.grid).to(device, torch.float32))
     if not INTERPRETED or shape[-1] == 8:
@@ -332,7 +335,7 @@ def test_large_grids_match(shape, dtype):
 
 @pytest.mark.gpu
 @each_dtype
-@pytest.mark.parametrize("shape", [(1200, 450), (96, 70, 100)], ids=str)
+@pytest.mark.parametrize("shape", [(1200, 450), (96, 70, 100), (256, 260, 256)], ids=str)
 def test_large_channels_match(shape, dtype):
     grid = channel(shape, (6.0, 2.0, 3.0), 2.0)
     flow = ncl.NavierStokes(grid, 1e-3, ncl.ConstantFlux(1))

@@ -34,6 +34,10 @@ TILES = {
     (3, 4): ([1, 1, 4], 128),
     (3, 8): ([1, 1, 1], 128),
 }
+# On a 3D grid of so many cells in float32, two planes share the loads of a stencil's own tables.
+_TWO_PLANES, _CELLS_FOR_TWO_PLANES = ([2, 1, 4], 64), 2**24
+# With more operations for one plane, two would not fit a thread's registers.
+_MOST_OPERATIONS = 1600
 # With dense layers: the most planes that a block marches through, and its threads.
 MARCH = (8, 128)
 # With so many registers for a thread, three such blocks fit on a multiprocessor.
@@ -186,18 +190,30 @@ def _load(source: str) -> Any:
     return load_cached(source, ".py", source.encode, _import_stencil)
 
 
+def _tile(
+    stencil: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype
+) -> tuple[list[int], int]:
+    grid = shapes[0][2:]
+    patch, block = TILES[len(grid), dtype.itemsize]
+    if (len(grid), dtype.itemsize) == (3, 4) and math.prod(grid) >= _CELLS_FOR_TWO_PLANES:
+        program = trace(stencil, shapes, dtype, patch)
+        if program.tables and len(program.arithmetic) <= _MOST_OPERATIONS:
+            return _TWO_PLANES
+    return patch, block
+
+
 class Kernel:
     def __init__(
         self, stencil: Callable[..., Any], shapes: Sequence[Shape], dtype: torch.dtype
     ) -> None:
         batch, _, *grid = shapes[0]
-        patch, block = TILES[len(grid), dtype.itemsize]
         is_large = batch * math.prod(grid) >= _CELLS_THAT_FILL_A_GPU
-        patch = [math.gcd(s, n) if is_large else 1 for s, n in zip(patch, grid, strict=True)]
-        turns = 1
         if any(map(holds_weights, shapes)):
             patch, (most_turns, block) = [1] * len(grid), MARCH
             turns = math.gcd(most_turns, grid[0]) if is_large else 1
+        else:
+            (patch, block), turns = _tile(stencil, shapes, dtype), 1
+            patch = [math.gcd(s, n) if is_large else 1 for s, n in zip(patch, grid, strict=True)]
         first, *others = (n // size for n, size in zip(grid, patch, strict=True))
         plane = math.prod(others)
         block = min(block, max(32, 1 << (plane - 1).bit_length()))

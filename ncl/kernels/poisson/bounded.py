@@ -16,6 +16,8 @@ from ncl.kernels.compiler.c_backend import library, real_type, threads_for
 
 # Columns per block of threads, and rows whose loads are in flight together.
 _BLOCK, _CHUNK = 128, 8
+# In float32, columns of so many rows gain from a longer chunk.
+_MANY_ROWS, _LONG_CHUNK = 256, 32
 _SOURCE = """
 typedef long long whole;
 enum { BAND = 128 };
@@ -71,8 +73,9 @@ def sweep(values: Tensor, pivots: Tensor, couplings: Tensor, parts: int) -> None
         return
     from ncl.kernels.poisson.bounded_kernels import sweep_columns
 
+    chunk = _LONG_CHUNK if rows >= _MANY_ROWS and values.dtype == torch.float32 else _CHUNK
     with torch.cuda.device_of(values):
         sweep_columns[(batch * math.ceil(parts * columns / _BLOCK),)](
-            *(values, pivots, couplings, rows, parts * columns, parts, _CHUNK, _BLOCK),
+            *(values, pivots, couplings, rows, parts * columns, parts, chunk, _BLOCK),
             num_warps=_BLOCK // 32,
         )
