@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ncl.kernels.compiler.backends import path_name
 from ncl.kernels.compiler.c_backend import library, real_type, threads_for
+from ncl.kernels.compiler.coalescing import coalescing
 
 # Columns per block of threads, and rows whose loads are in flight together.
 _BLOCK, _CHUNK = 128, 8
@@ -74,7 +75,7 @@ def sweep(values: Tensor, pivots: Tensor, couplings: Tensor, parts: int) -> None
     from ncl.kernels.poisson.bounded_kernels import sweep_columns
 
     chunk = _LONG_CHUNK if rows >= _MANY_ROWS and values.dtype == torch.float32 else _CHUNK
-    with torch.cuda.device_of(values):
+    with torch.cuda.device_of(values), coalescing(False):
         sweep_columns[(batch * math.ceil(parts * columns / _BLOCK),)](
             *(values, pivots, couplings, rows, parts * columns, parts, chunk, _BLOCK),
             num_warps=_BLOCK // 32,
