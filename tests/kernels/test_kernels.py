@@ -236,7 +236,7 @@ def test_fused_steps_of_an_les_match(grid, forcing, device):
 
 
 @pytest.mark.parametrize("walls", [False, True], ids=["periodic", "walls"])
-@pytest.mark.parametrize("shape", [(2, 4, 8), (3, 3, 6), (4, 4, 256)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 4, 8), (3, 3, 6), (2, 4, 256), (4, 4, 256)], ids=str)
 def test_stencils_on_patches_of_cells_match(shape, walls, device, monkeypatch):
     if kernels.path_name(torch.ones(1, device=device)) != "triton":
         pytest.skip("only Triton's kernels take patches")
